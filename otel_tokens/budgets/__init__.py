@@ -1,0 +1,1 @@
+"""Limits on spend, checked before a call is sent."""

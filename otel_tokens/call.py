@@ -1,0 +1,285 @@
+"""One model call's life: read, estimate, reserve, send, settle, emit. Integrations drive it:
+
+call = Call(engine, request, endpoint)
+call.admit()                  # Raises BudgetExceeded; nothing else here raises.
+with call:                    # Its span is current, and an exception finishes it.
+    response = send()
+call.finish(reply)            # At once, or when the stream ends. Only the first finish counts.
+"""
+
+import time
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
+
+from otel_tokens import finalizers, scope
+from otel_tokens.budgets.admission import Hold
+from otel_tokens.context.tracker import Plan
+from otel_tokens.engine import Engine
+from otel_tokens.guard import fault
+from otel_tokens.model import (
+    ESTIMATED,
+    PARTIAL,
+    REPORTED,
+    BudgetEvent,
+    Endpoint,
+    Reply,
+    Request,
+    Spend,
+    Turn,
+    Usage,
+)
+from otel_tokens.runs import context_under
+from otel_tokens.telemetry import budgets as budget_signals
+from otel_tokens.telemetry import calls as call_spans
+from otel_tokens.telemetry import content
+from otel_tokens.telemetry.emitter import Attributes, end, error_type, is_suppressed
+
+_LIKELY_OUTPUT = 1000
+# The request went out and no answer came back, so the provider may well have billed it.
+_LOST_REPLIES = frozenset(("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"))
+
+
+class Call:
+    def __init__(self, engine: Engine, request: Request, endpoint: Endpoint) -> None:
+        if finalizers.pending:
+            finalizers.drain()
+        self.engine, self.request, self.endpoint = engine, request, endpoint
+        self.scope = current = scope.current.get()
+        self.context = context_under(current.run)
+        self.span: Span = INVALID_SPAN
+        self.started = time.time_ns()
+        self.first_chunk: float | None = None  # Seconds from the start.
+        self.reply: Reply | None = None  # Known before the call is over, as when parsing it then fails.
+        self.turn: Turn | None = None
+        self.replaces: Turn | None = None  # The estimate that stood in for a background response.
+        self.muted = False  # Another library makes the span.
+        self._clock = time.perf_counter()
+        self._unfinished = [True]  # Popped by whichever way out comes first.
+        self._hold: Hold | None = None
+        self._opening: Attributes | None = None
+        self._attributes: Attributes = {}
+        self._content: Attributes | None = None
+        self._span_context = self.context
+        self._plan: Plan | None = None
+        self._sizer = engine.tracker.sizer(endpoint.host, request.model)
+        self._conversation_id = current.conversation_id or request.conversation_id
+        if current.on_call:
+            current.on_call()
+        try:
+            self.estimate = self._estimate()
+        except Exception:
+            fault("sizing a request")
+            self.estimate = len(repr(request.body)) // 4
+
+    def _estimate(self) -> int:
+        request, sizer, run = self.request, self._sizer, self.scope.run
+        if request.format.OPERATION not in ("chat", "generate_content"):
+            return round(
+                sum(sizer.part(part) for item in request.messages for part in request.format.message_parts(item))
+            )
+        self._plan = self.engine.tracker.plan(request, sizer, run.owner if run else None, self._conversation_id)
+        return self._plan.sizes.expected
+
+    def admit(self) -> None:
+        if not self.scope.budgets:
+            return
+        tariff = self.engine.prices.tariff(self.endpoint, self.request.model, self.started / 1e9)
+        output = min(self.request.max_output or _LIKELY_OUTPUT, _LIKELY_OUTPUT)
+        need, likely = tariff.cost(Usage(self.estimate)), tariff.cost(Usage(self.estimate, output))
+        hold = Hold(self.scope.budgets, self._notify)
+        hold.reserve(
+            Spend(self.estimate, 0, need.total if need else 0, 1),
+            Spend(self.estimate, output, likely.total if likely else 0, 1),
+        )
+        self._hold = hold
+
+    async def admit_async(self) -> None:
+        self.admit()
+
+    def _notify(self, event: BudgetEvent) -> None:
+        run = self.scope.run
+        try:
+            budget_signals.emit(
+                self.engine.emitter, event, self.context, run.id if run else "", run.name if run else ""
+            )
+        except Exception:
+            fault("reporting a budget")
+
+    def start_span(self) -> None:
+        request, emitter, run = self.request, self.engine.emitter, self.scope.run
+        try:
+            self._opening = call_spans.opening(request, self.endpoint)
+            if not self.muted:
+                name = f"{request.format.OPERATION} {request.model}".rstrip()
+                self.span, self._span_context = emitter.start(
+                    name, self.context, self._opening, SpanKind.CLIENT, self.started
+                )
+            run_id, agent = (run.id, run.name) if run else ("", "")
+            self._attributes = call_spans.requested(
+                request, self.endpoint, self.estimate, self._conversation_id, run_id, agent
+            )
+            if emitter.captures_content and request.format.OPERATION != "embeddings":
+                self._content = content.read_input(request)
+        except Exception:
+            fault("starting a span")
+
+    def __enter__(self) -> None:
+        self.start_span()
+        self._token = otel_context.attach(self._span_context)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        otel_context.detach(self._token)
+        if error is not None:
+            self.finish(self.reply or (Reply(final=False) if _may_be_billed(error) else None), error)
+
+    def note_first_chunk(self) -> None:
+        self.first_chunk = time.perf_counter() - self._clock
+
+    def cancel(self) -> None:
+        """Forget a call that was never started."""
+        if self._claim():
+            self._settle(Spend())
+
+    def _claim(self) -> bool:
+        try:
+            return self._unfinished.pop()
+        except IndexError:
+            return False
+
+    def finish(self, reply: Reply | None, error: BaseException | None = None) -> None:
+        """`reply` is None when nothing was billed."""
+        if not self._claim():
+            return
+        duration = time.perf_counter() - self._clock
+        failure = error_type(error) or (reply.error if reply else "")
+        if self._opening is None:
+            self.start_span()
+        try:
+            if reply:
+                self._account(reply, duration, failure)
+        except Exception:
+            fault("accounting for a call")
+        turn = self.turn
+        if self.scope.budgets:
+            self._settle(self._spend(reply))
+        try:
+            self._emit(reply, turn, duration, failure)
+        except Exception:
+            fault("recording a call")
+        try:
+            end(self.span, self._attributes, failure)
+        except Exception:
+            fault("ending a span")
+        self._plan = self._content = None
+
+    def _account(self, reply: Reply, duration: float, failure: str) -> None:
+        request, run, start = self.request, self.scope.run, self.started / 1e9
+        usage, source = reply.usage, REPORTED
+        billed_input = usage.input_tokens if usage else 0
+        if not (usage and billed_input and reply.final):
+            usage, source = self._estimated_usage(reply), PARTIAL if usage else ESTIMATED
+            if not (reply.finish_reasons or reply.pending or request.format.OPERATION == "embeddings"):
+                reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
+        self.turn = turn = Turn(
+            request.format.OPERATION,
+            self.endpoint.provider,
+            reply.model or request.model,
+            start,
+            duration,
+            usage,
+            source,
+        )
+        turn.called, turn.response_id, turn.error = reply.called, reply.id, failure
+        turn.context_tokens, turn.cache_diagnosis = reply.context_tokens, reply.cache_diagnosis
+        try:
+            prices = self.engine.prices
+            tariff = prices.tariff(self.endpoint, turn.model, start, reply.tier, request.model)
+            turn.window, turn.cost = tariff.window, prices.cost(self.endpoint, tariff, usage, reply, start)
+        except Exception:
+            fault("pricing a call")
+        try:
+            if self._plan and reply.pending:
+                turn.categories = self.engine.tracker.expected_categories(self._plan)
+            elif self._plan:
+                turn.categories, turn.delta = self.engine.tracker.commit(self._plan, billed_input or None, reply)
+        except Exception:
+            fault("following a conversation")
+        if run:
+            turn.run_id, turn.agent = run.id, run.name
+            run.add(turn, self.replaces)
+
+    def _estimated_usage(self, reply: Reply) -> Usage:
+        usage = Usage()
+        if reply.usage:
+            usage.add(reply.usage)
+        usage.input_tokens = usage.input_tokens or self.estimate
+        if not (reply.usage and reply.final):
+            parts = (part for item in reply.output for part in self.request.format.message_parts(item))
+            try:
+                received = round(sum(map(self._sizer.part, parts)) * self._sizer.scale)
+            except Exception:
+                fault("sizing a reply")
+                received = len(repr(reply.output)) // 4
+            usage.output_tokens = max(usage.output_tokens, received)
+        return usage
+
+    def _spend(self, reply: Reply | None) -> Spend:
+        if not (reply and self.turn):
+            return Spend(self.estimate, 0, 0, 1) if reply else Spend()
+        spend = _spend_of(self.turn, reply.advisor)
+        if self.replaces:
+            return Spend(*(now - before for now, before in zip(spend, _spend_of(self.replaces), strict=True)))
+        return spend
+
+    def _settle(self, spend: Spend) -> None:
+        try:
+            (self._hold or Hold(self.scope.budgets, self._notify)).settle(spend)
+        except Exception:
+            fault("settling a budget")
+
+    def _emit(self, reply: Reply | None, turn: Turn | None, duration: float, failure: str) -> None:
+        if is_suppressed(self.context) or self._opening is None:
+            return
+        emitter, context, run = self.engine.emitter, self._span_context, self.scope.run
+        if self.span.is_recording():
+            if reply and turn:
+                call_spans.add_outcome(self._attributes, turn, reply, self.first_chunk)
+            else:
+                categories = self.engine.tracker.expected_categories(self._plan) if self._plan else {}
+                call_spans.add_unbilled(self._attributes, categories)
+        series = emitter.metrics.series(self._opening, reply.model if reply else "", run.name if run else "")
+        emitter.metrics.record_duration(series, context, duration, failure)
+        if reply and turn and not reply.pending:
+            usage = reply.usage
+            reported = (
+                bool(usage and usage.input_tokens),
+                bool(usage and reply.final and turn.operation != "embeddings"),
+            )
+            emitter.metrics.record_turn(series, context, turn, reported, self.first_chunk)
+        if self._content is not None:
+            wire_format = self.request.format
+            content.emit(
+                emitter, context, self._attributes, self._opening, self._content, wire_format, reply or Reply()
+            )
+
+    def resume(self) -> "Call":
+        """A further call in this one's scope, for a bill that arrives later. It is charged, and never refused."""
+        with scope.Frame(self.scope._replace(on_call=None), self.context):
+            return Call(self.engine, self.request, self.endpoint)
+
+
+def _spend_of(turn: Turn, advisor: Usage | None = None) -> Spend:
+    usage, extra = turn.usage, advisor or _NO_USAGE
+    cost = turn.cost.total if turn.cost else 0
+    return Spend(usage.input_tokens + extra.input_tokens, usage.output_tokens + extra.output_tokens, cost, 1)
+
+
+_NO_USAGE = Usage()
+
+
+def _may_be_billed(error: Any) -> bool:
+    if not isinstance(error, Exception):
+        return True  # Cancelled or interrupted in flight.
+    return type(error).__name__ in _LOST_REPLIES or type(error.__cause__).__name__ in _LOST_REPLIES

@@ -1,0 +1,34 @@
+"""One-line accounts of a run and of a finding, for places that have no room for a report."""
+
+from collections.abc import Sequence
+
+from otel_tokens.context.findings import Finding
+from otel_tokens.model import PICO, Totals
+
+
+def money(amount: float) -> str:
+    """Enough digits that a small amount does not read as nothing."""
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def summary_line(totals: Totals, findings: Sequence[Finding]) -> str:
+    if not totals.calls:
+        return "No model calls"
+    usage, about = totals.usage, "~" if totals.estimated_calls else ""
+    cost = "cost unknown" if totals.unpriced_calls else about + money(totals.known_cost / PICO)
+    calls = "1 call" if totals.calls == 1 else f"{totals.calls:,} calls"
+    line = f"{calls}, {about}{usage.input_tokens:,} in / {about}{usage.output_tokens:,} out, {cost}"
+    if totals.categories and usage.input_tokens:
+        largest = max(totals.categories, key=totals.categories.__getitem__)
+        line += f"; {totals.categories[largest] / usage.input_tokens:.0%} of input is {largest}"
+    if saving := sum(finding.saving_tokens for finding in findings):
+        line += f"; {saving:,} tokens could be cut"
+    return line
+
+
+def finding_line(finding: Finding) -> str:
+    savings = [f"{finding.saving_tokens:,} tokens"] if finding.saving_tokens else []
+    if finding.saving_cost:
+        savings.append(money(finding.saving_cost))
+    saves = f" Saves {', '.join(savings)}." if savings else ""
+    return f"{finding.kind} {finding.subject}: {finding.detail}. {finding.cut}{saves}"

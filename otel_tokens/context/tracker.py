@@ -1,0 +1,202 @@
+"""Follows conversations from call to call: plan before a call is sent, commit once it is billed."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from otel_tokens.context import matching
+from otel_tokens.context.align import Alignment, Prompt
+from otel_tokens.context.blocks import State, weigh
+from otel_tokens.context.classify import Classifier
+from otel_tokens.context.prefix import find_change, find_template_change
+from otel_tokens.context.settle import Sizes
+from otel_tokens.context.sizing import Sizer
+from otel_tokens.context.store import FORGOTTEN, MAX_BYTES, Conversation, Owner, Store
+from otel_tokens.guard import LOCK
+from otel_tokens.model import OVERHEAD, SERVER, Delta, PrefixChange, Reply, Request
+
+MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
+_MAX_MODELS = 500
+_NOTHING = State()
+
+
+class Plan:
+    __slots__ = ("aligned", "sizes", "owner", "given_id", "parent", "continues", "change", "keys", "history_unknown")
+
+    def __init__(self, aligned: Alignment, owner: Owner, given_id: str, parent: Conversation | None) -> None:
+        self.aligned, self.owner, self.given_id = aligned, owner, given_id
+        self.parent = parent
+        self.continues = True  # False: a new conversation that grew out of `parent`.
+        self.sizes = Sizes(aligned)
+        self.change: PrefixChange | None = None
+        self.keys: list[Hashable] = []
+        self.history_unknown = False
+
+
+class Tracker:
+    def __init__(
+        self, tokenizer: Callable[[str], Any] | None = None, tool_categories: Mapping[str, str] | None = None
+    ) -> None:
+        self.store = Store()
+        self._tokenizer = tokenizer
+        self._classifier = Classifier(tool_categories or {})
+        self._sizers: dict[tuple[str, str], Sizer] = {}
+        self._nobody = Owner()
+
+    def sizer(self, host: str, model: str) -> Sizer:
+        sizer = self._sizers.get((host, model))
+        if sizer is None:
+            if len(self._sizers) >= _MAX_MODELS:
+                self._sizers.clear()
+            sizer = self._sizers[host, model] = Sizer(model, self._tokenizer)
+        return sizer
+
+    def plan(self, request: Request, sizer: Sizer, owner: Owner | None = None, given_id: str = "") -> Plan:
+        """Changes nothing that is shared, so a call that is refused or fails leaves no trace."""
+        owner = owner or self._nobody
+        if request.previous_id or request.conversation_id:
+            return self._plan_held(request, sizer, owner, given_id)
+        prompt, last = Prompt(request, sizer), owner.last
+        if last and last.given_id == given_id:
+            state = last.state
+            # After a longer gap, some other conversation with the same beginning may be the better match.
+            if len(prompt.items) - len(state.items) <= 3 and matching.extends(prompt, state):
+                return self._adopt(Alignment(prompt, state, True), owner, given_id, last)
+        if found := matching.by_content(self.store, prompt, owner, given_id):
+            aligned = Alignment(prompt, found[1], found[2])
+            if found[2] or matching.is_related(aligned):
+                return self._adopt(aligned, owner, given_id, found[0])
+        return self._plan_unmatched(prompt, owner, given_id)
+
+    def _plan_held(self, request: Request, sizer: Sizer, owner: Owner, given_id: str) -> Plan:
+        key = ("reply", request.previous_id) if request.previous_id else ("held", request.conversation_id)
+        for conversation in self.store.find(key):
+            state = conversation.replies.get(request.previous_id) if request.previous_id else conversation.state
+            if state:
+                prompt = Prompt(request, sizer, state)
+                aligned = Alignment(prompt, state, matching.extends(prompt, state))
+                return self._adopt(aligned, owner, given_id, conversation)
+        plan = Plan(Alignment(Prompt(request, sizer), _NOTHING, True), owner, given_id, None)
+        plan.history_unknown = True
+        return plan
+
+    def _plan_unmatched(self, prompt: Prompt, owner: Owner, given_id: str) -> Plan:
+        """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
+        template_key, opening_key, id_key = keys = matching.lasting_keys(prompt, given_id)
+        last = None if owner is self._nobody else owner.last
+        if last and opening_key in last.keys:
+            parent: Conversation | None = last
+        elif found := self.store.find(opening_key) or self.store.find(id_key):
+            parent = found[0]
+        elif last and template_key in last.keys and last.state.awaits_tools and last.state.number > 1:
+            parent = last  # The run dropped its whole history in the middle of a task.
+        else:
+            parent = None
+
+        if parent:
+            plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
+        else:
+            template = next((each.state for each in self.store.find(template_key)), _NOTHING)
+            aligned = Alignment(prompt, template, False)
+            change = find_template_change(template, aligned.blocks)
+            aligned.start_over()
+            plan = Plan(aligned, owner, given_id, None)
+            plan.change = change
+            plan.history_unknown = prompt.request.hidden_input
+        plan.keys = keys
+        return plan
+
+    def _adopt(self, aligned: Alignment, owner: Owner, given_id: str, parent: Conversation) -> Plan:
+        plan = Plan(aligned, owner, given_id, parent)
+        theirs = parent.owner
+        if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
+            plan.parent = None  # A sub-agent that was handed its parent's messages has a context of its own.
+        elif matching.keeps_ending(aligned):
+            plan.change = find_change(aligned, aligned.prompt.request.model)
+        elif matching.is_branch(aligned):
+            plan.parent = None
+        else:
+            plan.continues = False
+            plan.change = find_change(aligned, aligned.prompt.request.model)
+        return plan
+
+    def expected_categories(self, plan: Plan) -> dict[str, int]:
+        """For a call that was never billed."""
+        plan.sizes.settle(None, Reply(), plan.history_unknown)
+        return _categories(plan.sizes, 0)
+
+    def commit(self, plan: Plan, billed: int | None, reply: Reply) -> tuple[dict[str, int], Delta]:
+        """Size the new blocks and remember the call. The categories add up to `billed`."""
+        aligned, sizes, parent = plan.aligned, plan.sizes, plan.parent
+        base, prompt, request = aligned.base, aligned.prompt, aligned.prompt.request
+        seen = parent.seen if parent else _fingerprints(aligned)
+        if aligned.fresh:
+            self._classifier.label(aligned.fresh, aligned.blocks, seen)
+        sent = min(reply.prompt_tokens or billed, billed) if billed else None
+        sizes.settle(sent, reply, plan.history_unknown)
+        state = State(
+            aligned.items,
+            aligned.counts,
+            aligned.blocks,
+            sizes.totals,
+            sum(sizes.totals.values()),
+            sizes.server,
+            len(prompt.tools),
+            prompt.first_message,
+            request.model,
+            1,
+            base.weight + weigh(aligned.fresh) - weigh(aligned.dropped),
+            not billed,
+            reply.output if request.stored else (),
+            bool(reply.called),
+        )
+        recent: list[Hashable] = [matching.end_key(plan.given_id, state.blocks[-1].part)] if state.blocks else []
+        keys = plan.keys
+        with LOCK:
+            same = parent is not None and plan.continues and parent.state is base
+            if parent and same:
+                conversation, state.number, keys = parent, base.number + 1, []
+            else:
+                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
+                keys = [key for key in keys or matching.lasting_keys(prompt, plan.given_id) if key]
+                if request.conversation_id:
+                    keys.append(("held", request.conversation_id))
+            if request.stored and reply.id:
+                conversation.replies[reply.id] = state
+                recent.append(("reply", reply.id))
+                state.weight += 6 * (reply.usage.output_tokens if reply.usage else 0)
+            whole = not same or sizes.resized or conversation.owner is not plan.owner
+            forgot = (
+                plan.owner is not self._nobody and plan.owner.last is not None and plan.owner.last.state is FORGOTTEN
+            )
+            conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
+            if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
+                self.store.save(conversation, keys, recent)
+
+        whole = whole or len(aligned.dropped) > MAX_LISTED
+        listed = [b.record() for b in (state.blocks if whole else aligned.fresh) if b.category != OVERHEAD]
+        partial = len(listed) > MAX_LISTED
+        if partial:
+            listed = sorted(sorted(listed, key=lambda block: -block.tokens)[:MAX_LISTED])
+        delta = Delta(
+            conversation.id,
+            state.number,
+            f"{parent.id}:{base.number}" if parent and not same else "",
+            whole,
+            partial or forgot or state.weight > MAX_BYTES,
+            listed,
+            () if whole else [block.id for block in aligned.dropped],
+            plan.change,
+        )
+        return _categories(sizes, billed - sent if billed and sent else 0), delta
+
+
+def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
+    categories = {category: tokens for category, tokens in sizes.totals.items() if tokens}
+    if added := sizes.server + later_passes:
+        categories[SERVER] = categories.get(SERVER, 0) + added
+    return categories
+
+
+def _fingerprints(aligned: Alignment) -> dict[Any, int]:
+    """For a conversation that starts with blocks from another."""
+    return {hash(block.part.text): block.content for block in aligned.blocks if block.content}

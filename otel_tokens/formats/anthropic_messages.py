@@ -1,0 +1,202 @@
+"""Anthropic messages."""
+
+from typing import Any
+
+from otel_tokens.formats import anthropic_messages as this_format
+from otel_tokens.formats.openai_common import host_cost
+from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, sequence, text
+from otel_tokens.model import (
+    ASSISTANT,
+    MEDIA,
+    OUTPUT_SCHEMA,
+    REASONING,
+    SERVER,
+    SYSTEM,
+    TOOL_CALLS,
+    TOOL_DEFINITIONS,
+    TOOL_RESULTS,
+    USER,
+    Deferred,
+    Hosted,
+    Json,
+    Media,
+    Part,
+    Reply,
+    Request,
+    Sealed,
+    Usage,
+)
+
+OPERATION = "chat"
+MARKERS: tuple[bytes, ...] = (b'"usage"', b'"content_block"')
+_ROLES = {"assistant": ASSISTANT, "system": SYSTEM}
+_DELTA_FIELDS = {"text": "text", "thinking": "thinking", "partial_json": "arguments", "content": "content"}
+_SMALLEST_THINKING_BUDGET = 1024
+
+
+def read_request(body: Json) -> Request:
+    get = body.get
+    preamble = []
+    if output_format := get("output_format") or mapping(get("output_config")).get("format"):
+        preamble.append(Part(OUTPUT_SCHEMA, detail=mapping(mapping(output_format).get("schema"))))
+    if system := get("system"):
+        preamble += _content_parts(system, SYSTEM)
+    thread = mapping(get("thread"))
+    return Request(
+        this_format,
+        text(get("model")),
+        sequence(get("messages")),
+        sequence(get("tools")),
+        preamble,
+        body,
+        get("stream") is True,
+        count(get("max_tokens")),
+        text(thread.get("previous_message_id")),
+        stored=bool(thread),
+        hidden_input=bool(get("mcp_servers") or get("container")),
+    )
+
+
+def tool_parts(tool: Any) -> list[Part]:
+    get = mapping(tool).get
+    if get("defer_loading"):
+        return []
+    kind = text(get("type"))
+    if kind and kind != "custom":
+        return [Part(TOOL_DEFINITIONS, "", text(get("name") or get("mcp_server_name")) or kind, "", Hosted(kind))]
+    return [Part(TOOL_DEFINITIONS, text(get("description")), text(get("name")), "", mapping(get("input_schema")))]
+
+
+def message_parts(message: Any) -> list[Part]:
+    get = mapping(message).get
+    return _content_parts(get("content"), _ROLES.get(text(get("role")), USER))
+
+
+def _content_parts(content: Any, category: str, call_id: str = "") -> list[Part]:
+    if isinstance(content, str):
+        return [Part(category, content, "", call_id)]
+    blocks = [content] if isinstance(content, dict) else mappings(content)
+    return [part for block in blocks for part in _block_parts(block, category, call_id)]
+
+
+def _block_parts(block: Json, category: str, call_id: str) -> list[Part]:
+    get = block.get
+    kind = text(get("type"))
+    if kind == "text":
+        return [Part(category, text(get("text")), "", call_id)]
+    if kind.endswith("tool_use"):
+        arguments = as_text(get("arguments") or get("input"))
+        return [Part(TOOL_CALLS, arguments, text(get("name")), text(get("id")))]
+    if kind.endswith("tool_result"):
+        return _content_parts(get("content") or "", TOOL_RESULTS, text(get("tool_use_id")))
+    if kind == "thinking" and get("thinking"):
+        return [Part(REASONING, text(get("thinking")))]
+    if kind in ("thinking", "redacted_thinking"):
+        return [Part(REASONING, detail=Sealed(len(text(get("data") or get("signature")))))]
+    if kind in ("image", "document"):
+        source = mapping(get("source"))
+        if source.get("type") in ("text", "content"):
+            return _content_parts(source.get("data") or source.get("content"), category, call_id)
+        where = text(source.get("data") or source.get("url") or source.get("file_id"))
+        return [Part(MEDIA, "", "", call_id, Media(kind, where))]
+    if kind == "tool_reference":
+        return [Part(TOOL_DEFINITIONS, tool=text(get("tool_name") or get("name")), detail=Deferred())]
+    if kind == "compaction":
+        return [Part(SERVER, text(get("content")))]
+    if sealed := text(get("encrypted_content")):
+        return [Part(category, text(get("title")), "", call_id, Sealed(len(sealed)))]
+    if inner := get("tool_references") or get("tool") or get("content"):
+        return _content_parts(inner, category, call_id)
+    return [Part(category, as_text({key: block[key] for key in block if key != "cache_control"}), "", call_id)]
+
+
+def read_usage(counts: Json) -> Usage:
+    get = counts.get
+    read, written = count(get("cache_read_input_tokens")), count(get("cache_creation_input_tokens"))
+    usage = Usage(count(get("input_tokens")) + read + written, count(get("output_tokens")), read, written)
+    if details := get("output_tokens_details"):
+        usage.reasoning_tokens = count(mapping(details).get("thinking_tokens"))
+    if written and (for_an_hour := count(mapping(get("cache_creation")).get("ephemeral_1h_input_tokens"))):
+        usage.details["cache_write_1h_tokens"] = for_an_hour
+    if searches := count(mapping(get("server_tool_use")).get("web_search_requests")):
+        usage.details["web_searches"] = searches
+    return usage
+
+
+def read_reply(body: Json) -> Reply:
+    get = body.get
+    counts, content, reason = mapping(get("usage")), mappings(get("content")), text(get("stop_reason"))
+    usage = read_usage(counts)
+    reply = Reply(text(get("id")), text(get("model")), usage, [reason] if reason else ())
+    reply.output = [{"role": "assistant", "content": content}]
+    uses = [block for block in content if text(block.get("type")).endswith("tool_use")]
+    reply.called = [text(block.get("name")) for block in uses]
+    reply.server_work = any(block["type"] != "tool_use" for block in uses)
+    reply.prompt_tokens = count(get("opening_input_tokens"))
+    if iterations := mappings(counts.get("iterations")):
+        _read_iterations(reply, usage, iterations)
+    if not (usage.input_tokens or usage.output_tokens):
+        reply.usage = None
+    reply.final = not get("running_usage")
+    reply.truncated = reason == "max_tokens"
+    reply.error = error_code(get("error"))
+    reply.cost = host_cost(counts)
+    reply.tier = "fast" if counts.get("speed") == "fast" else text(counts.get("service_tier"))
+    if diagnostics := get("diagnostics"):
+        reply.cache_diagnosis = code(mapping(mapping(diagnostics).get("cache_miss_reason")).get("type"))
+    return reply
+
+
+def _read_iterations(reply: Reply, usage: Usage, iterations: list[Json]) -> None:
+    """The top-level counts leave out compaction, advisors, and attempts that fell back to another model."""
+    passes = [(text(item.get("type")), text(item.get("model")), read_usage(item)) for item in iterations]
+    reply.passes = [(model, counts) for _, model, counts in passes]
+    if searches := usage.details.get("web_searches"):
+        passes[-1][2].details["web_searches"] = searches
+    answers = [counts for kind, _, counts in passes if kind in ("message", "fallback_message")]
+    if any(kind == "fallback_message" for kind, _, _ in passes):
+        usage.input_tokens = usage.output_tokens = usage.cache_read_tokens = usage.cache_write_tokens = 0
+        usage.reasoning_tokens, usage.details = 0, {}
+        for counts in answers:
+            usage.add(counts)
+    for kind, _, counts in passes:
+        if kind == "compaction":
+            usage.add(counts)
+        elif kind == "advisor_message":
+            reply.advisor = reply.advisor or Usage()
+            reply.advisor.add(counts)
+    reply.prompt_tokens = passes[0][2].input_tokens
+    reply.context_tokens = answers[-1].input_tokens if answers else 0
+
+
+def fold(body: Json, event: Json) -> None:
+    kind, delta = event.get("type"), mapping(event.get("delta"))
+    if kind == "content_block_delta":
+        if content := body.get("content"):
+            for source, target in _DELTA_FIELDS.items():
+                extend(content[-1], target, delta.get(source))
+    elif kind == "content_block_start":
+        body.setdefault("content", []).append(mapping(event.get("content_block")))
+    elif kind == "message_start":
+        message = mapping(event.get("message"))
+        body.update(message, content=mappings(message.get("content")), running_usage=True)
+        body["opening_input_tokens"] = read_usage(mapping(message.get("usage"))).input_tokens
+    elif kind == "message_delta":
+        # The counts are running totals. Some compatible servers fill in zeros for the input, which says nothing.
+        counts = {name: value for name, value in mapping(event.get("usage")).items() if value is not None}
+        if not read_usage(counts).input_tokens:
+            counts = {name: value for name, value in counts.items() if value}
+        body["usage"] = mapping(body.get("usage")) | counts
+        body["running_usage"] = "output_tokens" not in mapping(event.get("usage"))
+        body["stop_reason"] = delta.get("stop_reason")
+    elif kind == "error":
+        body["error"] = event.get("error") or event
+
+
+def cap_output(body: Json, tokens: int) -> Json:
+    changes: Json = {"max_tokens": tokens}
+    thinking = mapping(body.get("thinking"))
+    if count(thinking.get("budget_tokens")) >= tokens:  # The API wants the thinking budget below the cap.
+        fits = tokens > _SMALLEST_THINKING_BUDGET
+        changes["thinking"] = thinking | {"budget_tokens": tokens - 1} if fits else {"type": "disabled"}
+    return changes

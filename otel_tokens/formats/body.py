@@ -1,0 +1,77 @@
+"""Reads a reply from the bytes of a response. Of a stream, it parses no more events than it must."""
+
+import json
+import re
+from base64 import b64decode
+from collections.abc import Iterable
+
+from otel_tokens.model import Format, Json, Reply
+
+_EDGE_LINES = 12  # Ids come in the first events; finish reasons, usage and errors in the last.
+_AWS_EVENT = re.compile(rb'"bytes": ?"([A-Za-z0-9+/=]*)"')
+
+
+class BodyReader:
+    def __init__(
+        self, wire_format: Format, streamed: bool, needs_content: bool = False, aws_frames: bool = False
+    ) -> None:
+        self.streamed = streamed
+        self._format = wire_format
+        self._needs_content = needs_content or aws_frames
+        self._aws_frames = aws_frames
+        self._body: Json = {}
+        self._rest = b""
+
+    def feed(self, data: bytes) -> None:
+        """Take in a part of a stream that is too long to keep until it ends."""
+        self._needs_content = True
+        lines, self._rest = self._split(self._rest + data)
+        self._fold(self._body, lines)
+
+    def finish(self, data: bytes) -> Reply:
+        data = self._rest + data
+        if not self.streamed or (data.startswith(b"{") and not self._body):  # Some servers ignore `stream`.
+            return self._format.read_reply(parse_object(data))
+        if not self._needs_content:
+            reply = self._format.read_reply(self._fold({}, self._telling_lines(data)))
+            if reply.usage and reply.final and reply.finish_reasons:
+                return reply
+        lines, rest = self._split(data)
+        return self._format.read_reply(self._fold(self._body, [*lines, rest]))
+
+    def _split(self, data: bytes) -> tuple[list[bytes], bytes]:
+        """Whole lines, and what is left over."""
+        if self._aws_frames:  # Bedrock puts each event, in base64, inside a binary frame.
+            events = list(_AWS_EVENT.finditer(data))
+            return [b"data:" + b64decode(event[1]) for event in events], data[events[-1].end() :] if events else data
+        whole, _, rest = data.rpartition(b"\n")
+        return whole.splitlines(), rest
+
+    def _telling_lines(self, data: bytes) -> list[bytes]:
+        starts, first, last = {0}, 0, len(data)
+        for _ in range(_EDGE_LINES):
+            last = data.rfind(b"\n", 0, max(last, 0))
+            starts.update((first, last + 1))
+            first = data.find(b"\n", first) + 1
+        for marker in self._format.MARKERS:
+            at = data.find(marker)
+            while at >= 0:
+                starts.add(data.rfind(b"\n", 0, at) + 1)
+                at = data.find(marker, at + len(marker))
+        ends = ((start, data.find(b"\n", start)) for start in sorted(starts))
+        return [data[start:end] if end >= 0 else data[start:] for start, end in ends]
+
+    def _fold(self, body: Json, lines: Iterable[bytes]) -> Json:
+        for line in lines:
+            if line.startswith(b"data:") and b"{" in line and (event := parse_object(line[5:])):
+                self._format.fold(body, event)
+        return body
+
+
+def parse_object(data: bytes) -> Json:
+    """A JSON object, or an empty one for anything else, such as an event that was cut off."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

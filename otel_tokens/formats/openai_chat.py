@@ -1,0 +1,133 @@
+"""OpenAI chat completions."""
+
+from typing import Any
+
+from otel_tokens.formats import openai_chat as this_format
+from otel_tokens.formats.openai_common import ROLES, content_parts, host_cost, read_usage, schema_parts
+from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.values import as_text, count, error_code, extend, mapping, mappings, sequence, text
+from otel_tokens.model import (
+    ASSISTANT,
+    MEDIA,
+    REASONING,
+    TOOL_CALLS,
+    TOOL_RESULTS,
+    USER,
+    Json,
+    Media,
+    Part,
+    Reply,
+    Request,
+)
+
+OPERATION = "chat"
+MARKERS: tuple[bytes, ...] = (b'_tokens"', b'"name"')
+_ENVELOPE = ("id", "model", "usage", "service_tier", "system_fingerprint", "error")
+
+
+def read_request(body: Json) -> Request:
+    get = body.get
+    return Request(
+        this_format,
+        text(get("model")),
+        sequence(get("messages")),
+        sequence(get("tools") or get("functions")),
+        schema_parts(body["response_format"]) if "response_format" in body else (),
+        body,
+        get("stream") is True,
+        count(get("max_completion_tokens") or get("max_tokens")),
+    )
+
+
+def message_parts(message: Any) -> list[Part]:
+    get = mapping(message).get
+    category = ROLES.get(text(get("role")), USER)
+    if category == TOOL_RESULTS:
+        return content_parts(get("content") or "", category, text(get("name")), text(get("tool_call_id")))
+    if category != ASSISTANT:
+        return content_parts(get("content"), category)
+    parts = []
+    if thought := text(get("reasoning_content") or get("reasoning")):
+        parts.append(Part(REASONING, thought))
+    if content := get("content") or get("refusal"):
+        parts += content_parts(content, category)
+    if audio := get("audio"):
+        parts.append(Part(MEDIA, detail=Media("audio", text(mapping(audio).get("id")))))
+    for call_id, function in _calls(message):
+        arguments = as_text(function.get("arguments") or function.get("input"))
+        parts.append(Part(TOOL_CALLS, arguments, text(function.get("name")), call_id))
+    return parts or [Part(ASSISTANT)]
+
+
+def _calls(message: Json) -> list[tuple[str, Json]]:
+    if legacy := message.get("function_call"):
+        return [("", mapping(legacy))]
+    return [
+        (text(call.get("id")), mapping(call.get("function") or call.get("custom")))
+        for call in mappings(message.get("tool_calls"))
+    ]
+
+
+def read_reply(body: Json) -> Reply:
+    get = body.get
+    counts = get("usage")
+    reasons, output, called = [], [], []
+    for choice in mappings(get("choices")):
+        if reason := text(choice.get("finish_reason")):
+            reasons.append(reason)
+        # A legacy completion has `text` in place of a message.
+        message = mapping(choice.get("message")) or {"role": "assistant", "content": choice.get("text")}
+        output.append(message)
+        if message.get("tool_calls") or message.get("function_call"):
+            called += [text(function.get("name")) for _, function in _calls(message)]
+    reply = Reply(text(get("id")), text(get("model")), read_usage(counts), reasons, output, called)
+    reply.truncated = "length" in reasons
+    reply.cost = host_cost(counts)
+    if "service_tier" in body or "system_fingerprint" in body:
+        reply.tier, reply.fingerprint = text(get("service_tier")), text(get("system_fingerprint"))
+    if "error" in body:
+        reply.error = error_code(body["error"])
+    if reply.usage:
+        reply.server_work = "server_tool_use_details" in body["usage"]
+        # A server that counts in every chunk has only a running count until a choice finishes.
+        reply.final = bool(reasons or not get("running_usage"))
+    return reply
+
+
+def fold(body: Json, event: Json) -> None:
+    for key in _ENVELOPE:
+        if value := event.get(key):
+            body[key] = value
+    if usage := mapping(event.get("x_groq")).get("usage"):
+        body["usage"] = usage
+    changes = mappings(event.get("choices"))
+    if event.get("usage"):
+        body["running_usage"] = any(mapping(change.get("delta")).get("content") for change in changes)
+    for change in changes:
+        choice = _numbered(body.setdefault("choices", []), change)
+        if reason := change.get("finish_reason"):
+            choice["finish_reason"] = reason
+        message, delta = choice.setdefault("message", {"role": "assistant"}), mapping(change.get("delta"))
+        extend(message, "content", delta.get("content") or delta.get("refusal") or change.get("text"))
+        extend(message, "reasoning", delta.get("reasoning_content") or delta.get("reasoning"))
+        legacy = delta.get("function_call")
+        for piece in [{"function": legacy}] if legacy else mappings(delta.get("tool_calls")):
+            call = _numbered(message.setdefault("tool_calls", []), piece)
+            function, more = call.setdefault("function", {}), mapping(piece.get("function"))
+            call["id"] = call.get("id") or piece.get("id")
+            function["name"] = function.get("name") or more.get("name")
+            extend(function, "arguments", more.get("arguments"))
+
+
+def _numbered(items: list[Json], piece: Json) -> Json:
+    index = piece.get("index", 0)
+    for item in items:
+        if item["index"] == index:
+            return item
+    items.append({"index": index})
+    return items[-1]
+
+
+def cap_output(body: Json, tokens: int) -> Json:
+    key = "max_tokens" if body.get("max_tokens") else "max_completion_tokens"
+    return {key: max(1, tokens // (count(body.get("n")) or 1))}

@@ -1,0 +1,57 @@
+"""Names the provider behind a client's base URL."""
+
+from typing import Any
+
+from otel_tokens.model import Endpoint
+
+_DOMAINS = {
+    "openai.com": "openai",
+    "anthropic.com": "anthropic",
+    "openai.azure.com": "azure.ai.openai",
+    "cognitiveservices.azure.com": "azure.ai.openai",
+    "ai.azure.com": "azure.ai.inference",
+    "inference.ai.azure.com": "azure.ai.inference",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "googleapis.com": "gcp.vertex_ai",
+    "groq.com": "groq",
+    "mistral.ai": "mistral_ai",
+    "deepseek.com": "deepseek",
+    "x.ai": "x_ai",
+    "perplexity.ai": "perplexity",
+    "cohere.ai": "cohere",
+    "cohere.com": "cohere",
+    "moonshot.ai": "moonshot_ai",
+    "moonshot.cn": "moonshot_ai",
+    "openrouter.ai": "openrouter",
+    "together.ai": "together",
+    "together.xyz": "together",
+    "fireworks.ai": "fireworks",
+    "cerebras.ai": "cerebras",
+    "huggingface.co": "huggingface",
+    "voyageai.com": "voyageai",
+    "z.ai": "zai",
+    "ollama.com": "ollama",
+}
+_MAX_CACHED = 256
+
+# Hashing a URL costs more than the rest of a lookup. Holding the URL keeps its id from being used again.
+_cache: dict[int, tuple[Any, Endpoint]] = {}
+
+
+def endpoint_of(url: Any, client_provider: str) -> Endpoint:
+    """`url` is an httpx URL. A cloud client knows its provider; for a plain one the host decides."""
+    cached = _cache.get(id(url))
+    if cached is None:
+        if len(_cache) >= _MAX_CACHED:
+            _cache.clear()
+        provider = client_provider if "." in client_provider else _by_host(url.host) or client_provider
+        port = url.port or (443 if url.scheme == "https" else 80)
+        cached = _cache[id(url)] = url, Endpoint(provider, url.host, port, f"{url.scheme}://{url.host}{url.path}")
+    return cached[1]
+
+
+def _by_host(host: str) -> str | None:
+    if host.startswith("bedrock") and host.endswith((".amazonaws.com", ".api.aws")):
+        return "aws.bedrock"
+    labels = host.split(".")
+    return next(filter(None, (_DOMAINS.get(".".join(labels[start:])) for start in range(len(labels)))), None)

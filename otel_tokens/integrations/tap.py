@@ -1,0 +1,139 @@
+"""Watches an httpx response that the app reads in its own time, and reports once when that is over.
+
+Every way of reading a body (an SDK's stream and helpers, `read`, `iter_lines`) goes through `iter_bytes`, so the
+SDK's own objects stay as they are. Nothing is parsed per chunk.
+"""
+
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from otel_tokens import finalizers
+from otel_tokens.formats.body import BodyReader
+from otel_tokens.guard import fault
+from otel_tokens.model import Reply
+
+_MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
+Done = Callable[[Reply, BaseException | None], None]
+
+
+def observe(
+    response: Any, reader: BodyReader, done: Done, first_chunk: Callable[[], None] | None = None
+) -> Reply | None:
+    """The reply, if the body has been read already. Otherwise `done` gets it later."""
+    if hasattr(response, "_content"):
+        return _read(reader, response.content)
+    _Tap(response, reader, done, first_chunk)
+    return None
+
+
+def _read(reader: BodyReader, data: bytes) -> Reply:
+    try:
+        return reader.finish(data)
+    except Exception:
+        fault("reading a reply")
+        return Reply()
+
+
+class _Tap:
+    def __init__(self, response: Any, reader: BodyReader, done: Done, first_chunk: Callable[[], None] | None) -> None:
+        self._reader, self._done, self._first_chunk = reader, done, first_chunk
+        self._chunks: list[bytes] = []
+        self._reading = False
+        # Held weakly: the SDKs avoid cycles so that a dropped stream is closed at once, and so must we.
+        self._response = weakref.ref(response, lambda _: self._end(GeneratorExit()))
+        self._methods = type(response)
+        self._open = [True]
+        finalizers.watch()
+        finalizers.unfinished.add(self._end)
+        vars(response).update(
+            iter_bytes=self._iter_bytes, aiter_bytes=self._aiter_bytes, close=self._close, aclose=self._aclose
+        )
+
+    def _iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        return self._pass(self._methods.iter_bytes(self._response(), *args, **kwargs))
+
+    def _aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        return self._pass_async(self._methods.aiter_bytes(self._response(), *args, **kwargs))
+
+    def _pass(self, chunks: Any) -> Iterator[bytes]:
+        keep, room = self._chunks.append, 0
+        try:
+            self._reading = True
+            for chunk in chunks:
+                self._reading = False
+                keep(chunk)
+                room -= len(chunk)
+                if room < 0:
+                    room = self._make_room()
+                yield chunk
+                self._reading = True
+        except BaseException as error:
+            self._end(error)
+            raise
+        self._end()
+
+    async def _pass_async(self, chunks: Any) -> AsyncIterator[bytes]:
+        keep, room = self._chunks.append, 0
+        try:
+            self._reading = True
+            async for chunk in chunks:
+                self._reading = False
+                keep(chunk)
+                room -= len(chunk)
+                if room < 0:
+                    room = self._make_room()
+                yield chunk
+                self._reading = True
+        except BaseException as error:
+            self._end(error)
+            await chunks.aclose()
+            raise
+        self._end()
+
+    def _make_room(self) -> int:
+        """Runs on the first chunk, and then whenever too much has piled up."""
+        if self._first_chunk:
+            self._first_chunk()
+            self._first_chunk = None
+        elif self._reader.streamed and len(self._chunks) > 1:
+            try:
+                self._reader.feed(b"".join(self._chunks))
+            except Exception:
+                fault("reading a stream")
+            self._chunks.clear()
+        return _MAX_KEPT_BYTES
+
+    def _close(self) -> None:
+        response = self._response()
+        # httpx closes the response from inside a read, before the last bytes or the error reach us.
+        if not self._reading:
+            self._end()
+        self._methods.close(response)
+
+    async def _aclose(self) -> None:
+        response = self._response()
+        if not self._reading:
+            self._end()
+        await self._methods.aclose(response)
+
+    def _end(self, error: BaseException | None = None) -> None:
+        try:
+            self._open.pop()
+        except IndexError:
+            return
+        finalizers.unfinished.discard(self._end)
+        # An SDK closes the response while its own generator is being discarded.
+        dropped = isinstance(error or sys.exception(), GeneratorExit)
+        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
+
+    def _report(self, error: BaseException | None, dropped: bool) -> None:
+        response = self._response()
+        for method in ("iter_bytes", "aiter_bytes", "close", "aclose") if response is not None else ():
+            vars(response).pop(method, None)
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        reply = _read(self._reader, data)
+        reply.dropped = dropped
+        self._done(reply, error)

@@ -1,0 +1,287 @@
+"""Plain values shared by every layer. Money is an integer count of picodollars, so sums are exact."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+Json = dict[str, Any]
+PICO = 10**12  # Picodollars in a dollar.
+
+SYSTEM = "system"
+TOOL_DEFINITIONS = "tool_definitions"
+OUTPUT_SCHEMA = "output_schema"
+USER = "user"
+ASSISTANT = "assistant"
+REASONING = "reasoning"
+TOOL_CALLS = "tool_calls"
+TOOL_RESULTS = "tool_results"
+FILE_READS = "file_reads"
+COMMAND_OUTPUT = "command_output"
+MEDIA = "media"
+SERVER = "server"
+OVERHEAD = "overhead"
+CATEGORIES = (
+    SYSTEM,
+    TOOL_DEFINITIONS,
+    OUTPUT_SCHEMA,
+    USER,
+    ASSISTANT,
+    REASONING,
+    TOOL_CALLS,
+    TOOL_RESULTS,
+    FILE_READS,
+    COMMAND_OUTPUT,
+    MEDIA,
+    SERVER,
+    OVERHEAD,
+)
+RESULTS = frozenset((TOOL_RESULTS, FILE_READS, COMMAND_OUTPUT))
+STATIC = frozenset((SYSTEM, TOOL_DEFINITIONS, OUTPUT_SCHEMA, OVERHEAD))  # What a conversation starts with.
+
+REPORTED, PARTIAL, ESTIMATED = "reported", "partial", "estimated"
+
+
+def dollars(picodollars: float | None) -> float | None:
+    return None if picodollars is None else picodollars / PICO
+
+
+class Media(NamedTuple):
+    kind: str  # image, audio, video or document
+    source: str  # Base64, a data URL, a URL or a file id.
+    quality: str = ""
+
+
+class Sealed(NamedTuple):
+    """Content that only the provider can read, such as encrypted reasoning."""
+
+    length: int
+
+
+class Hosted(NamedTuple):
+    """A tool that the provider defines."""
+
+    kind: str
+
+
+class Fixed(NamedTuple):
+    """A size that is known without looking at any text."""
+
+    tokens: int
+
+
+class Deferred(NamedTuple):
+    """Stands for the definition of a deferred tool, at the place where it was loaded."""
+
+
+class Part(NamedTuple):
+    """One piece of a prompt or reply, as a format reads it."""
+
+    category: str
+    text: str = ""  # A tool call's arguments; a tool's description.
+    tool: str = ""
+    call_id: str = ""
+    detail: Any = None  # A JSON schema, or one of Media, Sealed, Hosted, Fixed and Deferred.
+
+
+@dataclass(slots=True)
+class Usage:
+    """Token counts. Cache reads and writes are parts of the input, and reasoning is a part of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    # Rarer counts, under genai-prices' names: cache_write_1h_tokens, input_audio_tokens, web_searches and so on.
+    details: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def add(self, other: "Usage", sign: int = 1) -> None:
+        self.input_tokens += sign * other.input_tokens
+        self.output_tokens += sign * other.output_tokens
+        self.cache_read_tokens += sign * other.cache_read_tokens
+        self.cache_write_tokens += sign * other.cache_write_tokens
+        self.reasoning_tokens += sign * other.reasoning_tokens
+        for name, count in other.details.items():
+            self.details[name] = self.details.get(name, 0) + sign * count
+
+
+class Endpoint(NamedTuple):
+    provider: str  # As the GenAI conventions name it.
+    host: str = ""
+    port: int = 0
+    url: str = ""
+
+
+@dataclass(slots=True)
+class Request:
+    format: "Format"
+    model: str
+    messages: Sequence[Any]  # As on the wire: only new ones are ever read into parts.
+    tools: Sequence[Any] = ()
+    preamble: Sequence[Part] = ()  # What the body holds outside its messages: system text, an output schema.
+    body: Json = field(default_factory=dict)
+    stream: bool = False
+    max_output: int = 0
+    previous_id: str = ""  # The reply that this continues; its history is held by the server.
+    conversation_id: str = ""  # A conversation that the server holds.
+    stored: bool = False  # A later request may continue from the reply.
+    hidden_input: bool = False  # The server adds input that we cannot see, such as a stored prompt.
+
+
+@dataclass(slots=True)
+class Reply:
+    id: str = ""
+    model: str = ""
+    usage: Usage | None = None
+    finish_reasons: Sequence[str] = ()
+    output: Sequence[Any] = ()  # Messages as on the wire.
+    called: Sequence[str] = ()  # The tools that it asks for.
+    final: bool = True  # False: the output count is missing, or was still running.
+    truncated: bool = False  # It stopped at the output cap.
+    dropped: bool = False  # The app let go of the stream without reading or closing it.
+    pending: bool = False  # A background response that is still to be billed.
+    error: str = ""  # The code of an error that came inside a successful HTTP response.
+    cost: int | None = None  # As the host reports it.
+    tier: str = ""  # The service tier or speed, which can change the price.
+    fingerprint: str = ""
+    cache_diagnosis: str = ""
+    server_work: bool = False  # The provider ran tools, so the bill covers more than the prompt.
+    prompt_tokens: int = 0  # The first pass, where the bill adds up several.
+    context_tokens: int = 0  # The last pass, likewise.
+    passes: Sequence[tuple[str, Usage]] = ()  # Priced one by one, each on its own model, in place of `usage`.
+    advisor: Usage | None = None  # Billed for another model, and outside `usage`.
+
+
+class Format(Protocol):
+    """One wire format; each is a module in `formats`."""
+
+    OPERATION: str
+    MARKERS: tuple[bytes, ...]  # Stream events that hold none of these carry only content.
+
+    def read_request(self, body: Json) -> Request: ...
+
+    def tool_parts(self, tool: Any) -> list[Part]: ...
+
+    def message_parts(self, message: Any) -> list[Part]: ...
+
+    def read_reply(self, body: Json) -> Reply: ...
+
+    def fold(self, body: Json, event: Json) -> None:
+        """Merge a stream event into `body`, which ends up as `read_reply` expects it."""
+
+    def cap_output(self, body: Json, tokens: int) -> Json:
+        """The fields to change so that the reply is at most `tokens` long."""
+
+
+class Cost(NamedTuple):
+    total: int
+    input: int | None = None  # The input's share of the total.
+    cached_rate: int | None = None  # Per token read from the cache; None when the model has no such price.
+
+
+class BlockRecord(NamedTuple):
+    """A piece of context without its text. `content` and `target` are serial numbers, equal where those are equal."""
+
+    id: int
+    category: str
+    tokens: int
+    tool: str
+    call_id: str
+    content: int
+    target: int
+
+
+class PrefixChange(NamedTuple):
+    """The first thing that differs from the previous prompt, which is where a prompt cache stops."""
+
+    cause: str
+    subject: str
+    reusable: int  # Tokens that the cache could have served without the change.
+
+
+class Delta(NamedTuple):
+    """How one call's context differs from the one before it."""
+
+    conversation: str
+    number: int  # Counts the conversation's calls from 1.
+    origin: str  # "conversation:number" of the call that a new conversation grew out of.
+    whole: bool  # `added` is the whole context.
+    partial: bool  # A cap was passed, and some blocks are not listed.
+    added: Sequence[BlockRecord]
+    dropped: Sequence[int]
+    change: PrefixChange | None
+
+
+@dataclass(slots=True)
+class Turn:
+    """One billed call. All analysis works on these, whether they come from a live run or from saved spans."""
+
+    operation: str
+    provider: str
+    model: str
+    start: float  # Seconds since the epoch.
+    duration: float
+    usage: Usage  # Reported where it was, else estimated.
+    source: str = REPORTED
+    cost: Cost | None = None
+    categories: dict[str, int] = field(default_factory=dict)
+    delta: Delta | None = None
+    context_tokens: int = 0
+    window: int = 0
+    called: Sequence[str] = ()
+    cache_diagnosis: str = ""
+    response_id: str = ""
+    run_id: str = ""
+    agent: str = ""
+    error: str = ""
+
+
+@dataclass(slots=True)
+class Totals:
+    calls: int = 0
+    estimated_calls: int = 0
+    unpriced_calls: int = 0
+    known_cost: int = 0
+    usage: Usage = field(default_factory=Usage)
+    categories: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def cost(self) -> float | None:
+        """Dollars, or None when any call has no price."""
+        return None if self.unpriced_calls else self.known_cost / PICO
+
+    def add(self, turn: Turn, sign: int = 1) -> None:
+        self.calls += sign
+        self.usage.add(turn.usage, sign)
+        if turn.source != REPORTED:
+            self.estimated_calls += sign
+        if turn.cost is None:
+            self.unpriced_calls += sign
+        else:
+            self.known_cost += sign * turn.cost.total
+        categories = self.categories
+        for category, tokens in turn.categories.items():
+            categories[category] = categories.get(category, 0) + sign * tokens
+
+
+class Spend(NamedTuple):
+    """What a call takes from a budget."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: int = 0
+    calls: int = 0
+
+
+class BudgetEvent(NamedTuple):
+    kind: str  # warning or exceeded
+    name: str
+    unit: str
+    limit: float
+    used: float
+    needed: float
+    action: str

@@ -1,0 +1,59 @@
+"""Attribute names that are written in one place and read in another."""
+
+from otel_tokens.model import CATEGORIES
+
+SCOPE = "otel_tokens"
+
+OPERATION = "gen_ai.operation.name"
+PROVIDER = "gen_ai.provider.name"
+REQUEST_MODEL = "gen_ai.request.model"
+RESPONSE_MODEL = "gen_ai.response.model"
+RESPONSE_ID = "gen_ai.response.id"
+CONVERSATION_ID = "gen_ai.conversation.id"
+AGENT_NAME = "gen_ai.agent.name"
+WORKFLOW_NAME = "gen_ai.workflow.name"
+TOOL_NAME = "gen_ai.tool.name"
+SERVER_ADDRESS = "server.address"
+SERVER_PORT = "server.port"
+ERROR_TYPE = "error.type"
+
+INPUT_TOKENS = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
+REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+_MODALITIES = ("text", "image", "audio")
+USAGE_DETAILS = {  # By their names in Usage.details.
+    **{f"input_{kind}_tokens": f"gen_ai.usage.{kind}.input_tokens" for kind in _MODALITIES},
+    **{f"output_{kind}_tokens": f"gen_ai.usage.{kind}.output_tokens" for kind in _MODALITIES},
+    **{f"cache_{kind}_read_tokens": f"gen_ai.usage.{kind}.cache_read.input_tokens" for kind in _MODALITIES},
+    **{
+        name: f"otel_tokens.usage.{name}"
+        for name in (
+            "input_video_tokens",
+            "cache_write_1h_tokens",
+            "cache_write_12h_tokens",
+            "web_searches",
+            "storage_searches",
+        )
+    },
+}
+
+SOURCE = "otel_tokens.usage.source"
+BILLED = "otel_tokens.usage.billed"
+PENDING = "otel_tokens.usage.pending"
+ESTIMATE_INPUT = "otel_tokens.estimate.input_tokens"
+ESTIMATE_OUTPUT = "otel_tokens.estimate.output_tokens"
+COST = "otel_tokens.cost.usd"
+CATEGORY = {category: f"otel_tokens.context.tokens.{category}" for category in CATEGORIES}
+WINDOW = "otel_tokens.context.window"
+UTILIZATION = "otel_tokens.context.utilization"
+CONTEXT_SIZE = "otel_tokens.context.size"
+CACHE_DIAGNOSIS = "otel_tokens.cache.diagnosis"
+RECORD = "otel_tokens.record"
+
+RUN = "otel_tokens.run."
+RUN_ID = "otel_tokens.run.id"
+RUN_PARENT_ID = "otel_tokens.run.parent_id"
+RUN_LABEL = "otel_tokens.run.label."
+BUDGET = "otel_tokens.budget."

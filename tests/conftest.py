@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from otel_tokens import guard
+from otel_tokens.testing import capture
+from tests.support.model_server import ModelServer
+
+# A developer's own keys, endpoints and proxies must not reach a test or the processes that it starts.
+_INHERITED = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "GOOGLE_", "GEMINI_", "AZURE_", "AWS_")
+for _name in list(os.environ):
+    if _name.startswith(_INHERITED) or _name.upper().endswith("_PROXY"):
+        del os.environ[_name]
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def faults():
+    """Fails any test in which the guard caught a fault of ours. A test that causes one clears this list."""
+    caught = []
+
+    def listen(stage, error):
+        caught.append((stage, error))
+
+    guard._said.clear()
+    guard.fault_listeners.append(listen)
+    yield caught
+    guard.fault_listeners.remove(listen)
+    if caught:
+        raise AssertionError(f"the guard caught a fault while {caught[0][0]}") from caught[0][1]
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+def captured():
+    with capture() as recording:
+        yield recording
