@@ -101,6 +101,8 @@ class Call:
     def _notify(self, event: BudgetEvent) -> None:
         run = self.scope.run
         try:
+            if run:
+                run.note(event)
             budget_signals.emit(
                 self.engine.emitter, event, self.context, run.id if run else "", run.name if run else ""
             )

@@ -1,6 +1,7 @@
 """A run: one agent's work, with its totals and findings."""
 
 import random
+import time
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from otel_tokens.context.findings import Finding
 from otel_tokens.context.store import Owner
 from otel_tokens.context.summary import finding_line, summary_line
 from otel_tokens.guard import LOCK, after_fork, fault
-from otel_tokens.model import Totals, Turn, Usage
+from otel_tokens.model import BudgetEvent, Totals, Turn, Usage
 from otel_tokens.scope import Frame, Scope, Scoped
 from otel_tokens.telemetry import agents
 from otel_tokens.telemetry.emitter import Attributes, end, error_type
@@ -50,6 +51,9 @@ class Run(Scoped):
         self.own = Totals()
         self.turns: list[Turn] = []
         self.span: trace.Span = trace.INVALID_SPAN
+        self.started = self.ended = 0.0
+        self.descendants: list[Run] = []
+        self.budget_events: list[tuple[str, BudgetEvent]] = []  # Its own and its sub-agents', each with the run's id.
         self._blocks = 0
 
     @property
@@ -91,6 +95,18 @@ class Run(Scoped):
         """Whether a cap kept something out of the findings."""
         return len(self.turns) < self.totals.calls or any(turn.delta and turn.delta.partial for turn in self.turns)
 
+    def report(self) -> str:
+        """The text that `otel-tokens report` prints for this run."""
+        from otel_tokens.report.live import report_of
+
+        finalizers.drain()
+        return report_of(self)
+
+    def note(self, event: BudgetEvent) -> None:
+        for run in _lineage(self):
+            if len(run.budget_events) < MAX_TURNS:
+                run.budget_events.append((self.id, event))
+
     def add(self, turn: Turn, replaces: Turn | None = None) -> None:
         blocks = len(turn.delta.added) if turn.delta else 0
         run: Run | None = self
@@ -111,6 +127,11 @@ class Run(Scoped):
     def open(self, scope: Scope, context: Context) -> Frame:
         if not any(run is self for run in _lineage(scope.run)):
             self.parent = scope.run
+        if not self.started:
+            self.started = time.time()
+            for run in _lineage(self.parent):
+                if len(run.descendants) < MAX_TURNS:
+                    run.descendants.append(self)
         self.owner.open = True
         conversation_id = self.conversation_id or scope.conversation_id
         if engine.active:
@@ -165,6 +186,7 @@ class _RunFrame(Frame):
 
     def end(self, error: BaseException | None, result: Any) -> None:
         self.run.owner.open, self.run.owner.last = False, None
+        self.run.ended = time.time()
         attributes = {}
         try:
             if self.span.is_recording():

@@ -66,6 +66,8 @@ class Settings:
     capture_content: str = _option("NO_CONTENT", _capture_mode)
     stream_usage: bool = _option(True, _flag)
     keep_anthropic_span: bool = _option(False, _flag)
+    save: str | os.PathLike[str] | None = _option(None)
+    live: bool = _option(False, _flag)
 
     @classmethod
     def load(cls, options: Mapping[str, Any]) -> "Settings":

@@ -16,6 +16,13 @@ INTEGRATIONS = {
     "multiprocessing.pool": "threads",
     "openai._base_client": "openai",
     "anthropic._base_client": "anthropic",
+    "google.genai._api_client": "gemini",
+    "langchain_core.language_models.chat_models": "langchain",
+    "langchain_core.language_models.llms": "langchain",
+    "langchain_core.retrievers": "langchain",
+    "langchain_core.tools.base": "langchain",
+    "langgraph.pregel": "langgraph",
+    "agents": "openai_agents",
 }
 
 _waiting: set[str] = set()  # wrapt cannot take a hook back, so each is registered once.

@@ -1,0 +1,1 @@
+"""Loads saved spans or transcripts, and summarises, compares and renders them."""

@@ -1,0 +1,28 @@
+"""What every source comes down to: a live run, saved spans or a transcript."""
+
+from dataclasses import dataclass, field
+
+from otel_tokens.model import BudgetEvent, Turn
+
+
+class SourceError(ValueError):
+    """A source cannot be read. The message names the file, the line and the cause."""
+
+
+@dataclass(slots=True)
+class RunInfo:
+    id: str  # What the run's turns have as `run_id`.
+    name: str
+    parent_id: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    start: float = 0.0
+    duration: float = 0.0
+    partial: bool = False
+
+
+@dataclass(slots=True)
+class Recording:
+    turns: list[Turn] = field(default_factory=list)
+    runs: dict[str, RunInfo] = field(default_factory=dict)
+    budget_events: list[tuple[str, BudgetEvent]] = field(default_factory=list)  # Each with its run's id.
+    notes: list[str] = field(default_factory=list)  # What a reader should know, such as a last line that was cut off.
