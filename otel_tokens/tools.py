@@ -1,35 +1,60 @@
-"""Spans for tools that the agent runs."""
+"""Spans for the tools and retrievers that an agent runs."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any, overload
 
+from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from otel_tokens import engine, scope
 from otel_tokens.guard import fault
 from otel_tokens.runs import context_under
-from otel_tokens.scope import F, Frame
+from otel_tokens.scope import F, Frame, Scope
 from otel_tokens.telemetry import agents, content
-from otel_tokens.telemetry.emitter import end, error_type
+from otel_tokens.telemetry.emitter import Attributes, end, error_type
+
+_ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
 
 
-class ToolFrame(Frame):
-    __slots__ = ("span", "captures", "arguments")
+class _SpanFrame(Frame):
+    __slots__ = ("span",)
 
-    def __init__(self, name: str, arguments: Any = None, call_id: str = "", kind: str = "function") -> None:
-        current, active = scope.current.get(), engine.active
-        context, self.span = context_under(current.run), trace.INVALID_SPAN
-        self.captures = bool(active and active.emitter.content_on_spans)
-        self.arguments = arguments
-        if active:
-            agent = current.run.name if current.run else ""
-            span_name, opening = agents.tool_opening(name, call_id, agent, current.conversation_id, kind)
+    def __init__(self, current: Scope, name: str, opening: Attributes) -> None:
+        context = context_under(current.run)
+        self.span: trace.Span = trace.INVALID_SPAN
+        if engine.active:
             try:
-                self.span, context = active.emitter.start(span_name, context, opening)  # type: ignore[assignment]
+                self.span, context = engine.active.emitter.start(name, context, opening)
             except Exception:
                 fault("starting a span")
         super().__init__(current, context)
+
+    def end(self, error: BaseException | None, result: Any) -> None:
+        end(self.span, {}, error_type(error))
+
+
+class RetrievalFrame(_SpanFrame):
+    __slots__ = ()
+
+    def __init__(self, source: str) -> None:
+        super().__init__(scope.current.get(), *agents.retrieval_opening(source))
+
+
+class ToolFrame(_SpanFrame):
+    __slots__ = ("captures", "arguments", "failure")
+
+    def __init__(
+        self, name: str, arguments: Any = None, call_id: str = "", kind: str = "function", by_framework: bool = False
+    ) -> None:
+        current = scope.current.get()
+        self.captures = bool(engine.active and engine.active.emitter.content_on_spans)
+        self.arguments = arguments
+        self.failure = ""  # The type of an error that the framework turned into a result.
+        agent = current.run.name if current.run else ""
+        super().__init__(current, *agents.tool_opening(name, call_id, agent, current.conversation_id, kind))
+        if by_framework:
+            self.context = otel_context.set_value(_ANNOUNCED, name, self.context)
 
     def end(self, error: BaseException | None, result: Any) -> None:
         attributes = {}
@@ -38,7 +63,7 @@ class ToolFrame(Frame):
                 attributes = content.tool_attributes(self.arguments, result)
         except Exception:
             fault("capturing a tool's content")
-        end(self.span, attributes, error_type(error))
+        end(self.span, attributes, error_type(error) or self.failure)
 
 
 @overload
@@ -54,6 +79,8 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
     tool_name = name or getattr(function, "__name__", type(function).__name__)
 
     def open_frame(*args: Any, **kwargs: Any) -> Frame:
+        if otel_context.get_value(_ANNOUNCED) == tool_name:
+            return Frame(scope.current.get(), otel_context.set_value(_ANNOUNCED, None))
         frame = ToolFrame(tool_name)
         if frame.captures:
             frame.arguments = _named(function, args, kwargs)
