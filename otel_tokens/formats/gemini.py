@@ -1,0 +1,225 @@
+"""Gemini's generateContent, on the Gemini API and on Vertex AI. The model and `stream` are in the URL, not the body."""
+
+from functools import cache
+from typing import Any
+
+from otel_tokens.formats import gemini as this_format
+from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, text
+from otel_tokens.model import (
+    ASSISTANT,
+    MEDIA,
+    OUTPUT_SCHEMA,
+    REASONING,
+    SYSTEM,
+    TOOL_CALLS,
+    TOOL_DEFINITIONS,
+    TOOL_RESULTS,
+    USER,
+    Hosted,
+    Json,
+    Media,
+    Part,
+    Reply,
+    Request,
+    Sealed,
+    Usage,
+)
+
+OPERATION = "generate_content"
+MARKERS: tuple[bytes, ...] = (b'"functionCall"', b'"toolCall"', b'"executableCode"', b'"webSearchQueries"')
+_ENVELOPE = ("responseId", "modelVersion", "promptFeedback", "error")
+# Enums come by name, or by number where a gateway passes on what Google's older clients ask for.
+_MODALITIES = {"TEXT": "text", "IMAGE": "image", "VIDEO": "video", "AUDIO": "audio"}
+_MODALITIES |= {str(number): name for number, name in enumerate(_MODALITIES.values(), 1)}
+_FINISH_REASONS = {"1": "stop", "2": "max_tokens", "3": "safety", "4": "recitation", "5": "other"}
+_MODALITY_COUNTS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
+_TIERS = {"flex": "flex", "priority": "priority", "ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
+_HOSTED_CODE = "code_execution"
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
+
+
+def field(holder: Json, name: str) -> Any:
+    """The API takes each name in camel case or in snake case, and the SDK sends both."""
+    return holder[name] if name in holder else holder.get(_snake_case(name))
+
+
+def repeated(value: Any) -> list[Any]:
+    """The API takes a single item in place of a list."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def read_request(body: Json) -> Request:
+    config, preamble = mapping(field(body, "generationConfig")), []
+    if schema := config and (field(config, "responseJsonSchema") or field(config, "responseSchema")):
+        preamble.append(Part(OUTPUT_SCHEMA, detail=mapping(schema)))
+    if system := field(body, "systemInstruction"):
+        preamble += content_parts(system, SYSTEM)
+    return Request(
+        this_format,
+        "",
+        repeated(body.get("contents")),
+        repeated(body.get("tools")),
+        preamble,
+        body,
+        max_output=count(field(config, "maxOutputTokens")),
+        hidden_input=bool(field(body, "cachedContent")),
+    )
+
+
+def tool_parts(tool: Any) -> list[Part]:
+    parts = []
+    for kind, value in mapping(tool).items():
+        if kind in ("functionDeclarations", "function_declarations"):
+            for function in mappings(value):
+                schema = mapping(field(function, "parametersJsonSchema") or function.get("parameters"))
+                parts.append(Part(TOOL_DEFINITIONS, text(function.get("description")), _name(function), "", schema))
+        elif value is not None:
+            name = _snake_case.__wrapped__(kind)
+            parts.append(Part(TOOL_DEFINITIONS, "", name, "", Hosted(name)))
+    return parts
+
+
+def message_parts(message: Any) -> list[Part]:
+    return content_parts(message, ASSISTANT if mapping(message).get("role") == "model" else USER)
+
+
+def content_parts(content: Any, category: str) -> list[Part]:
+    parts: list[Part] = []
+    unnumbered: dict[str, int] = {}
+    for item in mappings(repeated(mapping(content).get("parts"))):
+        if signature := text(field(item, "thoughtSignature")):
+            parts.append(Part(REASONING, detail=Sealed(len(signature))))
+        if "text" in item:
+            if item["text"]:
+                parts.append(Part(REASONING if item.get("thought") else category, text(item["text"])))
+        elif call := mapping(field(item, "functionCall") or field(item, "toolCall")):
+            parts.append(Part(TOOL_CALLS, as_text(call.get("args")), _name(call), _call_id(call, unnumbered)))
+        elif result := mapping(field(item, "functionResponse") or field(item, "toolResponse")):
+            name, call_id = _name(result), _call_id(result, unnumbered)
+            parts.append(Part(TOOL_RESULTS, as_text(result.get("response")), name, call_id))
+            parts += [Part(MEDIA, "", name, call_id, _media(inner)) for inner in mappings(result.get("parts"))]
+        elif program := mapping(field(item, "executableCode")):
+            parts.append(Part(TOOL_CALLS, text(program.get("code")), _HOSTED_CODE, text(program.get("id"))))
+        elif outcome := mapping(field(item, "codeExecutionResult")):
+            parts.append(Part(TOOL_RESULTS, text(outcome.get("output")), _HOSTED_CODE, text(outcome.get("id"))))
+        elif field(item, "inlineData") or field(item, "fileData"):
+            parts.append(Part(MEDIA, detail=_media(item)))
+    return parts
+
+
+def _name(function: Json) -> str:
+    return text(function.get("name")) or text(field(function, "toolType")).lower()
+
+
+def _call_id(call: Json, unnumbered: dict[str, int]) -> str:
+    """Some models give no ids. Results then answer parallel calls of one tool in order."""
+    if given := text(call.get("id")):
+        return given
+    name = _name(call)
+    position = unnumbered[name] = unnumbered.get(name, 0) + 1
+    return f"{name}#{position}" if position > 1 else ""
+
+
+def _media(item: Json) -> Media:
+    holder = mapping(field(item, "inlineData") or field(item, "fileData"))
+    kind = text(field(holder, "mimeType")).partition("/")[0]
+    source = text(holder.get("data") or field(holder, "fileUri"))
+    if not kind and "youtu" in source[:32]:
+        kind = "video"
+    level = text(mapping(field(item, "mediaResolution")).get("level")).removeprefix("MEDIA_RESOLUTION_").lower()
+    return Media(kind if kind in ("image", "audio", "video") else "document", source, level)
+
+
+def read_usage(counts: Json) -> Usage | None:
+    """Thoughts come on top of the candidates, and what hosted tools read comes on top of the prompt."""
+    get = counts.get
+    thoughts = count(get("thoughtsTokenCount"))
+    usage = Usage(
+        count(get("promptTokenCount")) + count(get("toolUsePromptTokenCount")),
+        count(get("candidatesTokenCount")) + thoughts,
+        count(get("cachedContentTokenCount")),
+        0,
+        thoughts,
+    )
+    for key, pattern in _MODALITY_COUNTS.items():
+        for share in mappings(get(key)):
+            if modality := _MODALITIES.get(str(share.get("modality"))):
+                name = pattern.format(modality)
+                usage.details[name] = usage.details.get(name, 0) + count(share.get("tokenCount"))
+    return usage if usage.input_tokens or usage.output_tokens else None
+
+
+def read_reply(body: Json) -> Reply:
+    get = body.get
+    counts, model = mapping(get("usageMetadata")), text(get("modelVersion")).removeprefix("models/")
+    reasons, output, called, searches, ran_tools = [], [], [], 0, False
+    for candidate in mappings(get("candidates")):
+        if reason := code(candidate.get("finishReason")):
+            reasons.append(_FINISH_REASONS.get(reason) or reason.lower())
+        items = mappings(mapping(candidate.get("content")).get("parts"))
+        output.append({"role": "model", "parts": items})
+        for item in items:
+            if name := _name(mapping(item.get("functionCall"))):
+                called.append(name)
+            ran_tools = ran_tools or "toolCall" in item or "executableCode" in item
+        searches += sum(map(bool, repeated(mapping(candidate.get("groundingMetadata")).get("webSearchQueries"))))
+    if blocked := code(mapping(get("promptFeedback")).get("blockReason")):
+        reasons.append(blocked.lower())
+    reply = Reply(text(get("responseId")), model, read_usage(counts), reasons, output, called)
+    reply.final = bool(reasons or not get("running_usage"))
+    reply.truncated = "max_tokens" in reasons
+    reply.error = read_error(body)
+    reply.tier = _TIERS.get(text(counts.get("serviceTier") or counts.get("trafficType")), "")
+    reply.server_work = ran_tools or bool(searches)
+    if counts.get("toolUsePromptTokenCount"):
+        reply.context_tokens = count(counts.get("promptTokenCount"))
+        # Tools that show in the reply also swell the prompt's own count, which then says little about the request.
+        reply.prompt_tokens = 0 if ran_tools else reply.context_tokens
+    if searches and reply.usage:
+        # Before Gemini 3, a grounded prompt is billed once however many searches it made.
+        reply.usage.details["web_searches"] = 1 if model.startswith(("gemini-1", "gemini-2")) else searches
+    return reply
+
+
+def read_error(body: Json) -> str:
+    return code(mapping(body.get("error")).get("status")) or error_code(body.get("error"))
+
+
+def fold(body: Json, event: Json) -> None:
+    body["running_usage"] = True  # Every chunk has the counts so far.
+    for key in _ENVELOPE:
+        if key in event:
+            body[key] = event[key]
+    if (counts := mapping(event.get("usageMetadata"))).get("promptTokenCount"):
+        body["usageMetadata"] = counts
+    candidates = body.setdefault("candidates", [])
+    for change in mappings(event.get("candidates")):
+        index = change.get("index", 0)
+        candidate = next((each for each in candidates if each["index"] == index), None)
+        if candidate is None:
+            candidates.append(candidate := {"index": index, "content": {"parts": []}})
+        for key in ("finishReason", "groundingMetadata"):
+            if change.get(key):
+                candidate[key] = change[key]
+        items = candidate["content"]["parts"]
+        for item in mappings(mapping(change.get("content")).get("parts")):
+            if "text" in item and items and "text" in items[-1] and items[-1].get("thought") == item.get("thought"):
+                extend(items[-1], "text", item["text"])
+            else:
+                items.append(dict(item))
+
+
+def cap_output(body: Json, tokens: int) -> Json:
+    """The cap covers thoughts as well."""
+    key = "generation_config" if "generation_config" in body else "generationConfig"
+    config = {name: value for name, value in mapping(body.get(key)).items() if name != "max_output_tokens"}
+    return {key: config | {"maxOutputTokens": max(1, tokens // (count(field(config, "candidateCount")) or 1))}}
