@@ -1,33 +1,34 @@
-"""Tells which MCP server a tool belongs to."""
+"""Tells which MCP server a tool belongs to.
+
+The name is the one carrier. Where only a framework knows the server, it is written into the names that a turn
+records, so that saved spans hold it too, and two servers may each have a tool of the same name.
+"""
 
 import re
+from collections.abc import Mapping
 
-from otel_tokens.guard import LOCK
+from otel_tokens.model import Turn
 
-MAX_TOOLS = 4096
-_MAX_NAME = 128
 # Claude Code and Codex write mcp__server__tool. Others put a colon, a dot or a slash between the parts.
 _QUALIFIED = re.compile(r"mcp(__|[:./])(.+?)\1.")
-
-_told: dict[str, str] = {}
+_SEPARATORS = re.compile(r"_{2,}")
+_MAX_SERVER = 48
 
 
 def server_of(tool_name: str) -> str:
-    """The server that a framework or the name itself gives for the tool, or ""."""
-    if server := _told.get(tool_name):
-        return server
-    qualified = _QUALIFIED.match(tool_name)
-    return qualified[2] if qualified else ""
+    """The server in a tool's name, or ""."""
+    found = _QUALIFIED.match(tool_name)
+    return found[2] if found else ""
 
 
-def remember(tool_name: str, server: str) -> None:
-    """Note what only a framework knows. An empty `server` says that the name now belongs to an ordinary tool."""
-    tool_name, server = tool_name[:_MAX_NAME], server[:_MAX_NAME]
-    if _told.get(tool_name, "") == server:
-        return
-    with LOCK:
-        _told.pop(tool_name, None)
-        if server:
-            _told[tool_name] = server
-        if len(_told) > MAX_TOOLS:
-            del _told[next(iter(_told))]
+def qualified(server: str, tool_name: str) -> str:
+    server = _SEPARATORS.sub("_", server[:_MAX_SERVER]).strip("_")
+    return f"mcp__{server}__{tool_name}" if server and not server_of(tool_name) else tool_name
+
+
+def qualify(turn: Turn, names: Mapping[str, str]) -> None:
+    """Rename the turn's tools; `names` maps what the model calls them to their qualified names."""
+    turn.called = [names.get(tool, tool) for tool in turn.called]
+    if delta := turn.delta:
+        added = [block._replace(tool=names[block.tool]) if block.tool in names else block for block in delta.added]
+        turn.delta = delta._replace(added=added)
