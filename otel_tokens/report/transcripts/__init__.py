@@ -1,0 +1,28 @@
+"""Bills for runs that were never instrumented, rebuilt from the transcripts that they left."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from otel_tokens.pricing import Prices
+from otel_tokens.report.recording import Recording, SourceError
+from otel_tokens.report.transcripts import claude_code, codex, messages
+from otel_tokens.report.transcripts.replay import Replay
+
+_READERS = (claude_code, codex, messages)
+
+
+def recognises(first_value: Any) -> bool:
+    """Whether a file that starts with this JSON value is a transcript."""
+    return any(reader.recognises(first_value) for reader in _READERS)
+
+
+def read(values: Iterable[tuple[int, Any]], source: str, prices: Prices, model: str = "") -> Recording:
+    """`values` are (line number, JSON value). `model` stands in where the transcript names none."""
+    replay, values = Replay(prices, model), iter(values)
+    if first := next(values, None):
+        reader = next((reader for reader in _READERS if reader.recognises(first[1])), None)
+        if reader is None:
+            raise SourceError(f"{source}, line {first[0]}: not a Claude Code session, a Codex session or messages")
+        reader.read(chain([first], values), source, replay)
+    return replay.finish()

@@ -1,0 +1,138 @@
+"""Puts a transcript's calls through the context engine and the price list, as if they were being made now."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from otel_tokens.context.sizing import Sizer
+from otel_tokens.context.store import Owner
+from otel_tokens.context.tracker import Plan, Tracker
+from otel_tokens.model import (
+    ESTIMATED,
+    PARTIAL,
+    REPORTED,
+    SERVER,
+    Endpoint,
+    Fixed,
+    Json,
+    Part,
+    Reply,
+    Request,
+    Turn,
+    Usage,
+)
+from otel_tokens.pricing import Prices
+from otel_tokens.report.recording import Recording, RunInfo, SourceError
+
+_PLAUSIBLE = 2.5  # No tokenizer makes a reply this many times shorter than its estimate.
+
+
+class Replay:
+    """What the conversations of one source share."""
+
+    def __init__(self, prices: Prices, model: str) -> None:
+        self.prices, self.model = prices, model
+        self.recording = Recording()
+        self.now = time.time()
+        self._sizers = Tracker()
+
+    def sizer(self, model: str) -> Sizer:
+        return self._sizers.sizer("", model)
+
+    def note(self, text: str) -> None:
+        if text not in self.recording.notes:
+            self.recording.notes.append(text)
+
+    def finish(self) -> Recording:
+        recording = self.recording
+        recording.turns.sort(key=lambda turn: turn.start)
+        # A context that outgrew the listed window had a larger one, such as a beta's, and the file does not say which.
+        outgrown = {
+            turn.model
+            for turn in recording.turns
+            if turn.source != ESTIMATED and (turn.context_tokens or turn.usage.input_tokens) > turn.window
+        }
+        for turn in recording.turns:
+            if turn.model in outgrown:
+                turn.window = 0
+        return recording
+
+
+class Agent:
+    """One agent's calls, in the order that it made them."""
+
+    def __init__(self, replay: Replay, run: RunInfo, provider: str, unwritten: str = "") -> None:
+        """`unwritten` is the category for what every call of a session sends and its log leaves out."""
+        self.replay, self.run, self.endpoint = replay, run, Endpoint(provider)
+        self._tracker, self._owner = Tracker(), Owner(run.name)
+        self._unwritten = unwritten
+        self._stand_in: list[Part] = []
+        # A session is one conversation, even where a summary shares no message with the history that it replaces.
+        self._conversation_id = run.id if unwritten else ""
+
+    def call(self, request: Request, reply: Reply, start: float = 0.0, end: float = 0.0, window: int = 0) -> None:
+        """`reply.final` is false where the output count may be a placeholder. Times are 0 where unknown."""
+        replay, run = self.replay, self.run
+        model = request.model = request.model or replay.model
+        sizer = replay.sizer(model)
+        billed = reply.usage.input_tokens if reply.usage else 0
+        plan, evidence = self._plan(request, sizer), reply
+        if billed and self._unwritten:
+            missing = round((min(reply.prompt_tokens or billed, billed) - plan.sizes.expected) / sizer.scale)
+            self._stand_in = [Part(self._unwritten, detail=Fixed(missing))] if missing > 0 else []
+            self._unwritten = ""
+            # A size that was taken from this bill says nothing about the tokenizer, so nothing is learnt from it.
+            plan, evidence = self._plan(request, sizer), replace(reply, usage=None)
+        usage, source = _usage(request, reply, sizer, plan.sizes.expected)
+
+        turn = Turn("chat", self.endpoint.provider, model, start, max(0.0, end - start), usage, source)
+        turn.categories, turn.delta = self._tracker.commit(plan, billed or None, evidence)
+        turn.called, turn.response_id, turn.context_tokens = reply.called, reply.id, reply.context_tokens
+        turn.cache_diagnosis, turn.run_id, turn.agent = reply.cache_diagnosis, run.id, run.name
+        at = start or replay.now
+        tariff = replay.prices.tariff(self.endpoint, model, at, reply.tier)
+        turn.window, turn.cost = window or tariff.window, replay.prices.cost(self.endpoint, tariff, usage, reply, at)
+
+        replay.recording.turns.append(turn)
+        replay.recording.runs.setdefault(run.id, run)
+        run.start = run.start or start
+        run.duration = max(run.duration, end - run.start)
+        if SERVER in turn.categories:
+            replay.note('"server" is input that was billed and that the file does not show.')
+
+    def _plan(self, request: Request, sizer: Sizer) -> Plan:
+        request = replace(request, preamble=[*self._stand_in, *request.preamble])
+        return self._tracker.plan(request, sizer, self._owner, self._conversation_id)
+
+
+def _usage(request: Request, reply: Reply, sizer: Sizer, estimate: int) -> tuple[Usage, str]:
+    counted = reply.usage or Usage()
+    if counted.input_tokens and reply.final:
+        return counted, REPORTED
+    parts = (part for item in reply.output for part in request.format.message_parts(item))
+    received = round(sum(map(sizer.part, parts)) * sizer.scale)
+    if counted.input_tokens and counted.output_tokens * _PLAUSIBLE >= received:
+        return counted, REPORTED
+    usage = replace(
+        counted, input_tokens=counted.input_tokens or estimate, output_tokens=max(counted.output_tokens, received)
+    )
+    return usage, PARTIAL if reply.usage else ESTIMATED
+
+
+def records(values: Iterable[tuple[int, Any]], source: str, writer: str) -> Iterator[tuple[Json, float]]:
+    """The lines of a session log, each with its time, or 0 where it has none."""
+    for line, value in values:
+        if not (isinstance(value, dict) and isinstance(value.get("type"), str)):
+            raise SourceError(f'{source}, line {line}: expected a {writer} record, which is an object with a "type"')
+        try:
+            at = _seconds(value["timestamp"]) if isinstance(value.get("timestamp"), str) else 0.0
+        except (ValueError, OverflowError):
+            raise SourceError(f'{source}, line {line}: "timestamp" is not an ISO 8601 time') from None
+        yield value, at
+
+
+def _seconds(timestamp: str) -> float:
+    moment = datetime.fromisoformat(timestamp)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
