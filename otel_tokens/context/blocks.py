@@ -64,7 +64,6 @@ class State:
     weight: int = 0  # Roughly the bytes that it keeps alive.
     guessed: bool = False  # No bill has confirmed the sizes.
     reply: Sequence[Any] = ()  # Kept when the server may hold it as history.
-    awaits_tools: bool = False
 
 
 def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> None:

@@ -1,15 +1,22 @@
 """Works out which remembered conversation a prompt belongs to."""
 
+import re
 from collections.abc import Hashable, Sequence
 
 from otel_tokens.context.align import Alignment, Prompt, common_length
 from otel_tokens.context.blocks import Block, State
 from otel_tokens.context.classify import shape
 from otel_tokens.context.store import Conversation, Owner, Store
-from otel_tokens.model import STATIC, SYSTEM, TOOL_CALLS, Part
+from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, Part
 
 _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the previous call.
 _MAX_CANDIDATES = 1000
+_MAX_COMPARED = 16
+_SUMMARY = re.compile(
+    r"^\W*summary\b|summary of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history)|summari[sz]ed"
+    r"|(conversation|history|context|progress) summary|so far|(previous|earlier) conversation",
+    re.IGNORECASE,
+)
 
 
 def end_key(given_id: str, part: Part) -> Hashable:
@@ -26,8 +33,8 @@ def extends(prompt: Prompt, state: State) -> bool:
     )
 
 
-def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
-    """Index keys: the set-up (model, tools, system prompt), the first message, and the id with the set-up."""
+def lasting_keys(prompt: Prompt, given_id: str) -> tuple[list[Hashable], str]:
+    """Index keys for the set-up, for the first message and for the id with the set-up; and that message's text."""
     system, first = [], None
     for index in range(len(prompt.tools), len(prompt.items)):
         for part in prompt.parts(index, prompt.items[index]):
@@ -39,26 +46,39 @@ def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
         if first:
             break
     set_up = hash((prompt.request.model, len(prompt.tools), *system))
-    return [set_up, first and ("opening", end_key(given_id, first)), given_id and ("id", given_id, set_up)]
+    opening = first and ("opening", end_key(given_id, first))
+    return [set_up, opening, given_id and ("id", given_id, set_up)], first.text if first else ""
+
+
+def by_summary(store: Store, set_up: Hashable, first_text: str, owner: Owner) -> Conversation | None:
+    """A summary shares no message with the history that it replaces, so only its wording tells it from a new task."""
+    if not _SUMMARY.search(first_text, 0, 300):
+        return None
+    return next((each for each in store.find(set_up, 50) if each.owner is owner and each.state.number > 1), None)
 
 
 def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tuple[Conversation, State, bool] | None:
     """The conversation whose last message is latest in the prompt, and whether the prompt starts with all of it."""
     items, best, best_score = prompt.items, None, (0, False)
-    for index in range(len(items) - 1, max(prompt.first_message, len(items) - _MAX_LOOKBACK) - 1, -1):
+    earliest = max(prompt.first_message, len(items) - _MAX_LOOKBACK)
+    for index in range(len(items) - 1, earliest - 1, -1):
+        if index < earliest:
+            break
         parts = prompt.parts(index, items[index])
         if not parts or parts[-1].category == SYSTEM:
             continue
-        for conversation in store.find(end_key(given_id, parts[-1]), _MAX_CANDIDATES):
-            state = conversation.state
+        candidates = [(each, each.state) for each in store.find(end_key(given_id, parts[-1]), _MAX_CANDIDATES)]
+        for conversation, state in candidates:
             if len(state.items) == index + 1 and extends(prompt, state):
                 return conversation, state, True
-            # Many conversations end in "ok", so the messages before that decide.
-            score = common_length(items[max(0, index - 16) : index][::-1], state.items[-2:-18:-1]) + 1
-            if (score, conversation.owner is owner) > best_score:
-                best, best_score = (conversation, state, False), (score, conversation.owner is owner)
-        if best and (best_score[0] > 2 or parts[-1].call_id):
-            break
+        # Many conversations end in "ok", so the messages before that decide.
+        before = items[max(0, index - _MAX_COMPARED) : index][::-1]
+        for conversation, state in candidates:
+            score = common_length(before, state.items[-2 : -2 - _MAX_COMPARED : -1]) + 1, conversation.owner is owner
+            if score > best_score:
+                best, best_score = (conversation, state, False), score
+        if candidates:  # An exact match may still lie one turn further back.
+            earliest = max(earliest, index if parts[-1].call_id else index - 4)
     return best
 
 
@@ -77,7 +97,9 @@ def is_related(aligned: Alignment) -> bool:
 
 def keeps_ending(aligned: Alignment) -> bool:
     """Does the prompt go on from where the earlier one ended, whatever it did to the rest?"""
-    return aligned.appended or aligned.base.blocks[-1] not in aligned.dropped
+    if aligned.appended or (last := aligned.base.blocks[-1]) not in aligned.dropped:
+        return True
+    return bool(last.part.call_id) and any(block.part.call_id == last.part.call_id for block in aligned.blocks[::-1])
 
 
 def is_branch(aligned: Alignment) -> bool:
@@ -85,7 +107,8 @@ def is_branch(aligned: Alignment) -> bool:
     kept = len(aligned.blocks) - len(aligned.fresh)
     if aligned.blocks[:kept] != aligned.base.blocks[:kept]:
         return False
-    return not aligned.fresh or any(block.category == TOOL_CALLS for block in aligned.fresh[:3])
+    after_reply = (block.category for block in aligned.fresh if block.category not in (ASSISTANT, REASONING))
+    return next(after_reply, TOOL_CALLS) == TOOL_CALLS
 
 
 def _size(blocks: Sequence[Block]) -> float:

@@ -81,16 +81,15 @@ class Tracker:
 
     def _plan_unmatched(self, prompt: Prompt, owner: Owner, given_id: str) -> Plan:
         """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
-        template_key, opening_key, id_key = keys = matching.lasting_keys(prompt, given_id)
+        keys, first_text = matching.lasting_keys(prompt, given_id)
+        template_key, opening_key, id_key = keys
         last = None if owner is self._nobody else owner.last
         if last and opening_key in last.keys:
             parent: Conversation | None = last
         elif found := self.store.find(opening_key) or self.store.find(id_key):
             parent = found[0]
-        elif last and template_key in last.keys and last.state.awaits_tools and last.state.number > 1:
-            parent = last  # The run dropped its whole history in the middle of a task.
         else:
-            parent = None
+            parent = matching.by_summary(self.store, template_key, first_text, owner) if last else None
 
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
@@ -147,7 +146,6 @@ class Tracker:
             base.weight + weigh(aligned.fresh) - weigh(aligned.dropped),
             not billed,
             reply.output if request.stored else (),
-            bool(reply.called),
         )
         recent: list[Hashable] = [matching.end_key(plan.given_id, state.blocks[-1].part)] if state.blocks else []
         keys = plan.keys
@@ -157,7 +155,7 @@ class Tracker:
                 conversation, state.number, keys = parent, base.number + 1, []
             else:
                 conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
-                keys = [key for key in keys or matching.lasting_keys(prompt, plan.given_id) if key]
+                keys = [key for key in keys or matching.lasting_keys(prompt, plan.given_id)[0] if key]
                 if request.conversation_id:
                     keys.append(("held", request.conversation_id))
             if request.stored and reply.id:

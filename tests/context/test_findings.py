@@ -1,0 +1,242 @@
+"""Waste that is planted, so that the right numbers are known."""
+
+import pytest
+
+import otel_tokens
+from tests.context.agents import Agent, Model, definition, words
+
+FULL, CACHED = 2.5e-6, 1.25e-6  # gpt-4o, dollars a token
+
+
+def near(expected):
+    return pytest.approx(expected, rel=0.01)
+
+
+@pytest.fixture
+def run(captured):
+    with otel_tokens.run("fixer") as running:
+        yield running
+    assert captured.findings == running.findings  # Saved spans give the same analysis.
+    assert sum(finding.saving_tokens for finding in running.findings) <= running.usage.total_tokens
+    assert sum(finding.saving_cost for finding in running.findings) <= running.cost
+
+
+def of_kind(run, kind):
+    return [finding for finding in run.findings if finding.kind == kind]
+
+
+def test_a_short_tidy_run_has_no_findings(run):
+    agent = Agent(Model(caches=True), system=words(1500, "rules"), tools=["read_file", "bash", "search"])
+    agent.use("read_file", words(3000, 1), path="a.py")
+    agent.use("bash", words(400, 2), command="pytest")
+    agent.send()
+    assert run.findings == []
+
+
+def test_a_result_sent_fifteen_times(run):
+    agent = Agent(Model())
+    agent.use("search", words(4000, 1), query="orders")
+    agent.idle(15)
+    [finding] = run.findings
+    assert (finding.kind, finding.subject, finding.turns) == ("long_lived", "search", (2, 16))
+    assert finding.tokens == near(60_000)
+    assert finding.cost == near(60_000 * FULL)
+    assert finding.saving_tokens == near(56_000)
+
+
+def test_money_is_at_the_cached_price_where_the_cache_served_it(run):
+    agent = Agent(Model(caches=True))
+    agent.use("search", words(4000, 1), query="orders")
+    agent.idle(15)
+    [finding] = run.findings
+    assert finding.cost == pytest.approx(4000 * FULL + 56_000 * CACHED, rel=0.03)
+
+
+def test_a_file_read_twice(run):
+    agent = Agent(Model())
+    agent.use("read_file", words(1000, 1), path="a.py")
+    agent.use("bash", words(1000, 1), command="cat a.py")
+    agent.idle(3)
+    [finding] = run.findings
+    assert (finding.kind, finding.subject, finding.turns, finding.tokens) == ("duplicate", "bash", (3, 5), near(3000))
+
+
+def test_a_log_that_differs_only_in_timestamps(run):
+    def log(minute):
+        lines = words(960, "log").splitlines()
+        return "\n".join(f"2027-01-02T10:{minute}:{n % 60:02}.{minute}7Z {line}" for n, line in enumerate(lines))
+
+    agent = Agent(Model())
+    agent.use("logs", log(11), service="a")
+    agent.use("logs", log(42), service="b")
+    agent.idle(2)
+    assert [(finding.kind, finding.tokens) for finding in run.findings] == [("duplicate", pytest.approx(2080, 0.02))]
+
+
+def test_tables_of_different_numbers_are_not_duplicates(run):
+    agent = Agent(Model())
+    for day in (1, 2):
+        agent.use("sales", "\n".join(f"shop {n} sold {n * day * 37 % 991} units" for n in range(200)), day=day)
+    agent.idle(2)
+    assert run.findings == []
+
+
+def test_output_superseded_for_the_same_target(run):
+    agent = Agent(Model())
+    agent.use("bash", words(1200, 1), command="pytest", description="first try")
+    agent.use("read_file", words(1200, 2), path="b.py")
+    agent.use("bash", "12 passed", command="pytest", description="second try")
+    agent.idle(2)
+    [finding] = run.findings
+    assert (finding.kind, finding.subject, finding.turns, finding.tokens) == ("stale", "bash", (4, 5), near(2400))
+
+
+def test_pages_are_not_stale(run):
+    agent = Agent(Model())
+    for page in range(2):
+        agent.use("next_page", words(800, page))
+        agent.use("read_file", words(800, page + 10), path="a.py", offset=page)
+    agent.send()
+    assert run.findings == []
+
+
+@pytest.mark.parametrize(("size", "turns_away", "won"), [(1000, 0, False), (5000, 6, True)])
+def test_an_eviction_and_what_it_gained(run, size, turns_away, won):
+    model = Model()
+    agent = Agent(model, task=words(2000, "task"))
+    result = agent.use("read_file", words(size, 1), path="a.py")
+    agent.idle(1)
+    result["content"] = "[trimmed]"
+    agent.idle(turns_away)
+    agent.use("read_file", words(size, 1), path="a.py")
+    extra_call = model.bills[-1] + 10
+    agent.send()
+    [finding] = of_kind(run, "refetch")
+    assert finding.tokens == near(size)
+    assert finding.net_tokens == pytest.approx(size * turns_away - extra_call, rel=0.02)
+    assert (finding.net_tokens > 0, finding.saving_tokens == 0) == (won, won)
+
+
+def test_each_unused_tool_is_a_finding(run):
+    agent = Agent(Model(), tools=["think", "deploy", "email", "finish"])
+    agent.idle(7)
+    agent.send(tool_calls=[("finish", {})])
+    assert sorted((finding.kind, finding.subject) for finding in run.findings) == [
+        ("unused_tool", "deploy"),
+        ("unused_tool", "email"),
+    ]
+    assert run.findings[0].tokens == pytest.approx(55 * 8, rel=0.2)
+
+
+def test_a_tool_that_another_conversation_calls_is_in_use(run):
+    model = Model()
+    Agent(model, "First task", tools=["think", "email"]).idle(6)
+    Agent(model, "Second job", tools=["think", "email"]).use("email", "sent", to="ops")
+    assert run.findings == []
+
+
+@pytest.mark.parametrize("continues", [True, False])
+def test_a_clock_in_the_system_prompt(run, captured, continues):
+    agent = Agent(Model(caches=True))
+    for second in (10, 14):
+        agent.messages[0]["content"] = f"It is 10:31:{second}. {words(3000, 'rules')}"
+        if continues:
+            agent.chat()
+        else:
+            agent.messages[1]["content"] = words(9, second)
+            agent.send()
+    [finding] = run.findings
+    assert (finding.kind, finding.subject, finding.cause) == ("cache_break", "system", "system_numbers")
+    assert finding.tokens == pytest.approx(3010, rel=0.02)
+    assert finding.saving_cost == pytest.approx(3010 * (FULL - CACHED), rel=0.02)
+    assert "10:31" not in "".join(span.to_json() for span in captured.spans)
+
+
+def test_a_tool_dropped_for_one_turn(run):
+    agent = Agent(Model(caches=True), system=words(3000, "rules"), tools=["think", "jira", "wiki"])
+    agent.chat()
+    del agent.tools[1]
+    agent.chat()
+    agent.tools.insert(1, definition("jira"))
+    agent.chat()
+    breaks = sorted((finding.turns, finding.cause, finding.subject) for finding in run.findings)
+    assert breaks == [((2,), "tool_removed", "jira"), ((3,), "tool_added", "jira")]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda agent: agent.tools.reverse(), "tools_reordered"),
+        (lambda agent: agent.tools[0]["function"].update(description="Changed"), "tool_changed"),
+        (lambda agent: agent.messages[0].update(content="Be brief."), "system_changed"),
+        (lambda agent: agent.messages[3].update(content="[trimmed]"), "history_edited"),
+    ],
+)
+def test_the_first_block_that_changed_is_named(run, change, cause):
+    agent = Agent(Model(caches=True), tools=["a", "b"])
+    agent.use("a", words(100, 1), n=1)
+    agent.use("b", words(3000, 2), n=2)
+    agent.chat()
+    change(agent)
+    agent.send()
+    [finding] = run.findings
+    assert (finding.cause, finding.turns) == (cause, (4,))
+    assert finding.tokens == pytest.approx(3200, rel=0.06)
+
+
+def test_small_level_cache_reads_under_a_growing_prompt(run):
+    model = Model(caches=True)
+    model.cache_limit = 1024
+    agent = Agent(model, system=words(1100, "rules"))
+    for turn in range(5):
+        agent.chat(words(3000, turn))
+    [finding] = run.findings
+    assert (finding.kind, finding.cause, finding.turns) == ("cache_break", "unknown", (3, 4, 5))
+
+
+def test_a_host_without_a_cache_has_none_to_break(run):
+    agent = Agent(Model(), system=words(3000, "rules"))
+    agent.chat()
+    agent.chat()
+    agent.messages[0]["content"] += " Be brief."
+    agent.send()
+    assert run.findings == []
+
+
+def test_a_token_is_claimed_by_one_finding(run):
+    agent = Agent(Model())
+    for seed in (1, 1, 2):
+        agent.use("read_file", words(3000, seed), path="a.py")
+        agent.idle(7)
+    assert {finding.kind for finding in run.findings} == {"long_lived", "duplicate", "stale"}
+    assert sum(finding.tokens for finding in run.findings) == run.categories["file_reads"]
+
+
+def test_tool_by_tool(run):
+    agent = Agent(Model(), tools=["read_file", "bash"])
+    agent.use("read_file", words(1000, 1), path="a.py")
+    agent.use("bash", words(500, 2), command="ls")
+    agent.use("read_file", words(200, 3), path="b.py")
+    agent.send()
+    reads, shell = run.analysis.tools
+    assert (reads.name, reads.calls, reads.result_tokens) == ("read_file", 2, pytest.approx(1200, rel=0.02))
+    assert reads.lifetime_tokens == pytest.approx(3 * 1000 + 200 + 4 * 55 + 4 * 6, rel=0.02)
+    assert shell.cost == near(shell.lifetime_tokens * FULL)
+    assert run.categories["command_output"] == pytest.approx(1000, rel=0.02)
+
+
+def test_the_agent_span_answers_by_itself(captured):
+    model = Model()
+    with otel_tokens.run("fixer"):
+        agent = Agent(model)
+        agent.use("read_file", words(4000, 1), path="a.py")
+        for turn in range(15):
+            agent.use("search", words(100, turn), n=turn)
+    attributes = captured.spans[-1].attributes
+    pace = model.bills[-1] - model.bills[-2]
+    assert "file_reads" in attributes["otel_tokens.run.summary"]
+    assert attributes["otel_tokens.run.input_tokens"] == sum(model.bills)
+    assert attributes["otel_tokens.run.peak_context"] == model.bills[-1]
+    assert attributes["otel_tokens.run.input_growth"] == near(model.bills[-1] / model.bills[0])
+    assert attributes["otel_tokens.run.turns_left"] == (128_000 - model.bills[-1]) // pace
+    assert any(str(value).startswith("long_lived read_file") for value in attributes.values())

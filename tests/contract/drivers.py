@@ -1,0 +1,98 @@
+"""How an app calls each provider. A new provider joins the contract suite with one driver."""
+
+import inspect
+from contextlib import AsyncExitStack
+from operator import attrgetter
+
+SECRET = "okapi-5521"
+PROMPT = f"What is the answer? My account is {SECRET}."
+MESSAGES = [{"role": "user", "content": PROMPT}]
+
+
+async def resolved(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+async def entered(stack: AsyncExitStack, manager):
+    return await stack.enter_async_context(manager) if hasattr(manager, "__aenter__") else stack.enter_context(manager)
+
+
+class Driver:
+    """`open` gives what the app gets in each mode: a reply for the plain modes, else something to iterate."""
+
+    plain_modes = ("plain", "raw", "streaming_response")
+    stream_modes = ("stream", "raw_stream", "streaming_response_stream", "lines", "helper")
+    name = sdk = resource = ""
+    provider, operation, model = "openai", "chat", "gpt-4o-mini"
+    server_class = None  # Where the provider needs another server than ModelServer.
+    reports_input_first = False  # A stream's first event has the input count.
+    has_cache_counts = True
+
+    def request(self, stream):
+        raise NotImplementedError
+
+    async def open(self, server, mode, is_async, stack):
+        client = getattr(server, f"async_{self.sdk}" if is_async else self.sdk)()
+        await entered(stack, client)
+        resource = attrgetter(self.resource)(client)
+        request = self.request(mode in self.stream_modes)
+        if mode == "helper":
+            return await entered(stack, resource.stream(**request))
+        if mode in self.stream_modes:
+            request["stream"] = True
+        if mode in ("plain", "stream"):
+            return await resolved(resource.create(**request))
+        if mode in ("raw", "raw_stream"):
+            response = await resolved(resource.with_raw_response.create(**request))
+        else:
+            response = await entered(stack, resource.with_streaming_response.create(**request))
+        assert response.headers["content-type"]
+        return response.iter_lines() if mode == "lines" else await resolved(response.parse())
+
+
+class Chat(Driver):
+    name, sdk, resource = "chat", "openai", "chat.completions"
+
+    def request(self, stream):
+        usage = {"stream_options": {"include_usage": True}} if stream else {}
+        return {"model": self.model, "messages": MESSAGES} | usage
+
+
+class Completions(Driver):
+    name, sdk, resource = "completions", "openai", "completions"
+    operation, model = "text_completion", "gpt-3.5-turbo-instruct"
+    stream_modes = Driver.stream_modes[:-1]
+
+    def request(self, stream):
+        usage = {"stream_options": {"include_usage": True}} if stream else {}
+        return {"model": self.model, "prompt": PROMPT} | usage
+
+
+class Responses(Driver):
+    name, sdk, resource = "responses", "openai", "responses"
+
+    def request(self, stream):
+        return {"model": self.model, "input": PROMPT}
+
+
+class Embeddings(Driver):
+    name, sdk, resource = "embeddings", "openai", "embeddings"
+    operation, model = "embeddings", "text-embedding-3-small"
+    stream_modes = ()
+    has_cache_counts = False
+
+    def request(self, stream):
+        return {"model": self.model, "input": PROMPT}
+
+
+class Messages(Driver):
+    name, sdk, resource = "messages", "anthropic", "messages"
+    provider, model = "anthropic", "claude-sonnet-4-6"
+    reports_input_first = True
+
+    def request(self, stream):
+        return {"model": self.model, "max_tokens": 500, "messages": MESSAGES}
+
+
+class BetaMessages(Messages):
+    name, resource = "beta_messages", "beta.messages"
