@@ -193,7 +193,7 @@ def test_side_chains_that_run_at_once_stay_apart():
 
 def test_a_sub_agent_whose_file_is_missing_is_mentioned():
     main, side = delegation(agentId="a1")
-    assert any("leave out 1 sub-agent" in note for note in read(main.lines).notes)
+    assert any("for 1 sub-agent" in note for note in read(main.lines).notes)
     assert bills(read(side.lines)) == side.bills
 
 

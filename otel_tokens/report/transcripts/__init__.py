@@ -17,12 +17,28 @@ def recognises(first_value: Any) -> bool:
     return any(reader.recognises(first_value) for reader in _READERS)
 
 
+class Transcripts:
+    """Any number of files. A call that several of them hold, as a fork and its parent do, counts once."""
+
+    def __init__(self, prices: Prices, model: str = "") -> None:
+        """`model` stands in where a transcript names none."""
+        self._replay = Replay(prices, model)
+
+    def add(self, values: Iterable[tuple[int, Any]], source: str) -> None:
+        """`values` are (line number, JSON value)."""
+        values = iter(values)
+        if first := next(values, None):
+            reader = next((reader for reader in _READERS if reader.recognises(first[1])), None)
+            if reader is None:
+                raise SourceError(f"{source}, line {first[0]}: not a Claude Code session, a Codex session or messages")
+            reader.read(chain([first], values), source, self._replay)
+
+    def finish(self) -> Recording:
+        return self._replay.finish()
+
+
 def read(values: Iterable[tuple[int, Any]], source: str, prices: Prices, model: str = "") -> Recording:
-    """`values` are (line number, JSON value). `model` stands in where the transcript names none."""
-    replay, values = Replay(prices, model), iter(values)
-    if first := next(values, None):
-        reader = next((reader for reader in _READERS if reader.recognises(first[1])), None)
-        if reader is None:
-            raise SourceError(f"{source}, line {first[0]}: not a Claude Code session, a Codex session or messages")
-        reader.read(chain([first], values), source, replay)
-    return replay.finish()
+    """One file."""
+    transcripts = Transcripts(prices, model)
+    transcripts.add(values, source)
+    return transcripts.finish()

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import count, mapping, mappings, sequence, text
 from otel_tokens.model import SYSTEM, Json, Request
+from otel_tokens.report.files import read_values
 from otel_tokens.report.recording import RunInfo
 from otel_tokens.report.transcripts.replay import Agent, Replay, records
+from otel_tokens.report.wording import plural
 
 _CLEARED = "[Old tool result content cleared]"
 
@@ -52,18 +55,30 @@ def recognises(value: Any) -> bool:
 
 def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None:
     log = _Log()
-    for record, at in records(values, source, "Claude Code"):
-        log.add(record, at)
+    log.read(values, source)
+    for path in _sub_agent_files(Path(source), log.delegates):
+        log.read(read_values(str(path), replay.recording.notes), str(path))
     for chain in log.chains.values():
+        chain.run = replay.recording.runs.get(chain.run.id, chain.run)
         log.name(chain)
         _replay(chain, Agent(replay, chain.run, "anthropic", SYSTEM))
     replay.note(
         'Claude Code logs neither its system prompt nor its tools: "system" is both, measured from the first bill.'
     )
-    if log.compacted:
-        replay.note("Claude Code does not log the calls that write its summaries, so the totals leave those out.")
+    if log.compacted and not any("/acompact-" in identity for identity in log.chains):
+        replay.note("The calls that wrote Claude Code's summaries are not in its log, so the totals leave them out.")
     if missing := len(log.delegates.keys() - log.chains.keys()):
-        replay.note(f"The totals leave out {missing} sub-agent(s) whose agent-*.jsonl files were not read.")
+        replay.note(f"{source}: no agent-*.jsonl file was found beside it for {plural(missing, 'sub-agent')}.")
+
+
+def _sub_agent_files(session: Path, delegates: Iterable[str]) -> list[Path]:
+    """They are in a folder named after the session; older versions put them beside it."""
+    if not session.is_file():
+        return []
+    names = {f"agent-{identity.rpartition('/')[2]}.jsonl" for identity in delegates}
+    beside = [path for path in session.parent.glob("agent-*.jsonl") if path.name in names] if names else []
+    folder = session.parent / session.name.partition(".")[0] / "subagents"
+    return sorted([*beside, *folder.rglob("agent-*.jsonl")])
 
 
 class _Log:
@@ -76,7 +91,11 @@ class _Log:
         self._tool_steps: dict[str, _Step] = {}
         self._tasks: dict[str, tuple[_Chain, str]] = {}  # By tool call and by prompt: who asked, and for what agent.
 
-    def add(self, record: Json, at: float) -> None:
+    def read(self, values: Iterable[tuple[int, Any]], source: str) -> None:
+        for record, at in records(values, source, "Claude Code"):
+            self._add(record, at)
+
+    def _add(self, record: Json, at: float) -> None:
         kind, identity, message = record["type"], text(record.get("uuid")), mapping(record.get("message"))
         if identity in self._lines or not (identity or message):
             return  # A resumed session repeats earlier lines, and bookkeeping lines have no place in the tree.

@@ -37,7 +37,6 @@ def recognises(value: Any) -> bool:
 
 def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None:
     session: _Session | None = None
-    seen: set[str] = set()
     for record, at in records(values, source, "Codex"):
         kind, payload = record["type"], mapping(record.get("payload"))
         if session and at and abs(at - session.clock) > _COPY_GAP:
@@ -45,21 +44,21 @@ def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None
         if session is None or (kind == "session_meta" and not session.inherited and payload.get("id") != session.id):
             if session:
                 session.flush()
-            session = _Session(replay, payload if kind == "session_meta" else {}, source, at, seen)
+            session = _Session(replay, payload if kind == "session_meta" else {}, source, at)
         session.add(text(payload.get("type")) if kind == "event_msg" else kind, payload, at or session.clock)
     if session:
         session.flush()
 
 
 class _Session:
-    def __init__(self, replay: Replay, meta: Json, source: str, at: float, seen: set[str]) -> None:
+    def __init__(self, replay: Replay, meta: Json, source: str, at: float) -> None:
         self.id, self.clock = text(meta.get("id")) or source, at
         self.inherited = bool(meta.get("forked_from_id"))  # The lines are still a copy of the parent's.
         instructions = text(mapping(meta.get("base_instructions")).get("text"))
         self._preamble = [Part(SYSTEM, instructions)] if instructions else []
         provider = text(meta.get("model_provider")) or "openai"
         self._agent = Agent(replay, _run(self.id, meta), provider, TOOL_DEFINITIONS if instructions else SYSTEM)
-        self._replay, self._seen = replay, seen
+        self._replay = replay
         replay.note(
             'Codex does not log its tools: "tool_definitions" is measured from the first bill.'
             if instructions
@@ -70,7 +69,8 @@ class _Session:
         self._model, self._window = "", 0
         self._ready = at  # When the next call's input was complete.
         self._total: Json = {}
-        self._unpaired: tuple[str, Usage] | None = None
+        self._unpaired: tuple[str, Usage] | None = None  # The last count, and the kind of record that gave it.
+        self._calls = 0
 
     def add(self, kind: str, payload: Json, at: float) -> None:
         self.clock = at
@@ -133,18 +133,15 @@ class _Session:
     def _add_bill(self, kind: str, counts: Json, identity: str) -> None:
         sent, received, read, written = (count(counts.get(name)) for name in _COUNTS)
         usage = Usage(sent, received, read, written, count(counts.get("reasoning_output_tokens")))
+        if identity and self._call and self._call.id == identity:
+            return
         if not sent:
             return  # After a summary, Codex reports its own guess at the context as a count with no input.
         # Newer versions report each call in both kinds of record, in either order.
         twin, self._unpaired = self._unpaired, None
-        repeated = identity in self._seen
-        if identity:
-            self._seen.add(identity)
         if twin and twin[0] != kind and twin[1] == usage:
             return
         self._unpaired = kind, usage
-        if repeated:
-            return
         if self.inherited:
             self._replay.note("Calls that a fork copied from its parent session are left to that session's bill.")
             self._call = None
@@ -161,7 +158,9 @@ class _Session:
         if not (call and call.usage):
             return  # A reply with no count was copied from a parent, or broken off before it was billed.
         reply = openai_responses.read_reply({"output": call.output})
-        reply.usage, reply.id = call.usage, call.id
+        self._calls += 1
+        # An archived session is a second copy of its calls.
+        reply.usage, reply.id = call.usage, call.id or f"{self.id}:{self._calls}"
         request = Request(openai_responses, call.model or self._model, self._history[: call.sent], (), self._preamble)
         self._agent.call(request, reply, call.start, call.end, self._window)
 

@@ -36,6 +36,7 @@ class Replay:
         self.prices, self.model = prices, model
         self.recording = Recording()
         self.now = time.time()
+        self.counted: set[str] = set()  # The ids of replies.
         self._sizers = Tracker()
 
     def sizer(self, model: str) -> Sizer:
@@ -55,6 +56,7 @@ class Replay:
             if turn.source != ESTIMATED and (turn.context_tokens or turn.usage.input_tokens) > turn.window
         }
         for turn in recording.turns:
+            turn.agent = recording.runs[turn.run_id].name  # A later file may have named it.
             if turn.model in outgrown:
                 turn.window = 0
         return recording
@@ -74,7 +76,12 @@ class Agent:
 
     def call(self, request: Request, reply: Reply, start: float = 0.0, end: float = 0.0, window: int = 0) -> None:
         """`reply.final` is false where the output count may be a placeholder. Times are 0 where unknown."""
-        replay, run = self.replay, self.run
+        replay = self.replay
+        if reply.id in replay.counted:
+            return
+        if reply.id:
+            replay.counted.add(reply.id)
+        run = replay.recording.runs.setdefault(self.run.id, self.run)
         model = request.model = request.model or replay.model
         sizer = replay.sizer(model)
         billed = reply.usage.input_tokens if reply.usage else 0
@@ -90,15 +97,15 @@ class Agent:
         turn = Turn("chat", self.endpoint.provider, model, start, max(0.0, end - start), usage, source)
         turn.categories, turn.delta = self._tracker.commit(plan, billed or None, evidence)
         turn.called, turn.response_id, turn.context_tokens = reply.called, reply.id, reply.context_tokens
-        turn.cache_diagnosis, turn.run_id, turn.agent = reply.cache_diagnosis, run.id, run.name
+        turn.cache_diagnosis, turn.run_id = reply.cache_diagnosis, run.id
         at = start or replay.now
         tariff = replay.prices.tariff(self.endpoint, model, at, reply.tier)
         turn.window, turn.cost = window or tariff.window, replay.prices.cost(self.endpoint, tariff, usage, reply, at)
 
         replay.recording.turns.append(turn)
-        replay.recording.runs.setdefault(run.id, run)
-        run.start = run.start or start
-        run.duration = max(run.duration, end - run.start)
+        if start:
+            end, run.start = max(end, run.start + run.duration), min(run.start or start, start)
+            run.duration = end - run.start
         if SERVER in turn.categories:
             replay.note('"server" is input that was billed and that the file does not show.')
 

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from otel_tokens.pricing import Prices
+from otel_tokens.report.files import read_values
+from otel_tokens.report.load import load
+from otel_tokens.report.recording import SourceError
+from otel_tokens.report.transcripts import Transcripts
+from tests.transcripts import test_claude_code, test_codex
+from tests.transcripts.writers import bills
+
+LAYOUTS = ["s1/subagents/agent-a1.jsonl", "s1/subagents/workflows/w/agent-a1.jsonl", "agent-a1.jsonl"]
+
+
+def save(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return str(path)
+
+
+def read_together(paths):
+    transcripts = Transcripts(Prices())
+    for path in paths:
+        transcripts.add(read_values(path, []), path)
+    return transcripts.finish()
+
+
+@pytest.mark.parametrize("place", LAYOUTS)
+def test_a_session_brings_its_sub_agents_files(tmp_path, place):
+    main, side = test_claude_code.delegation(agentId="a1")
+    session, agent = save(tmp_path / "s1.jsonl", main.lines), save(tmp_path / place, side.lines)
+    save(tmp_path / "agent-other.jsonl", test_claude_code.session(isSidechain=True, agentId="other").lines)
+    for recording in (load([session]), read_together([session, agent]), read_together([agent, session])):
+        assert bills(recording) == [main.bills[0], *side.bills, main.bills[1]]
+        assert [turn.agent for turn in recording.turns] == ["claude-code", "Explore", "Explore", "claude-code"]
+
+
+def test_a_mistake_in_a_sub_agents_file_names_that_file(tmp_path):
+    main, side = test_claude_code.delegation(agentId="a1")
+    save(tmp_path / LAYOUTS[0], [side.lines[0], 7])
+    with pytest.raises(SourceError, match=r"agent-a1\.jsonl, line 2"):
+        load([save(tmp_path / "s1.jsonl", main.lines)])
+
+
+def test_a_forked_session_does_not_repeat_its_parents_bill(tmp_path):
+    log = test_claude_code.session()
+    parent = save(tmp_path / "s1.jsonl", log.lines)
+    log.user("Go on.")
+    log.reply()
+    fork = save(tmp_path / "s2.jsonl", [line | {"sessionId": "s2"} for line in log.lines])
+    recording = read_together([parent, fork])
+    assert bills(recording) == log.bills and "file_reads" in recording.turns[-1].categories
+
+
+def test_an_archived_copy_of_a_codex_session_adds_nothing(tmp_path):
+    log = test_codex.session()
+    assert bills(read_together([save(tmp_path / name, log.lines) for name in ("live", "archived")])) == log.bills
