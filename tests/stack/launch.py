@@ -1,0 +1,51 @@
+"""Starts the apps in apps/ as a user would."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.stack.servers import HERE
+from tests.support.model_server import Script
+
+BIN = Path(sys.executable).parent
+READ, TEST = ("read_file", {"path": "billing.py"}), ("run_command", {"command": "pytest"})
+STEPS = (READ, TEST, READ, TEST, READ, TEST)
+
+
+def fixer_model(body):
+    """A model that keeps reading the same file, and whose provider caches the first 1,024 tokens."""
+    turn = sum(message["role"] == "assistant" for message in body["messages"])
+    calls = list(STEPS[turn : turn + 1])
+    return Script(text="Fixed.", tool_calls=calls, output=40 + turn, cache_read=1024 if turn > 1 else 0)
+
+
+def call_budget(calls):
+    return {"OTEL_TOKENS_BUDGET_CALLS": calls, "OTEL_TOKENS_BUDGET_NAME": "per-task", "OTEL_TOKENS_BUDGET_SCOPE": "run"}
+
+
+def start(app, model, receiver, service, protocol="http/protobuf", launcher=("opentelemetry-instrument",), **variables):
+    variables |= {
+        "OPENAI_BASE_URL": f"{model.url}/v1",
+        "OPENAI_API_KEY": "test",
+        "OTEL_SERVICE_NAME": service,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{receiver.otlp[protocol]}",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+    }
+    return subprocess.Popen(
+        [BIN / launcher[0], *launcher[1:], sys.executable, HERE / "apps" / f"{app}.py"],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    return output.strip(), errors
+
+
+def run(*arguments, **variables):
+    return finish(start(*arguments, **variables))
