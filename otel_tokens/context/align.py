@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress, count
-from operator import ne
+from operator import indexOf, ne
 from typing import Any
 
 from otel_tokens.context.blocks import Block, State, snapshot
@@ -129,7 +129,7 @@ def matching_runs(new: list[Any], old: list[Any]) -> list[tuple[int, int, int]]:
     at = old_at = misses = 0
     while at < len(new) and old_at < len(old) and misses < _MAX_MISSES:
         try:
-            old_at = old.index(new[at], old_at)
+            old_at += indexOf(old[old_at:], new[at])  # list.index would put the whole item in its error.
         except ValueError:
             at, misses = at + 1, misses + 1
             continue

@@ -8,6 +8,7 @@ from typing import Any
 from otel_tokens.model import OVERHEAD, BlockRecord, Part
 
 next_serial = count(1).__next__
+_WHOLE = 100_000
 
 
 class Block:
@@ -72,6 +73,12 @@ def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> Non
         totals[block.category] = totals.get(block.category, 0) + sign * block.tokens
         framing += block.framing
     totals[OVERHEAD] = totals.get(OVERHEAD, 0) + sign * framing
+
+
+def fingerprint(text: str) -> int:
+    """A hash that stays in this process. A huge text is sampled: two that agree on all samples are as good as equal."""
+    size = len(text)
+    return hash(text) if size <= _WHOLE else hash((size, text[:: size // 1000], text[:1000], text[-1000:]))
 
 
 def snapshot(value: Any) -> Any:

@@ -1,19 +1,21 @@
 """Tells what a tool result is: its category, what it is about, and whether the context has had it before."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from otel_tokens.context.blocks import Block, next_serial
+from pydantic_core import from_json
+
+from otel_tokens.context.blocks import Block, fingerprint, next_serial
 from otel_tokens.model import COMMAND_OUTPUT, FILE_READS, RESULTS, STATIC, TOOL_CALLS, TOOL_RESULTS, Media
 
 MAX_REMEMBERED = 8000  # Fingerprints per conversation; about five for each large block.
 _MIN_CHARACTERS = 300  # Repeating less than this is not waste worth a finding.
 _NEARLY = 0.9
-_EDGE = 256
+_SAMPLE = 240
+_MAX_COMPARED = 200_000  # Characters of two long texts that are compared line by line.
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = {"read", "view", "open", "cat", "load", "get", "show", "fetch"}
@@ -57,7 +59,7 @@ class Classifier:
             if len(part.text) >= _MIN_CHARACTERS:
                 block.content = _content_serial(block, blocks, seen)
             elif type(part.detail) is Media and part.detail.source:
-                block.content = seen.setdefault(hash(part.detail), block.id)
+                block.content = seen.setdefault(fingerprint(part.detail.source), block.id)
         if len(seen) > MAX_REMEMBERED:
             for key in list(seen)[: MAX_REMEMBERED // 4]:
                 seen.pop(key, None)
@@ -105,8 +107,8 @@ def _find_call(result: Block, blocks: Sequence[Block]) -> Block | None:
 
 def _arguments(text: str) -> dict[str, Any]:
     try:
-        arguments = json.loads(text)
-    except (ValueError, RecursionError):
+        arguments = from_json(text)
+    except (ValueError, TypeError):
         arguments = text
     if not isinstance(arguments, dict):
         return {"input": arguments} if arguments else {}
@@ -117,29 +119,29 @@ def _arguments(text: str) -> dict[str, Any]:
 
 def _content_serial(block: Block, blocks: Sequence[Block], seen: dict[Any, int]) -> int:
     text = block.part.text
-    if serial := seen.get(hash(text)):
+    exact = fingerprint(text)
+    if serial := seen.get(exact):
         return serial
-    serial, stripped = block.id, shape(text)
-    # Cheap fingerprints only nominate a candidate; two tables of different numbers share all of them.
-    keys = (hash(stripped), hash(stripped[:_EDGE]), hash(stripped[-_EDGE:]))
-    for candidate in {seen[key] for key in keys if key in seen}:
-        other = next((other for other in reversed(blocks) if other.id == candidate), None)
-        if other and _nearly_equal(text, other.part.text):
-            serial = other.content
-            break
-    seen[keys[0]] = seen[keys[1]] = seen[keys[2]] = block.id
-    seen[hash(text)] = serial
+    serial, middle = block.id, len(text) // 2
+    # Samples only nominate a candidate: two tables of different numbers share all three.
+    for sample in (shape(text[:_SAMPLE])[:80], shape(text[middle : middle + _SAMPLE]), shape(text[-_SAMPLE:])[-80:]):
+        key = hash(sample)
+        if serial == block.id and (candidate := seen.get(key, block.id)) != block.id:
+            other = next((other for other in reversed(blocks) if other.id == candidate), None)
+            if other and _nearly_equal(text, other.part.text):
+                serial = other.content
+        seen[key] = block.id
+    seen[exact] = serial
     return serial
 
 
 def _nearly_equal(text: str, other: str) -> bool:
     if not _NEARLY <= len(text) / len(other) <= 1 / _NEARLY:
         return False
-    # A look at the middle spares most unrelated pairs the regular expression.
-    middle = shape(text[len(text) // 2 :][:200])
-    ends = shape(text[len(text) // 4 :][:200]), shape(text[-len(text) // 4 :][:200])
-    theirs = shape(other)
-    if not (middle in theirs or any(sample in theirs for sample in ends)):
+    text, other = text[:_MAX_COMPARED], other[:_MAX_COMPARED]
+    # Three looks inside spare most unrelated pairs the regular expression.
+    theirs, quarter = shape(other), len(text) // 4
+    if not any(shape(text[at : at + _SAMPLE]) in theirs for at in (quarter, 2 * quarter, 3 * quarter)):
         return False
     lines, other_lines = (set(_VOLATILE.sub("", each).replace("\\n", "\n").splitlines()) for each in (text, other))
     return sum(map(len, lines & other_lines)) >= _NEARLY * max(sum(map(len, lines)), sum(map(len, other_lines)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 
 from otel_tokens.context.align import Alignment, Prompt, common_length
-from otel_tokens.context.blocks import Block, State
+from otel_tokens.context.blocks import Block, State, fingerprint
 from otel_tokens.context.classify import shape
 from otel_tokens.context.store import Conversation, Owner, Store
 from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, Part
@@ -13,14 +13,14 @@ _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the
 _MAX_CANDIDATES = 1000
 _MAX_COMPARED = 16
 _SUMMARY = re.compile(
-    r"^\W*summary\b|summary of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history)|summari[sz]ed"
-    r"|(conversation|history|context|progress) summary|so far|(previous|earlier) conversation",
+    r"^\W*summary\b|summary of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history)"
+    r"|summari[sz]ed|(conversation|history|context|progress) summary|so far|(previous|earlier) conversation",
     re.IGNORECASE,
 )
 
 
 def end_key(given_id: str, part: Part) -> Hashable:
-    return hash((given_id, part.text, part.call_id))
+    return hash((given_id, fingerprint(part.text), part.call_id))
 
 
 def extends(prompt: Prompt, state: State) -> bool:

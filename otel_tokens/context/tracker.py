@@ -1,11 +1,12 @@
 """Follows conversations from call to call: plan before a call is sent, commit once it is billed."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from otel_tokens.context import matching
 from otel_tokens.context.align import Alignment, Prompt
-from otel_tokens.context.blocks import State, weigh
+from otel_tokens.context.blocks import Block, State, fingerprint, weigh
 from otel_tokens.context.classify import Classifier
 from otel_tokens.context.prefix import find_change, find_template_change
 from otel_tokens.context.settle import Sizes
@@ -34,10 +35,14 @@ class Plan:
 
 class Tracker:
     def __init__(
-        self, tokenizer: Callable[[str], Any] | None = None, tool_categories: Mapping[str, str] | None = None
+        self,
+        tokenizer: Callable[[str], Any] | None = None,
+        tool_categories: Mapping[str, str] | None = None,
+        max_listed: int = MAX_LISTED,
     ) -> None:
         self.store = Store()
         self._tokenizer = tokenizer
+        self._max_listed = max_listed
         self._classifier = Classifier(tool_categories or {})
         self._sizers: dict[tuple[str, str], Sizer] = {}
         self._nobody = Owner()
@@ -162,7 +167,7 @@ class Tracker:
                 conversation.replies[reply.id] = state
                 recent.append(("reply", reply.id))
                 state.weight += 6 * (reply.usage.output_tokens if reply.usage else 0)
-            whole = not same or sizes.resized or conversation.owner is not plan.owner
+            whole = not same or conversation.owner is not plan.owner
             forgot = (
                 plan.owner is not self._nobody and plan.owner.last is not None and plan.owner.last.state is FORGOTTEN
             )
@@ -170,11 +175,14 @@ class Tracker:
             if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
                 self.store.save(conversation, keys, recent)
 
-        whole = whole or len(aligned.dropped) > MAX_LISTED
-        listed = [b.record() for b in (state.blocks if whole else aligned.fresh) if b.category != OVERHEAD]
-        partial = len(listed) > MAX_LISTED
+        whole = whole or len(aligned.dropped) > self._max_listed
+        changed: Iterable[Block] = state.blocks if whole else aligned.fresh
+        if sizes.resized and not whole:
+            changed = filterfalse(set(base.blocks).__contains__, state.blocks)
+        listed = [block.record() for block in changed if block.category != OVERHEAD]
+        partial = len(listed) > self._max_listed
         if partial:
-            listed = sorted(sorted(listed, key=lambda block: -block.tokens)[:MAX_LISTED])
+            listed = sorted(sorted(listed, key=lambda block: -block.tokens)[: self._max_listed])
         delta = Delta(
             conversation.id,
             state.number,
@@ -197,4 +205,4 @@ def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
 
 def _fingerprints(aligned: Alignment) -> dict[Any, int]:
     """For a conversation that starts with blocks from another."""
-    return {hash(block.part.text): block.content for block in aligned.blocks if block.content}
+    return {fingerprint(block.part.text): block.content for block in aligned.blocks if block.content}

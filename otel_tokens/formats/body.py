@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from otel_tokens.model import Format, Json, Reply
 
 _EDGE_LINES = 12  # Ids come in the first events; finish reasons, usage and errors in the last.
+_decode = json.JSONDecoder().raw_decode
 _AWS_EVENT = re.compile(rb'"bytes": ?"([A-Za-z0-9+/=]*)"')
 
 
@@ -63,15 +64,16 @@ class BodyReader:
 
     def _fold(self, body: Json, lines: Iterable[bytes]) -> Json:
         for line in lines:
-            if line.startswith(b"data:") and b"{" in line and (event := parse_object(line[5:])):
+            if line.startswith(b"data:") and b"{" in line and (event := parse_object(line)):
                 self._format.fold(body, event)
         return body
 
 
 def parse_object(data: bytes) -> Json:
-    """A JSON object, or an empty one for anything else, such as an event that was cut off."""
+    """The first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
+    text = data.decode("utf-8", "replace")
     try:
-        value = json.loads(data)
+        value: Json = _decode(text, text.index("{"))[0]
     except (ValueError, RecursionError):
         return {}
-    return value if isinstance(value, dict) else {}
+    return value
