@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from otel_tokens.model import BudgetEvent, Turn
+from otel_tokens.model import BudgetEvent, Totals, Turn
 
 
 class SourceError(ValueError):
@@ -26,3 +26,4 @@ class Recording:
     runs: dict[str, RunInfo] = field(default_factory=dict)
     budget_events: list[tuple[str, BudgetEvent]] = field(default_factory=list)  # Each with its run's id.
     notes: list[str] = field(default_factory=list)  # What a reader should know, such as a last line that was cut off.
+    totals: Totals | None = None  # Of a live run that made more calls than it keeps turns for.

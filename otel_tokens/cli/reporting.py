@@ -1,0 +1,163 @@
+"""What `report` and `diff` share: options, loading with a progress bar, output and exit codes."""
+
+import gc
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from otel_tokens.report.files import Progress
+    from otel_tokens.report.gates import Verdict
+    from otel_tokens.report.layout import Document
+    from otel_tokens.report.projection import Projector
+    from otel_tokens.report.recording import Recording
+
+GATE_FAILED = 1
+_PROGRESS_FROM = 5_000_000  # Bytes. Less is read before a bar could be.
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A number as people type it: 50000, 50,000 or 50k, with or without its unit."""
+
+    def __init__(self, name: str, unit: str = "", signed: bool = False) -> None:
+        self.name, self.unit, self.signed = name, unit, signed
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        import re
+
+        text = str(value).strip().strip(self.unit).lower()
+        # Commas only between thousands: 0,5 could be a half or five.
+        found = re.fullmatch(r"([+-]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d*)(?:\.\d+)?)(?<=\d)([km]?)", text)
+        amount = float(re.sub("[,_]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2]] if found else math.nan
+        if not abs(amount) < 1e18 or (amount < 0 and not self.signed):
+            self.fail(f"{value!r} is not a number{'' if self.signed else ', zero or more,'} such as 0.5, 20,000 or 20k")
+        return amount
+
+
+_OPTIONS = (
+    click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text."),
+    click.option("--html", type=click.Path(dir_okay=False), help="Also write a self-contained page with charts."),
+    click.option("--all", "everything", is_flag=True, help="List every row and finding."),
+    click.option("--runs-per-day", type=Amount("N"), help="Project the cost per day and month."),
+    click.option("--price-as", metavar="MODEL", multiple=True, help="Price the same tokens on another model."),
+    click.option(
+        "--per",
+        type=click.Choice(["run", "total"]),
+        help="Take each top-level run by itself, or all as one. By default, runs of one name are repeats.",
+    ),
+    click.option("--prices", metavar="FILE", envvar="OTEL_TOKENS_PRICES", help="Your own prices, in TOML."),
+    click.option("--model", default="", metavar="MODEL", help="The model of a message array that names none."),
+)
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass
+class Options:
+    as_json: bool
+    html: str | None
+    everything: bool
+    runs_per_day: float | None
+    price_as: Sequence[str]
+    per: str | None
+    prices: str | None
+    model: str
+
+    def projector(self) -> "Projector | None":
+        from otel_tokens.pricing import Prices
+        from otel_tokens.report.projection import Projector
+
+        if self.runs_per_day is None and not self.price_as:
+            return None
+        return Projector(self.runs_per_day, self.price_as, Prices(self.prices))
+
+    def load(self, sources: Sequence[str]) -> "Recording":
+        from otel_tokens.report.load import load
+
+        page = Path(self.html or "")
+        if page.is_file() and any(Path(source).exists() and page.samefile(source) for source in sources):
+            raise BadInput("--html names the source itself, which the page would replace")
+        with _progress_bar() as progress:
+            return load(sources, self.prices, self.model, progress)
+
+    def deliver(
+        self,
+        document: "Callable[[int | None, bool], Document]",
+        as_json: Callable[[], dict[str, Any]],
+        verdicts: "Sequence[Verdict]",
+    ) -> None:
+        """`document` takes the length of tables, and whether it is for the page."""
+        from otel_tokens.report import export, page, terminal
+
+        if self.html:
+            text = page.page_of(document(None if self.everything else page.ROWS, True))
+            try:
+                Path(self.html).write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise BadInput(f"{self.html}: {error.strerror}") from None
+        if self.as_json:
+            sys.stdout.writelines(export.lines(as_json()))
+        else:
+            terminal.print_document(document(None if self.everything else terminal.ROWS, False))
+        if self.html:
+            click.echo(f"Wrote {self.html}", err=True)
+        if not all(verdict.passed for verdict in verdicts):
+            raise click.exceptions.Exit(GATE_FAILED)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Turns bad input into exit code 2. The collector rests meanwhile: it would walk every turn again and again."""
+    from otel_tokens.report.recording import SourceError
+    from otel_tokens.report.wording import printable
+    from otel_tokens.settings import ConfigurationError
+
+    gc.disable()
+    try:
+        yield
+    except (SourceError, ConfigurationError) as error:
+        raise BadInput(printable(str(error))) from None
+    finally:
+        gc.enable()
+
+
+@contextmanager
+def _progress_bar() -> "Iterator[Progress | None]":
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    from otel_tokens.report.wording import printable
+
+    name = progress.TextColumn("Reading {task.description}", markup=False)
+    columns = name, progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    task = bar.add_task("")
+
+    def update(source: str, done: int, size: int | None) -> None:
+        if (size or done) >= _PROGRESS_FROM:
+            bar.tasks[0].total = size  # None, for a pipe, is not a value that update() sets.
+            bar.update(task, description=printable(source), completed=done)
+            bar.start()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

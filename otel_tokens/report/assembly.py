@@ -1,0 +1,174 @@
+"""Puts spans together into a recording in which each billed call appears once."""
+
+from collections import Counter, deque
+from collections.abc import Container, Iterable
+from sys import intern
+from typing import NamedTuple
+
+from otel_tokens.model import BudgetEvent, Endpoint, Turn
+from otel_tokens.pricing import Prices
+from otel_tokens.report.recording import Recording, RunInfo
+from otel_tokens.report.spans import Span
+from otel_tokens.report.wording import plural
+from otel_tokens.telemetry import reading
+
+_CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
+
+
+class _Foreign(NamedTuple):
+    key: str
+    scope: str
+    turn: Turn
+    endpoint: Endpoint
+
+
+class Assembly:
+    """Takes spans in any order, and any number of times each."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, str] = {}
+        self._own_keys: set[str] = set()
+        self._turns: list[Turn] = []
+        self._pending: list[Turn] = []
+        self._foreign: list[_Foreign] = []
+        self._uncounted: list[str] = []  # Other tools' model calls that have no token counts.
+        self._runs: dict[str, RunInfo] = {}
+        self._run_ids: dict[str, str] = {}  # By span.
+        self._run_calls: dict[str, int] = {}
+        self._events: list[tuple[float, str, BudgetEvent]] = []
+
+    def add(self, span: Span) -> None:
+        key, attributes = span.key or f"unnamed {len(self._parents)}", span.attributes
+        if key in self._parents:
+            return
+        self._parents[key] = intern(span.parent)
+        if reading.is_own_call(attributes):
+            self._own_keys.add(key)
+            if turn := reading.own_turn(attributes, span.start, span.duration):
+                turn.operation, turn.provider, turn.model, turn.source, turn.run_id, turn.agent = map(
+                    intern, (turn.operation, turn.provider, turn.model, turn.source, turn.run_id, turn.agent)
+                )
+                (self._pending if reading.is_pending(attributes) else self._turns).append(turn)
+            return
+        if event := reading.budget_event_of(span.name, attributes):
+            self._events.append((span.start, *event))
+        if run := reading.run_of(span.name, attributes):
+            self._add_run(key, span, run)
+        if turn := reading.foreign_turn(attributes, span.start, span.duration):
+            self._foreign.append(_Foreign(key, span.scope, turn, reading.endpoint_of(attributes, turn.provider)))
+        elif reading.is_model_call(attributes):
+            self._uncounted.append(key)
+
+    def _add_run(self, key: str, span: Span, run: reading.RunSpan) -> None:
+        """A run that was entered several times has a span for each."""
+        run_id = self._run_ids[key] = run.id or key
+        info = self._runs.setdefault(run_id, RunInfo(run_id, run.name, run.parent_id, run.labels, span.start))
+        end = max(info.start + info.duration, span.start + span.duration)
+        info.start = min(info.start, span.start)
+        info.duration = end - info.start
+        self._run_calls[run_id] = max(run.calls, self._run_calls.get(run_id, 0))
+
+    def finish(self, prices: Prices) -> Recording:
+        events = [(run_id, event) for _, run_id, event in sorted(self._events, key=lambda each: each[0])]
+        recording = Recording(self._turns + self._still_pending(), self._runs, events)
+        if self._foreign or self._uncounted:
+            self._add_foreign(recording, prices)
+        if missing := self._missing_calls(recording):
+            recording.notes.append(
+                f"The runs made {plural(missing, 'call')} whose spans are not here, so the totals are too low."
+            )
+        return recording
+
+    def _still_pending(self) -> list[Turn]:
+        """A background response's bill replaces its estimate. Servers repeat ids, so each bill replaces just one."""
+        bills: dict[str, list[float]] = {turn.response_id: [] for turn in self._pending}
+        for turn in self._turns if bills else ():
+            if turn.response_id in bills:
+                bills[turn.response_id].append(turn.start)
+        for starts in bills.values():
+            starts.sort()
+        kept = []
+        for turn in sorted(self._pending, key=lambda turn: -turn.start):
+            starts = bills[turn.response_id]
+            if starts and starts[-1] >= turn.start:
+                starts.pop()
+            else:
+                kept.append(turn)
+        return kept
+
+    def _add_foreign(self, recording: Recording, prices: Prices) -> None:
+        """Of nested spans with usage, ours counts, or else the innermost: the outer ones repeat it or sum it."""
+        counting = self._own_keys | {each.key for each in self._foreign}
+        outer = self._ancestors(counting)
+        own_above = self._nearest_above(self._own_keys)
+        innermost = [each for each in self._foreign if each.key not in outer and not own_above[each.key]]
+        run_above = self._nearest_above(self._run_ids)
+        for key, run_id in self._run_ids.items():
+            if key == run_id:
+                self._runs[run_id].parent_id = self._run_ids.get(run_above[key], "")
+        for key, _, turn, endpoint in _without_twins(recording.turns, innermost):
+            tariff = prices.tariff(endpoint, turn.model, turn.start)
+            turn.window, turn.cost = tariff.window, tariff.cost(turn.usage) or turn.cost
+            if run := self._runs.get(self._run_ids.get(key) or self._run_ids.get(run_above[key], "")):
+                turn.run_id, turn.agent = run.id, run.name
+            recording.turns.append(turn)
+        counted_above, around = self._nearest_above(counting), outer | self._ancestors(self._uncounted)
+        if uncounted := sum(key not in around and not counted_above[key] for key in self._uncounted):
+            recording.notes.append(
+                f"Left out: {plural(uncounted, 'call')} that other instrumentation recorded without token counts."
+            )
+
+    def _ancestors(self, keys: Iterable[str]) -> set[str]:
+        found: set[str] = set()
+        for key in keys:
+            while (key := self._parents.get(key, "")) and key not in found:
+                found.add(key)
+        return found
+
+    def _nearest_above(self, wanted: Container[str]) -> dict[str, str]:
+        """For each span, its nearest ancestor among `wanted`, or "". Each span is visited once."""
+        nearest: dict[str, str] = {}
+        for key in self._parents:
+            path = []
+            while key in self._parents and key not in nearest:
+                nearest[key] = ""  # Ends the walk if the parents form a ring.
+                path.append(key)
+                key = self._parents[key]
+            for below in reversed(path):
+                nearest[below] = key if key in wanted else nearest.get(key, "")
+                key = below
+        return nearest
+
+    def _missing_calls(self, recording: Recording) -> int:
+        """A run's span says how many calls it made, so spans that were dropped on the way can be noticed."""
+        found = Counter(turn.run_id for turn in recording.turns)
+        claimed = sum(self._run_calls[run.id] for run in self._runs.values() if run.parent_id not in self._runs)
+        return max(0, claimed - sum(count for run_id, count in found.items() if run_id))
+
+
+def _without_twins(own: list[Turn], foreign: list[_Foreign]) -> list[_Foreign]:
+    """Callback-based tools put their span beside the SDK's. Twins have equal counts, and overlap in time."""
+    groups: dict[tuple[int, int], dict[str, list[_Foreign]]] = {}
+    for each in foreign:
+        groups.setdefault(_counts(each.turn), {}).setdefault(each.scope, []).append(each)
+    counted: dict[tuple[int, int], list[Turn]] = {counts: [] for counts in groups}
+    for turn in own:
+        counted.get(_counts(turn), []).append(turn)
+    kept = []
+    for counts, scopes in groups.items():
+        for scope in sorted(scopes):
+            unpaired = deque(sorted(counted[counts], key=lambda turn: turn.start))
+            for each in sorted(scopes[scope], key=lambda each: each.turn.start):
+                turn = each.turn
+                while unpaired and unpaired[0].start + unpaired[0].duration <= turn.start + _CLOCK_ERROR:
+                    unpaired.popleft()
+                if unpaired and unpaired[0].start + _CLOCK_ERROR < turn.start + turn.duration:
+                    unpaired.popleft()
+                else:
+                    kept.append(each)
+                    counted[counts].append(turn)
+    return kept
+
+
+def _counts(turn: Turn) -> tuple[int, int]:
+    return turn.usage.input_tokens, turn.usage.output_tokens

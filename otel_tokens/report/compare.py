@@ -1,0 +1,119 @@
+"""Two sets of runs side by side."""
+
+from collections import Counter
+from statistics import median
+from typing import NamedTuple
+
+from otel_tokens.context.analysis import growth
+from otel_tokens.report.gates import Verdict, in_percent, judge
+from otel_tokens.report.recording import Recording, SourceError
+from otel_tokens.report.samples import Sample, are_repeats
+from otel_tokens.report.summary import Summary, totals_of
+from otel_tokens.report.wording import OUTPUT
+
+
+class Spread(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+
+def change(before: float, after: float) -> float | None:
+    """As a share of `before`; None from zero to more."""
+    return after / before - 1 if before else None if after else 0.0
+
+
+def _measure(sample: Sample) -> dict[str, float | None]:
+    totals, grown = totals_of(sample.turns), growth(sample.turns)
+    usage = totals.usage
+    return {
+        "total_tokens": usage.total_tokens,
+        "input_tokens": usage.input_tokens,
+        "cache_read_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "output_tokens": usage.output_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+        "cost_usd": totals.cost,
+        "calls": totals.calls,
+        "seconds": sample.duration,
+        "peak_context": grown and grown.peak_context,
+        "output_ratio": grown and grown.output_ratio,
+        "input_growth": grown and grown.input_growth,
+    }
+
+
+class Side:
+    def __init__(self, name: str, summary: Summary, per_run: bool) -> None:
+        self.name, self.summary = name, summary
+        samples = summary.samples if per_run else [Sample(None, summary.turns)]
+        self.runs = len(samples)
+        measured = [_measure(sample) for sample in samples]
+        self.measures: dict[str, Spread | None] = {}  # None where any run lacks it.
+        for key in measured[0]:
+            values = [value for each in measured if (value := each[key]) is not None]
+            self.measures[key] = Spread(median(values), min(values), max(values)) if len(values) == self.runs else None
+        # Means, which add up to the mean total where medians would not.
+        parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
+        self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
+        self.tools = {tool.name: tool.lifetime_tokens / self.runs for tool in summary.analysis.tools}
+        waste = Counter[str]()
+        for finding in summary.analysis.findings:
+            waste[finding.kind] += finding.saving_tokens
+        self.waste = {kind: tokens / self.runs for kind, tokens in waste.items()}
+
+    def median(self, key: str) -> float | None:
+        spread = self.measures[key]
+        return spread and spread.median
+
+
+class Shift(NamedTuple):
+    name: str
+    before: float
+    after: float
+
+    @property
+    def difference(self) -> float:
+        return self.after - self.before
+
+
+def shifts(before: dict[str, float], after: dict[str, float]) -> list[Shift]:
+    """Largest difference first."""
+    found = [Shift(name, before.get(name, 0), after.get(name, 0)) for name in before | after]
+    return sorted((each for each in found if each.before or each.after), key=lambda each: -abs(each.difference))
+
+
+class Comparison:
+    def __init__(self, baseline: tuple[str, Recording], candidate: tuple[str, Recording], per_run: bool | None) -> None:
+        """Unless told, it compares run by run when both sides repeat one job, and otherwise their totals."""
+        summaries = [(name, Summary(recording)) for name, recording in (baseline, candidate)]
+        for name, summary in summaries:
+            if not summary.turns:
+                raise SourceError(f"{name}: no model calls to compare")
+        self.per_run = all(are_repeats(summary.samples) for _, summary in summaries) if per_run is None else per_run
+        self.baseline, self.candidate = self.sides = [Side(*each, self.per_run) for each in summaries]
+        self.parts = shifts(self.baseline.parts, self.candidate.parts)
+        self.tools = shifts(self.baseline.tools, self.candidate.tools)
+        self.waste = shifts(self.baseline.waste, self.candidate.waste)
+
+    def change(self, key: str) -> float | None:
+        before, after = self.baseline.median(key), self.candidate.median(key)
+        return None if before is None or after is None else change(before, after)
+
+    def check(self, max_increase: float, on: str) -> list[Verdict]:
+        """`on` is tokens, cost or both. Both means tokens alone when neither side has a price."""
+        keys = {"tokens": "total_tokens", "cost": "cost_usd"}
+        if on == "both" and not any(side.measures["cost_usd"] for side in self.sides):
+            on = "tokens"
+        verdicts = []
+        for name in keys if on == "both" else [on]:
+            rise = self.change(keys[name])
+            known = all(side.measures[keys[name]] for side in self.sides)
+            why = "it rose from zero" if known else "a price is unknown; give --prices FILE, or --on tokens"
+            verdicts.append(
+                judge(f"max-increase-{name}", max_increase, rise and rise * 100, f"change in {name}", _signed, why)
+            )
+        return verdicts
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + in_percent(value)

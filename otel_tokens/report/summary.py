@@ -1,0 +1,217 @@
+"""The figures of one recording. The terminal, the page, the JSON and the gates all read them from here."""
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from otel_tokens.context.analysis import Analysis, Growth, growth
+from otel_tokens.context.lifetimes import Life, Thread
+from otel_tokens.context.servers import server_of
+from otel_tokens.model import STATIC, BudgetEvent, Totals, Turn, dollars
+from otel_tokens.report import samples
+from otel_tokens.report.recording import Recording
+from otel_tokens.report.wording import UNCLASSIFIED
+
+MAX_CONSUMERS = 50
+_MAX_AGENT_DEPTH = 8
+
+
+@dataclass(slots=True)
+class Agent:
+    """The runs of one name at one place in the tree. Its figures leave its sub-agents out."""
+
+    path: tuple[str, ...]  # Empty for calls outside any run.
+    runs: int = 0
+    totals: Totals = field(default_factory=Totals)
+    peak_context: int = 0
+
+
+@dataclass(slots=True)
+class Consumer:
+    """A block of context. What an agent starts each conversation with counts as one block."""
+
+    category: str
+    tool: str
+    conversation: str
+    first_turn: int
+    size: int
+    sends: int
+    tokens: int
+    cost: float | None
+
+
+@dataclass(slots=True)
+class Server:
+    name: str
+    tools: int = 0
+    unused_tools: int = 0
+    calls: int = 0
+    definition_tokens: int = 0
+    result_tokens: int = 0
+    lifetime_tokens: int = 0
+    cost: float | None = 0.0
+
+
+def context_of(turn: Turn) -> int:
+    return turn.context_tokens or turn.usage.input_tokens
+
+
+def totals_of(turns: list[Turn]) -> Totals:
+    totals = Totals()
+    for turn in turns:
+        totals.add(turn)
+    return totals
+
+
+def categories_of(totals: Totals) -> dict[str, int]:
+    """Largest first. They add up to the input, because what has no category is listed too."""
+    found = totals.categories | {UNCLASSIFIED: totals.usage.input_tokens - sum(totals.categories.values())}
+    return {name: found[name] for name in sorted(found, key=lambda name: (-found[name], name)) if found[name] > 0}
+
+
+class Summary:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.turns = recording.turns
+        self.totals = recording.totals or totals_of(self.turns)
+        self.categories = categories_of(self.totals)
+        self.analysis = Analysis(self.turns)
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        return growth(self.turns)
+
+    @cached_property
+    def samples(self) -> list[samples.Sample]:
+        return samples.split(self.recording)
+
+    @cached_property
+    def models(self) -> dict[str, Totals]:
+        """Dearest first."""
+        models: dict[str, list[Turn]] = {}
+        for turn in self.turns:
+            models.setdefault(turn.model, []).append(turn)
+        totals = {name: totals_of(turns) for name, turns in models.items()}
+        return dict(sorted(totals.items(), key=lambda pair: (-pair[1].known_cost, -pair[1].usage.total_tokens)))
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        return [name or "an unnamed model" for name, totals in self.models.items() if totals.unpriced_calls]
+
+    @cached_property
+    def waste_tokens(self) -> int:
+        return sum(finding.saving_tokens for finding in self.analysis.findings)
+
+    @cached_property
+    def waste_cost(self) -> float | None:
+        costs = [finding.saving_cost for finding in self.analysis.findings]
+        return None if None in costs or not self.analysis.threads else sum(filter(None, costs), 0.0)
+
+    @property
+    def waste_share(self) -> float | None:
+        """Of the input. None where no call says what was in its context."""
+        sent = self.totals.usage.input_tokens
+        return self.waste_tokens / sent if sent and self.analysis.threads else None
+
+    @cached_property
+    def conversations(self) -> dict[str, str]:
+        """A name for each conversation, by its id: its agent's, numbered where the agent had several."""
+        threads = self.analysis.threads
+        counts, seen = Counter(thread.agent for thread in threads), Counter[str]()
+        names = {}
+        for thread in threads:
+            seen[thread.agent] += 1
+            place = f"#{seen[thread.agent]}" if counts[thread.agent] > 1 or not thread.agent else ""
+            names[thread.id] = f"{thread.agent} {place}".strip()
+        return names
+
+    @cached_property
+    def places(self) -> list[tuple[str, int]]:
+        """For each call, its conversation's name and its turn in that; 0 if it is in none."""
+        found = {
+            id(turn): (self.conversations[thread.id], number)
+            for thread in self.analysis.threads
+            for number, turn in enumerate(thread.turns, 1)
+        }
+        return [found.get(id(turn)) or (turn.agent, 0) for turn in self.turns]
+
+    @cached_property
+    def agents(self) -> list[Agent]:
+        """As a tree: each agent is followed by its sub-agents, in the order of their first calls."""
+        paths: dict[str, tuple[str, ...]] = {}
+        for run in samples.parents_first(samples.runs_of(self.recording)):
+            paths[run.id] = (*paths.get(run.parent_id, ())[: _MAX_AGENT_DEPTH - 1], run.name)
+        agents: dict[tuple[str, ...], Agent] = {}
+        for turn in self.turns:
+            path = paths.get(turn.run_id) or ((turn.agent,) if turn.agent else ())
+            if path not in agents:
+                for depth in range(min(1, len(path)), len(path) + 1):
+                    agents.setdefault(path[:depth], Agent(path[:depth]))
+            agent = agents[path]
+            agent.totals.add(turn)
+            agent.peak_context = max(agent.peak_context, context_of(turn))
+        for path in paths.values():
+            if path in agents:
+                agents[path].runs += 1
+        order = {path: place for place, path in enumerate(agents)}
+        return [
+            agents[path]
+            for path in sorted(agents, key=lambda path: [order[path[: n + 1]] for n in range(len(path) or 1)])
+        ]
+
+    @cached_property
+    def consumers(self) -> list[Consumer]:
+        """Most lifetime tokens first."""
+        fixed: dict[tuple[str, str, str], list[tuple[Thread, Life]]] = {}
+        single = []
+        for thread in self.analysis.threads:
+            for life in thread.lives:
+                if life.block.category in STATIC:
+                    fixed.setdefault((thread.agent, life.block.category, life.block.tool), []).append((thread, life))
+                else:
+                    single.append((thread, life))
+        largest = heapq.nlargest(MAX_CONSUMERS, single, key=lambda stay: stay[1].sizes[-1][1] * stay[1].sends)
+        groups = heapq.nlargest(MAX_CONSUMERS, fixed.values(), key=lambda stays: sum(life.tokens for _, life in stays))
+        consumers = [self._consumer(stays) for stays in (*groups, *([stay] for stay in largest))]
+        return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
+
+    def _consumer(self, stays: list[tuple[Thread, Life]]) -> Consumer:
+        thread, first = stays[0]
+        spans: dict[Thread, set[int]] = {}
+        for each, life in stays if len(stays) > 1 else ():  # A system prompt can be several blocks on one turn.
+            spans.setdefault(each, set()).update(range(life.first, life.end))
+        sends = sum(map(len, spans.values())) or first.sends
+        tokens = sum(life.tokens for _, life in stays)
+        priced = all(each.priced for each in spans or [thread])
+        cost = dollars(sum(each.cost(life, life.first, life.end) for each, life in stays)) if priced else None
+        where = thread.agent if len(spans) > 1 else self.conversations[thread.id]
+        block = first.block
+        return Consumer(
+            block.category, block.tool, where, first.first + 1, round(tokens / (sends or 1)), sends, tokens, cost
+        )
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        """MCP servers, most lifetime tokens first."""
+        servers: dict[str, Server] = {}
+        for tool in self.analysis.tools:
+            if name := server_of(tool.name):
+                server = servers.setdefault(name, Server(name))
+                server.tools += 1
+                server.unused_tools += not (tool.calls or tool.result_tokens)
+                server.calls += tool.calls
+                server.definition_tokens += tool.definition_tokens
+                server.result_tokens += tool.result_tokens
+                server.lifetime_tokens += tool.lifetime_tokens
+                server.cost = None if server.cost is None or tool.cost is None else server.cost + tool.cost
+        return sorted(servers.values(), key=lambda server: (-server.lifetime_tokens, server.name))
+
+    @cached_property
+    def budgets(self) -> list[tuple[BudgetEvent, int]]:
+        """For each limit, its gravest and latest event, and how often that kind came. Exceeded ones first."""
+        groups: dict[tuple[str, str, float], list[BudgetEvent]] = {}
+        for _, event in self.recording.budget_events:
+            groups.setdefault((event.name, event.unit, event.limit), []).append(event)
+        gravest = [[event for event in group if event.kind == "exceeded"] or group for group in groups.values()]
+        return sorted(((events[-1], len(events)) for events in gravest), key=lambda pair: pair[0].kind != "exceeded")

@@ -1,0 +1,200 @@
+"""The tables of a report. `rows` is about how long each may be; None shows everything."""
+
+import heapq
+from collections.abc import Sequence
+
+from otel_tokens.context.analysis import ToolUse
+from otel_tokens.model import REPORTED, Totals, dollars
+from otel_tokens.report.layout import (
+    Bar,
+    Cell,
+    Element,
+    Gap,
+    Line,
+    Section,
+    Table,
+    Trend,
+    first_rows,
+    without_empty_columns,
+)
+from otel_tokens.report.summary import Server, Summary, categories_of, context_of
+from otel_tokens.report.wording import (
+    UNCLASSIFIED,
+    about,
+    block_name,
+    category_name,
+    number,
+    percent,
+    plural,
+    price,
+    total_cost,
+)
+
+_TREND_FROM = 8  # Calls. Fewer are easy to read as numbers.
+
+
+def _section(
+    title: str,
+    headers: list[str],
+    rows: Sequence[Sequence[Cell] | Gap],
+    remark: str = "",
+    names: tuple[int, ...] = (0,),
+) -> Section | None:
+    return Section(title, [without_empty_columns(Table(headers, rows, names))], remark) if rows else None
+
+
+def _count(tokens: int) -> str:
+    return f"{tokens:,}" if tokens else ""
+
+
+def _cost(summary: Summary, amount: float | None) -> str:
+    """A column of nothing but question marks is left out."""
+    return "" if summary.totals.unpriced_calls == summary.totals.calls else price(amount)
+
+
+def _spent(totals: Totals) -> list[str]:
+    usage = totals.usage
+    return [f"{totals.calls:,}", *(f"{about(totals)}{n:,}" for n in (usage.input_tokens, usage.output_tokens))]
+
+
+def categories(summary: Summary) -> Section | None:
+    found, sent = summary.categories, summary.totals.usage.input_tokens
+    if found.keys() <= {UNCLASSIFIED}:
+        return None
+    longest = max(found.values())
+    rows: list[list[Cell]] = [
+        [category_name(name), Bar(tokens / longest, name), f"{tokens:,}", percent(tokens / (sent or 1))]
+        for name, tokens in found.items()
+    ]
+    return _section("Where the input went", [""] * 4, rows)
+
+
+def agents(summary: Summary, rows: int | None) -> Section | None:
+    if len(summary.agents) < 2:
+        return None
+    lines = []
+    for agent in summary.agents:
+        depth, totals = len(agent.path) - 1, agent.totals
+        name = ("  " * (depth - 1) + "└ " * (depth > 0) + (agent.path[-1] or "unnamed")) if agent.path else "(no run)"
+        name += f" ×{agent.runs:,}" if agent.runs > 1 else ""
+        largest = next(iter(categories_of(totals)), UNCLASSIFIED)
+        mostly = "" if largest == UNCLASSIFIED else category_name(largest)
+        cost = _cost(summary, 0) and total_cost(totals)
+        lines.append(
+            [name, *_spent(totals), cost, f"{agent.peak_context:,}", mostly] if totals.calls else [name] + [""] * 6
+        )
+    headers = ["", "Calls", "In", "Out", "Cost", "Peak", "Mostly"]
+    remark = "each without its sub-agents; peak is its largest context"
+    return _section("Agents", headers, first_rows(lines, rows and 2 * rows), remark, (0, 6))
+
+
+def models(summary: Summary, rows: int | None) -> Section | None:
+    if len(summary.models) < 2:
+        return None
+    lines = [[name or "unnamed", *_spent(totals), total_cost(totals)] for name, totals in summary.models.items()]
+    return _section("Models", ["", "Calls", "In", "Out", "Cost"], first_rows(lines, rows))
+
+
+def consumers(summary: Summary, rows: int | None) -> Section | None:
+    several = len(summary.conversations) > 1
+    lines = [
+        [
+            block_name(each.category, each.tool),
+            each.conversation if several else "",
+            *(f"{count:,}" for count in (each.first_turn, each.size, each.sends, each.tokens)),
+            _cost(summary, each.cost),
+        ]
+        for each in summary.consumers[:rows]
+    ]
+    headers = ["", "In", "Turn", "Size", "Sends", "Lifetime", "Cost"]
+    return _section("Largest consumers", headers, lines, "lifetime tokens are size × sends", (0, 1))
+
+
+def _tool_figures(summary: Summary, each: ToolUse | Server) -> list[str]:
+    sizes = _count(each.definition_tokens), _count(each.result_tokens)
+    return [f"{each.calls:,}", *sizes, f"{each.lifetime_tokens:,}", _cost(summary, each.cost)]
+
+
+def servers(summary: Summary, rows: int | None) -> Section | None:
+    lines = [
+        [each.name, f"{each.tools - each.unused_tools}/{each.tools}", *_tool_figures(summary, each)]
+        for each in summary.servers
+    ]
+    headers = ["", "Tools used", "Calls", "Definitions", "Results", "Lifetime", "Cost"]
+    return _section("MCP servers", headers, first_rows(lines, rows and 2 * rows))
+
+
+def tools(summary: Summary, rows: int | None) -> Section | None:
+    lines = [[each.name, *_tool_figures(summary, each)] for each in summary.analysis.tools]
+    return _section("Tools", ["", "Calls", "Definition", "Results", "Lifetime", "Cost"], first_rows(lines, rows))
+
+
+def budgets(summary: Summary, rows: int | None) -> Section | None:
+    lines = []
+    for event, times in summary.budgets:
+        show = price if event.unit == "usd" else number
+        unit = "" if event.unit == "usd" else " " + event.unit.replace("_", " ")
+        text = f"{event.name}: {show(event.used)} of {show(event.limit)}{unit} used"
+        if event.kind != "exceeded":
+            lines.append(Line(f"{text}, close to the limit."))
+        elif not event.needed:
+            lines.append(Line(f"{text}, over the limit.", "bad"))
+        else:
+            outcome = "went over, and was let through" if event.action == "warn" else "was refused"
+            repeats = f" ({times:,} times)" if times > 1 else ""
+            lines.append(Line(f"{text}; a call that needed {show(event.needed)} {outcome}{repeats}.", "bad"))
+    if rows is not None and len(lines) > rows + 1:
+        lines[rows:] = [Line(f"And {len(lines) - rows:,} more.", "quiet")]
+    return Section("Budgets", lines)
+
+
+def turns(summary: Summary, rows: int | None) -> Section:
+    calls, several = summary.turns, len(summary.conversations) > 1
+    shown = _telling_calls(summary, rows)
+    lines: list[list[Cell] | Gap] = []
+    for before, index in zip([-1, *shown], shown, strict=False):
+        if index - before > 1:
+            lines.append(Gap(plural(index - before - 1, "call")))
+        turn, (where, place) = calls[index], summary.places[index]
+        usage, mark = turn.usage, "" if turn.source == REPORTED else "~"
+        cost = _cost(summary, dollars(turn.cost and turn.cost.total))
+        if turn.operation == "embeddings":
+            where = "embeddings"
+        elif not several and len(summary.agents) < 2:
+            where = ""
+        lines.append(
+            [
+                where,
+                f"{place:,}" if place else "" if summary.conversations else f"{index + 1:,}",
+                f"{mark}{usage.input_tokens:,}",
+                _count(usage.cache_read_tokens),
+                f"{mark}{usage.output_tokens:,}",
+                _count(usage.reasoning_tokens),
+                mark + cost if turn.cost else cost,
+                percent(context_of(turn) / turn.window) if turn.window else "",
+                "failed" if turn.error else "",
+            ]
+        )
+    headers = ["", "Turn", "In", "Cached", "Out", "Reasoning", "Cost", "Window", ""]
+    elements: list[Element] = [without_empty_columns(Table(headers, lines))]
+    if len(calls) >= _TREND_FROM:
+        elements.insert(0, Trend("Input", [turn.usage.input_tokens for turn in calls]))
+    remark = "" if len(shown) == len(calls) else "first, last, dearest and largest jumps; --all lists every one"
+    return Section("Turns", elements, remark)
+
+
+def _telling_calls(summary: Summary, rows: int | None) -> list[int]:
+    calls = summary.turns
+    every = range(len(calls))
+    if rows is None or len(calls) <= 3 * rows:
+        return list(every)
+    latest: dict[str, int] = {}
+    jumps = []
+    for turn, (where, _) in zip(calls, summary.places, strict=True):
+        jumps.append(context_of(turn) - latest.get(where, context_of(turn)))
+        latest[where] = context_of(turn)
+    few = rows // 2
+    dearest = heapq.nlargest(few, every, key=lambda n: (getattr(calls[n].cost, "total", 0), context_of(calls[n])))
+    largest = heapq.nlargest(few, every, key=jumps.__getitem__)
+    shown = {*every[: few + 1], *every[-few:], *dearest, *largest}
+    return sorted(shown | {index + 1 for index in shown if index + 2 in shown})  # A gap of one saves no room.
