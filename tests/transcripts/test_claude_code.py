@@ -239,3 +239,12 @@ def test_a_context_larger_than_the_listed_window_makes_the_window_unknown():
 def test_a_bad_line_is_named(line, cause):
     with pytest.raises(SourceError, match=rf"log\.jsonl, line 3: .*{cause}"):
         read([*session().lines[:2], line])
+
+
+def test_a_long_history_is_analysed_in_full():
+    log = ClaudeLog()
+    for number in range(500):
+        log.user(f"Note {number}.")
+    log.reply()
+    analysis = Analysis(read(log.lines).turns)
+    assert not analysis.partial and len(analysis.threads[0].lives) == 501

@@ -1,5 +1,6 @@
 """Puts a transcript's calls through the context engine and the price list, as if they were being made now."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -68,7 +69,7 @@ class Agent:
     def __init__(self, replay: Replay, run: RunInfo, provider: str, unwritten: str = "") -> None:
         """`unwritten` is the category for what every call of a session sends and its log leaves out."""
         self.replay, self.run, self.endpoint = replay, run, Endpoint(provider)
-        self._tracker, self._owner = Tracker(), Owner(run.name)
+        self._tracker, self._owner = Tracker(max_listed=sys.maxsize), Owner(run.name)  # No span has to hold them.
         self._unwritten = unwritten
         self._stand_in: list[Part] = []
         # A session is one conversation, even where a summary shares no message with the history that it replaces.
