@@ -1,10 +1,10 @@
 """See where an LLM agent's tokens go, and stop it before it overspends."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # `otel-tokens run` imports this in every process, so it does without the typing module.
 if TYPE_CHECKING:
-    from otel_tokens.api import budget, instrument, run, uninstrument
+    from typing import Any
+
+    from otel_tokens.api import budget, flush, instrument, run, uninstrument
     from otel_tokens.budgets.errors import BudgetExceeded
     from otel_tokens.budgets.rules import Budget
     from otel_tokens.context.findings import Finding
@@ -24,6 +24,7 @@ __all__ = [
     "TokensInstrumentor",
     "Usage",
     "budget",
+    "flush",
     "instrument",
     "run",
     "tool",
@@ -40,6 +41,7 @@ _MODULES = {
     "TokensInstrumentor": "instrumentor",
     "Usage": "model",
     "budget": "api",
+    "flush": "api",
     "instrument": "api",
     "run": "api",
     "tool": "tools",
@@ -47,7 +49,9 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

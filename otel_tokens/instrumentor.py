@@ -5,21 +5,28 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from otel_tokens import engine, finalizers, integrations
-from otel_tokens.settings import Settings
+from otel_tokens import lifecycle
+
+_LOADER_OPTIONS = {"skip_dep_check", "raise_exception_on_conflict"}
 
 
 class TokensInstrumentor(BaseInstrumentor):
+    """The same switch as `otel_tokens.instrument()` and `uninstrument()`, with the same options."""
+
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()  # Every library is optional, and each is patched when the app imports it.
 
-    def _instrument(
-        self, tracer_provider: Any = None, meter_provider: Any = None, logger_provider: Any = None, **options: Any
-    ) -> None:
-        engine.active = engine.Engine(Settings.load(options), tracer_provider, meter_provider, logger_provider)
-        integrations.install()
+    @property
+    def is_instrumented_by_opentelemetry(self) -> bool:
+        return lifecycle.is_instrumented()
+
+    def instrument(self, **options: Any) -> None:
+        if _LOADER_OPTIONS.isdisjoint(options):
+            lifecycle.instrument(options)
+        else:
+            lifecycle.instrument_from_variables({name: options[name] for name in options.keys() - _LOADER_OPTIONS})
 
     def _uninstrument(self, **options: Any) -> None:
-        integrations.uninstall()
-        finalizers.unwatch()
-        engine.active = None
+        lifecycle.uninstrument()
+
+    uninstrument = _uninstrument

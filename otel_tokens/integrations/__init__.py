@@ -1,13 +1,10 @@
 """wrapt patches, one library a module. Each module has `patch()`, and is imported only once its library is."""
 
-from functools import partial
-from importlib import import_module
-from types import ModuleType
+from otel_tokens import imports
 
-import wrapt
-
-from otel_tokens.guard import fault
-from otel_tokens.integrations import patching
+TYPE_CHECKING = False  # `otel-tokens run` imports this in every process, so it does without the typing module.
+if TYPE_CHECKING:
+    from types import ModuleType
 
 # The library's module whose import sets off the patching, and our module that does it.
 INTEGRATIONS = {
@@ -21,34 +18,37 @@ INTEGRATIONS = {
     "langchain_core.language_models.llms": "langchain",
     "langchain_core.retrievers": "langchain",
     "langchain_core.tools.base": "langchain",
+    "langchain.agents.middleware.model_retry": "langchain",
+    "langchain.agents.middleware.tool_retry": "langchain",
     "langgraph.pregel": "langgraph",
     "agents": "openai_agents",
 }
+# Until one of these is imported, a process has nothing to count.
+SIGNS_OF_USE = (*(name for name, ours in INTEGRATIONS.items() if ours != "threads"), "otel_tokens.engine")
 
-_waiting: set[str] = set()  # wrapt cannot take a hook back, so each is registered once.
-_patched: set[str] = set()
-_installed = False
+patched: "dict[str, object]" = {}
 
 
 def install() -> None:
-    global _installed
-    _installed = True
-    for name in INTEGRATIONS.keys() - _waiting - _patched:
-        _waiting.add(name)
-        wrapt.register_post_import_hook(partial(_on_import, name), name)
+    for name in INTEGRATIONS:
+        imports.when_imported(name, _patch)
 
 
 def uninstall() -> None:
-    global _installed
-    _installed = False
-    _patched.clear()
+    from otel_tokens.integrations import patching
+
+    imports.forget(_patch)
+    patched.clear()
     patching.restore_all()
 
 
-def _on_import(name: str, module: ModuleType) -> None:
-    _waiting.discard(name)
-    if _installed:
-        _patched.add(name)
+def _patch(module: "ModuleType") -> None:
+    from importlib import import_module
+
+    from otel_tokens.guard import fault
+
+    name, claim = module.__name__, object()
+    if patched.setdefault(name, claim) is claim:
         try:
             import_module(f"{__name__}.{INTEGRATIONS[name]}").patch(module)
         except Exception:

@@ -1,6 +1,8 @@
 """Applies wrapt patches and takes them back."""
 
 import inspect
+import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,14 @@ from otel_tokens.guard import warn_once
 
 Wrapper = Callable[[Any, Any, Any, Any], Any]  # (wrapped, instance, args, kwargs)
 
-_applied: list[tuple[Any, str, Any]] = []
+# By the patch's id. Apps' own classes are patched too, and must not be kept alive by that.
+_applied: dict[int, tuple[weakref.ref[Any], str, weakref.ref[Any]]] = {}
+
+
+class _Patch(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """cloudpickle copies a class from `__main__` by value. It gets the function without our patch."""
+        return operator.getitem, ((self.__wrapped__,), 0)
 
 
 def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False) -> None:
@@ -22,14 +31,18 @@ def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False) -> No
             name = f"{target.__name__}.{path}"
             warn_once(f"{name} is missing from this release of the library, so what goes through it is not counted.")
         return
-    patched: Any = wrapt.FunctionWrapper(original, wrapper)
+    patched: Any = _Patch(original, wrapper)
     setattr(parent, attribute, patched)
-    _applied.append((parent, attribute, patched))
+    key = id(patched)
+    _applied[key] = (weakref.ref(parent), attribute, weakref.ref(patched, lambda _: _applied.pop(key, None)))
 
 
 def restore_all() -> None:
     while _applied:
-        parent, attribute, patched = _applied.pop()
+        _, (parent_reference, attribute, patch_reference) = _applied.popitem()
+        parent, patched = parent_reference(), patch_reference()
+        if parent is None or patched is None:
+            continue
         layer: Any = inspect.getattr_static(parent, attribute, None)
         if layer is patched:
             setattr(parent, attribute, patched.__wrapped__)

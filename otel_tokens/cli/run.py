@@ -1,0 +1,167 @@
+"""`otel-tokens run`."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+import otel_tokens
+from otel_tokens import lifecycle
+from otel_tokens.cli.process import exit_like, supervise
+from otel_tokens.settings import PREFIX, ConfigurationError
+from otel_tokens.telemetry.export.destinations import GRPC, HTTP, SIGNALS
+from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
+
+BOOTSTRAP = Path(otel_tokens.__file__).with_name("bootstrap")
+_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--endpoint", metavar="URL", help="Export to this OTLP endpoint, such as http://localhost:4317.")
+@click.option("--protocol", type=click.Choice([GRPC, HTTP]), help="By default HTTP for port 4318 or a path, else gRPC.")
+@click.option("--save", metavar="FILE", help="Write the spans to this file, for `report` and `diff`.")
+@click.option("--append", is_flag=True, help="Add to the file of --save in place of replacing it.")
+@click.option("--live", is_flag=True, help="Print a line after each model call.")
+@click.option("--budget-tokens", metavar="N", help="Refuse calls past this many tokens.")
+@click.option("--budget-usd", metavar="X", help="Refuse calls past this many dollars.")
+@click.option("--budget-calls", metavar="N", help="Refuse calls past this many.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    command: tuple[str, ...],
+    endpoint: str | None,
+    protocol: str | None,
+    save: str | None,
+    append: bool,
+    live: bool,
+    **limits: str | None,
+) -> None:
+    """Run COMMAND with its model calls counted, and print the bill to stderr.
+
+    Its child processes share the bill and the budget. Nothing is exported unless an endpoint is given, here or in
+    OTEL_EXPORTER_OTLP_ENDPOINT.
+
+    \b
+    otel-tokens run --budget-usd 0.50 --save run.jsonl -- python agent.py
+    """
+    if not shutil.which(command[0]):
+        exists = os.sep in command[0] and os.path.exists(command[0])
+        hint = f" Did you mean `python {command[0]}`?" if command[0].endswith(".py") else ""
+        click.echo(f"otel-tokens: {command[0]}: {'not executable' if exists else 'command not found'}.{hint}", err=True)
+        sys.exit(_NOT_RUNNABLE if exists else _NOT_FOUND)
+    with tempfile.TemporaryDirectory(prefix="otel-tokens-", ignore_cleanup_errors=True) as folder:
+        bill = Path(folder, "bill.jsonl")
+        try:
+            _set_export(endpoint, protocol)
+            _set_budget(limits, Path(folder, "budget.sqlite"))
+            _prepend(BILL_VARIABLE, bill)
+            live = _check_settings(save) or live
+        except ConfigurationError as error:
+            raise _Refusal(_in_terms_of_flags(str(error), limits | {"endpoint": endpoint})) from None
+        if save and not append:
+            Path(os.environ[f"{PREFIX}SAVE"]).write_bytes(b"")
+        _prepend("PYTHONPATH", BOOTSTRAP)
+        with bill.open("x+b") as lines:
+            try:
+                status = supervise(command, os.environ, _follow(lines) if live else None)
+            except OSError as error:
+                click.echo(f"otel-tokens: {command[0]}: {error.strerror}.", err=True)
+                sys.exit(_NOT_RUNNABLE)
+        _print_bill(bill)
+    exit_like(status)
+
+
+def _prepend(variable: str, path: Path) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, (str(path), os.environ.get(variable))))
+
+
+def _set_export(endpoint: str | None, protocol: str | None) -> None:
+    if endpoint:
+        # The variable is a base, to which each signal adds its own path.
+        base = endpoint.rstrip("/").removesuffix("/v1/traces")
+        protocol = protocol or (HTTP if base != endpoint.rstrip("/") else None)
+        endpoint = base if "://" in base or base.startswith("unix:") else f"http://{base}"
+    for what, value in (("ENDPOINT", endpoint), ("PROTOCOL", protocol)):
+        if value:
+            os.environ[f"OTEL_EXPORTER_OTLP_{what}"] = value
+            for signal in SIGNALS:
+                os.environ.pop(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{what}", None)
+
+
+def _set_budget(limits: dict[str, str | None], store: Path) -> None:
+    for name, limit in limits.items():
+        if limit is not None:
+            if not limit.strip():  # An empty variable would mean no limit.
+                raise ConfigurationError(f"{PREFIX}{name.upper()}: expected a number")
+            os.environ[PREFIX + name.upper()] = limit
+    is_set = {name for name, value in os.environ.items() if name.startswith(f"{PREFIX}BUDGET_") and value.strip()}
+    if is_set and f"{PREFIX}BUDGET_STORE" not in is_set:
+        os.environ[f"{PREFIX}BUDGET_STORE"] = f"sqlite:///{store.as_posix().lstrip('/')}"
+
+
+def _check_settings(save: str | None) -> bool:
+    """Check what the command will read, and return whether live lines are wanted, which we print for it."""
+    if save is not None:
+        os.environ[f"{PREFIX}SAVE"] = writable(save, "--save")
+    # A tokenizer may be the app's own module, which only the app can import.
+    setup = lifecycle.check({"tokenizer": len})
+    for wanted in setup.destinations.values():
+        for destination in wanted:
+            if not destination.protocol:
+                destination.load()
+    for name in ("save", "prices"):  # A child may change its directory.
+        if path := getattr(setup.settings, name):
+            os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))
+    os.environ.pop(f"{PREFIX}LIVE", None)
+    return setup.settings.live
+
+
+def _in_terms_of_flags(message: str, flags: dict[str, str | None]) -> str:
+    for name, value in flags.items():
+        variable = "OTEL_EXPORTER_OTLP_ENDPOINT" if name == "endpoint" else PREFIX + name.upper()
+        if value is not None:
+            message = message.replace(variable, f"--{name.replace('_', '-')}")
+    return message
+
+
+def _follow(lines: BinaryIO) -> Callable[[], None]:
+    """Live lines come from the bill's file, so that the session's cost covers every process."""
+    from otel_tokens.telemetry.export.live import Ticker
+
+    ticker = Ticker()
+
+    def catch_up() -> None:
+        while (line := lines.readline()).endswith(b"\n"):
+            try:
+                (span,) = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+                ticker.show({item["key"]: value for item in span["attributes"] for value in item["value"].values()})
+            except (ValueError, KeyError):
+                continue  # Cut off by a full disk, which the bill will say.
+        lines.seek(-len(line), os.SEEK_CUR)  # The rest of it is still being written.
+
+    return catch_up
+
+
+def _print_bill(bill: Path) -> None:
+    """Whatever happens here, the command's exit status stands."""
+    try:
+        if not bill.stat().st_size:
+            click.echo("otel-tokens: no model calls were seen.", err=True)
+            return
+        from otel_tokens.report.load import load
+        from otel_tokens.report.terminal import print_report
+
+        print_report(load([str(bill)]), file=sys.stderr)
+    except BrokenPipeError:
+        pass
+    except Exception as error:
+        click.echo(f"otel-tokens: there is no bill: {error}", err=True)

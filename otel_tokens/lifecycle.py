@@ -1,0 +1,188 @@
+"""Turns otel-tokens on and off.
+
+`instrument()` only checks its options and waits. The engine, OpenTelemetry and the patches load once the app imports a
+model library or opens a run or a budget, and the exporters at the first span.
+"""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from otel_tokens import finalizers, imports, integrations
+from otel_tokens.guard import fault, log
+from otel_tokens.settings import PREFIX, ConfigurationError, Settings
+from otel_tokens.telemetry.export import save
+from otel_tokens.telemetry.export.delivery import Delivery
+from otel_tokens.telemetry.export.destinations import SIGNALS, Destination, destinations
+
+PROVIDERS = {"traces": "tracer_provider", "metrics": "meter_provider", "logs": "logger_provider"}
+BUDGET_PREFIX = f"{PREFIX}BUDGET_"
+
+
+@dataclass
+class Setup:
+    options: dict[str, Any]  # As given in code.
+    settings: Settings
+    files: list[str]
+    destinations: dict[str, list[Destination]]
+    implicit: bool = False
+
+
+_setup: Setup | None = None
+_delivery: Delivery | None = None
+_running: tuple[Setup, object] | None = None  # Our engine, and what it was built from.
+_first_use = threading.RLock()
+
+
+def is_instrumented() -> bool:
+    return _setup is not None and not _setup.implicit
+
+
+def instrument(options: Mapping[str, Any]) -> None:
+    """A later call adds its options to the earlier ones."""
+    before = _setup.options if _setup else {}
+    options = before | {name: value for name, value in options.items() if value is not None}
+    if not is_instrumented() or options != before:
+        _apply(check(options))
+    _watch()
+
+
+def instrument_from_variables(options: Mapping[str, Any] = {}) -> None:
+    """For start-up code, where an exception would stop other instrumentors or the app."""
+    if not is_instrumented():
+        _apply(_check_leniently(dict(options)))
+        _watch()
+
+
+def ensure() -> None:
+    """Patch, for a run or a budget in a process that may never have called `instrument()`. It exports nothing."""
+    from otel_tokens import engine
+
+    if engine.active is None:
+        with _first_use:
+            if _setup is None:
+                setup = _check_leniently({})
+                setup.implicit, setup.destinations = True, {signal: [] for signal in SIGNALS}
+                _apply(setup)
+            _start()
+
+
+def uninstrument() -> None:
+    global _setup, _delivery, _running
+    imports.forget(_start)
+    if _running:
+        from otel_tokens import engine
+
+        if engine.active is _running[1]:
+            integrations.uninstall()
+            finalizers.drain()
+            finalizers.unwatch()
+            engine.active = None
+    if _delivery:
+        _delivery.close()
+    imports.leave()
+    _setup = _delivery = _running = None
+
+
+def flush() -> None:
+    if _delivery:
+        finalizers.drain()
+        _delivery.flush()
+
+
+def check(options: dict[str, Any], exports: bool = True) -> Setup:
+    """Read the options and the variables. Raises ConfigurationError."""
+    settings = Settings.load({name: value for name, value in options.items() if name not in PROVIDERS.values()})
+    if settings.prices:
+        from otel_tokens.pricing.custom import load_prices
+
+        load_prices(settings.prices)
+    files = [path for path in os.environ.get(save.BILL_VARIABLE, "").split(os.pathsep) if path]
+    if settings.save:
+        files.append(save.writable(settings.save, "save" if "save" in options else f"{PREFIX}SAVE"))
+    to_localhost = not (files or settings.live)
+    wanted = {signal: destinations(signal, to_localhost) if exports else [] for signal in SIGNALS}
+    return Setup(options, settings, files, wanted)
+
+
+def _check_leniently(options: dict[str, Any]) -> Setup:
+    """Do without each variable that cannot be used, and say so. A budget that cannot be read lets nothing through."""
+    hidden: dict[str, str] = {}
+    exports, refuses = True, False
+    try:
+        while True:
+            try:
+                setup = check(options | ({"budget_calls": 0} if refuses else {}), exports)
+            except ConfigurationError as error:
+                named = (name for name in re.findall(r"OTEL_\w+", str(error)) if name in os.environ)
+                variable = next(named, f"{PREFIX}PRICES")
+                if not variable.startswith(PREFIX) and exports:
+                    exports, outcome = False, "Nothing is exported"
+                elif variable not in os.environ:
+                    raise
+                else:
+                    hidden[variable] = os.environ.pop(variable)
+                    is_budget = "BUDG" in variable
+                    refuses |= is_budget
+                    outcome = "Every model call is refused until it is fixed" if is_budget else "It is ignored"
+                log.error("otel-tokens: %s. %s.", str(error).rstrip("."), outcome)
+            else:
+                setup.options = options
+                return setup
+    finally:
+        os.environ.update(hidden)
+
+
+def _apply(setup: Setup) -> None:
+    global _setup, _delivery
+    given = {signal: setup.options.get(option) for signal, option in PROVIDERS.items()}
+    if not (_delivery and _delivery.given == given and _delivery.destinations == setup.destinations):
+        if _delivery:
+            _delivery.close()
+        _delivery = Delivery(setup.destinations, given)
+    _setup = setup
+    if setup.files or (setup.destinations["traces"] and not _has_provider(_delivery)):
+        _delivery.exits.catch_sigterm()  # Now, since the first span may not be on the main thread.
+
+
+def _watch() -> None:
+    for name in integrations.SIGNS_OF_USE:
+        imports.when_imported(name, _start)
+
+
+def _has_provider(delivery: Delivery) -> bool:
+    return "opentelemetry.sdk.trace" in sys.modules and bool(delivery.app_provider("traces"))
+
+
+def _start(_: object = None) -> None:
+    """Often inside the app's `import` statement, so it raises nothing and holds no lock while it imports."""
+    global _running
+    try:
+        from otel_tokens import engine
+        from otel_tokens.telemetry.export import routing
+
+        imports.forget(_start)
+        setup, delivery = _setup, _delivery
+        # An engine that is not ours belongs to `testing.capture()`, and keeps its place.
+        is_outdated = _running and engine.active is _running[1] and setup is not _running[0]
+        if setup and delivery and (engine.active is None or is_outdated):
+            started = engine.Engine(setup.settings, *routing.providers(delivery, _sinks(setup)))
+            integrations.install()
+            _running, engine.active = (setup, started), started
+    except Exception:
+        fault("starting")
+
+
+def _sinks(setup: Setup) -> list[Any]:
+    sinks: list[Any] = [partial(save.save, setup.files)] if setup.files else []
+    if setup.settings.live:
+        from otel_tokens.telemetry.export.live import Ticker
+
+        ticker = Ticker()
+        sinks.append(lambda span: ticker.show(span.attributes))
+    return sinks

@@ -1,0 +1,180 @@
+"""Decides which signals we export ourselves, and gets them out before the process ends."""
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from otel_tokens import finalizers, imports
+from otel_tokens.guard import after_fork, fault
+from otel_tokens.telemetry.export.destinations import Destination, is_singled_out
+from otel_tokens.telemetry.export.exits import Exits, within
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
+
+    from otel_tokens.telemetry.export.pipeline import Pipeline
+
+_SECONDS_TO_END_SPANS = 0.3
+_MAX_TRACERS = 1000
+
+
+def logs_api() -> Any:
+    try:
+        from opentelemetry import logs
+    except ImportError:  # Public since opentelemetry-api 1.46.
+        from opentelemetry import _logs as logs  # type: ignore[no-redef]
+    return logs
+
+
+def global_provider(signal: str) -> Any:
+    """The provider that the app has set, or None."""
+    from opentelemetry import metrics, trace
+
+    if signal == "logs":
+        provider = logs_api().get_logger_provider()
+    else:
+        provider = trace.get_tracer_provider() if signal == "traces" else metrics.get_meter_provider()
+    kind = type(provider)
+    return None if "Proxy" in kind.__name__ and kind.__module__.startswith("opentelemetry.") else provider
+
+
+class Delivery:
+    def __init__(self, destinations: Mapping[str, list[Destination]], given: Mapping[str, Any]) -> None:
+        self.destinations = destinations
+        self.given = given  # The providers that were passed to instrument(), by signal.
+        self.open_spans: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
+        self.in_use = False  # This process has made a span that depends on us.
+        self.exits = Exits(self._wind_up)
+        self._pipelines: dict[str, Pipeline | None] = {}
+        self._inherited: dict[str, Pipeline | None] = {}
+        self._tracers: dict[tuple[Any, ...], Tracer] = {}
+        self._lock = threading.RLock()
+        self._proxy_tracer: tuple[type, property] | None = None
+        _deliveries.add(self)
+        if destinations["traces"] and not given["traces"]:
+            imports.when_imported("opentelemetry.trace", self._adopt_other_spans)
+
+    def app_provider(self, signal: str) -> Any:
+        return self.given[signal] or global_provider(signal)
+
+    def owns(self, signal: str) -> bool:
+        """An app that has set up its own tracing gets no exporter from us, unless a variable asks for that very one."""
+        if not self.destinations[signal] or self.app_provider(signal):
+            return False
+        return signal == "traces" or not self.app_provider("traces") or is_singled_out(signal)
+
+    def provider(self, signal: str) -> Any:
+        """Our own provider, or None where the signal is not ours to export."""
+        if signal not in self._pipelines:
+            with self._lock:
+                if signal not in self._pipelines:
+                    self._pipelines[signal] = self._build(signal)
+        pipeline = self._pipelines[signal]
+        return pipeline and pipeline.provider
+
+    def _build(self, signal: str) -> "Pipeline | None":
+        if not self.owns(signal):
+            return None
+        pid = os.getpid()
+
+        def is_wanted() -> bool:
+            # Metrics are running totals: a child must not repeat its parent's, nor we those that the app now exports.
+            return signal != "metrics" or (os.getpid() == pid and self.owns(signal))
+
+        try:
+            from otel_tokens.telemetry.export.pipeline import Pipeline
+
+            pipeline = self._inherited.pop(signal, None) or Pipeline(signal, self.destinations[signal], is_wanted)
+            pipeline.start()
+        except Exception:
+            fault(f"setting up the export of {signal}")
+            return None
+        self.use()
+        return pipeline
+
+    def use(self) -> None:
+        self.in_use = True
+        self.exits.catch_sigterm()
+
+    def tracer(self, *scope: Any) -> "Tracer | None":
+        if not (provider := self.provider("traces")):
+            return None
+        if scope not in self._tracers and len(self._tracers) >= _MAX_TRACERS:
+            self._tracers.clear()
+        return self._tracers.get(scope) or self._tracers.setdefault(scope, provider.get_tracer(*scope))
+
+    def _adopt_other_spans(self, trace: ModuleType) -> None:
+        """Until the app sets a provider, its tracers and its libraries' would make no spans. Lend them ours."""
+        try:
+            original = trace.ProxyTracer._tracer
+        except AttributeError:
+            fault("exporting the app's own spans")
+            return
+
+        def tracer(proxy: Any) -> Any:
+            theirs = original.fget(proxy)
+            if not isinstance(theirs, trace.NoOpTracer):
+                return theirs
+            scope = (proxy._instrumenting_module_name, proxy._instrumenting_library_version, proxy._schema_url)
+            return (not global_provider("traces") and self.tracer(*scope)) or theirs
+
+        self._proxy_tracer = (trace.ProxyTracer, original)
+        trace.ProxyTracer._tracer = property(tracer)
+
+    def flush(self) -> None:
+        if pipelines := [pipeline for _, pipeline in sorted(self._pipelines.items(), reverse=True) if pipeline]:
+            from otel_tokens.telemetry.export.pipeline import flush
+
+            flush(pipelines)
+
+    def _wind_up(self, signal_name: str) -> None:
+        if not self.in_use:
+            return
+        try:
+            if signal_name:
+                within(_SECONDS_TO_END_SPANS, lambda: self._end_open_spans(signal_name))
+            else:
+                finalizers.finish_all()
+            self.flush()
+        except Exception:
+            fault("flushing at exit")
+
+    def _end_open_spans(self, signal_name: str) -> None:
+        """A signal unwinds no stack, and a trace would be left without its root."""
+        from otel_tokens.telemetry.emitter import end
+
+        finalizers.finish_all()
+        for reference in reversed(self.open_spans.valuerefs()):
+            if (span := reference()) is not None and span.is_recording():
+                end(span, {}, signal_name)
+
+    def close(self) -> None:
+        self.flush()
+        self.in_use = False
+        self.exits.restore()
+        imports.forget(self._adopt_other_spans)
+        if self._proxy_tracer:
+            self._proxy_tracer[0]._tracer = self._proxy_tracer[1]  # type: ignore[attr-defined]
+        for pipeline in filter(None, self._pipelines.values()):
+            pipeline.close()
+        self._pipelines = dict.fromkeys(self.destinations)
+
+    def _start_afresh(self) -> None:
+        """The SDK restarts its batching in a child. Its metrics would repeat the parent's, so they are let go."""
+        self._inherited |= {signal: kept for signal, kept in self._pipelines.items() if signal != "metrics"}
+        self._pipelines, self._lock, self.in_use = {}, threading.RLock(), False
+        self.open_spans.clear()
+
+
+_deliveries: weakref.WeakSet[Delivery] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for delivery in _deliveries:
+        delivery._start_afresh()
+
+
+after_fork(_after_fork)

@@ -1,0 +1,48 @@
+"""One line on stderr after each model call."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from otel_tokens.guard import LOCK
+from otel_tokens.model import PICO, REPORTED, Totals, Turn
+from otel_tokens.telemetry import names, record
+
+_MAX_PENDING = 1000
+_MAX_NAME = 40
+
+
+class Ticker:
+    def __init__(self) -> None:
+        self._totals = Totals()
+        self._pending: dict[str, Turn] = {}  # Estimates for background responses, until their bills replace them.
+
+    def show(self, attributes: Mapping[str, Any]) -> None:
+        """Takes the attributes of any of our spans."""
+        if names.SOURCE not in attributes or not attributes.get(names.BILLED, True):
+            return
+        turn = record.decode(attributes, 0, 0)
+        with LOCK:
+            if estimate := self._pending.pop(turn.response_id, None):
+                self._totals.add(estimate, -1)
+            if attributes.get(names.PENDING) and len(self._pending) < _MAX_PENDING:
+                self._pending[turn.response_id] = turn
+            self._totals.add(turn)
+            line = self._line(turn)
+        try:
+            print(line, end="", file=sys.stderr, flush=True)
+        except (OSError, ValueError):
+            pass  # Nobody is reading.
+
+    def _line(self, turn: Turn) -> str:
+        totals, usage = self._totals, turn.usage
+        about = "" if turn.source == REPORTED else "~"
+        cost = f"{'~' if totals.estimated_calls else ''}${totals.known_cost / PICO:,.4f}"
+        if totals.unpriced_calls:
+            cost = "cost unknown" if totals.unpriced_calls == totals.calls else f"{cost} + unpriced"
+        parts = [f"call {totals.calls:,}", f"{about}{usage.input_tokens:,} in / {about}{usage.output_tokens:,} out"]
+        parts.append(f"session {cost}")
+        if turn.window:
+            parts.append(f"context {(turn.context_tokens or usage.input_tokens) / turn.window:.0%}")
+        parts.append(repr(turn.model[:_MAX_NAME])[1:-1])  # Control characters come out as their escapes.
+        return f"otel-tokens: {' | '.join(parts)}\n"

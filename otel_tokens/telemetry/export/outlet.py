@@ -1,0 +1,112 @@
+"""An exporter that says one line about an outage, in place of a page, and that survives a fork."""
+
+import logging
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from otel_tokens.guard import LOCK, log
+from otel_tokens.telemetry.export.destinations import Destination
+
+# Exporters return only "failure". The cause is in what they log, and these find it there, best first.
+_CAUSES = (
+    (r"Connection refused", "connection refused"),
+    (r"(?i)timed out|DEADLINE_EXCEEDED", "no answer"),
+    (r"(?i)NameResolution|DNS resolution|errors resolving", "unknown host"),
+    (r"(?i)certificate|handshake|SSLError", "TLS failed"),
+    (r"StatusCode\.(\w+)", r"gRPC status \1"),
+    (r"code: (\d{3})", r"HTTP status \1"),
+    (r"Transient error ([\w ]+) encountered", r"\1"),
+)
+_NOT_SERVED = ("gRPC status UNIMPLEMENTED", "HTTP status 404", "HTTP status 405", "HTTP status 501")
+
+
+class _Diversion(threading.local, logging.Filter):
+    """Keeps what is logged during one of our exports out of the app's log. Its own exporters are still heard."""
+
+    messages: list[str] | None = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if self.messages is None or record.levelno < logging.WARNING:
+            return True
+        self.messages.append(record.getMessage())
+        return False
+
+
+diversion = _Diversion()
+_failing: dict[str, set[str]] = {}  # The signals that each address is failing to take.
+
+
+class Outlet:
+    def __init__(
+        self, destination: Destination, make: Callable[[], Any], is_wanted: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.destination = destination
+        self.last_success = 0.0
+        self.messages: list[str] = []
+        self._make, self._is_wanted = make, is_wanted
+        self._exporters = {os.getpid(): make()}  # A child must neither use its parent's connection nor close it.
+        self._closed = False
+        for kind in type(self._exporter).__mro__:
+            if kind.__module__.startswith("opentelemetry.exporter."):
+                logging.getLogger(kind.__module__).addFilter(diversion)
+
+    @property
+    def _exporter(self) -> Any:
+        if os.getpid() not in self._exporters:
+            self._exporters[os.getpid()] = self._make()
+        return self._exporters[os.getpid()]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._exporter, name)
+
+    def send(self, batch: Any) -> bool:
+        diversion.messages = self.messages = []
+        try:
+            result = self._exporter.export(batch)
+        except Exception as error:
+            self.messages.append(repr(error))
+            return False
+        finally:
+            diversion.messages = None
+        return getattr(result, "name", "SUCCESS") == "SUCCESS"
+
+    def export(self, batch: Any, **_: Any) -> None:
+        if self._closed or not self._is_wanted():
+            return
+        signal, address = self.destination.signal, self.destination.address
+        if self.send(batch):
+            self.last_success = time.monotonic()
+            _failing.get(address, set()).discard(signal)
+        elif signal != "traces" and self.cause in _NOT_SERVED:
+            self._closed = True
+            log.info("otel-tokens: %s does not take %s, so no more are sent.", address, signal)
+        elif not self._closed:
+            self.complain(self.cause)
+
+    @property
+    def cause(self) -> str:
+        """Why the last export failed, or has yet to succeed."""
+        said = "\n".join(self.messages)
+        for pattern, cause in _CAUSES:
+            if match := re.search(pattern, said):
+                return match.expand(cause)
+        return "the connection failed" if said else "no answer"
+
+    def complain(self, cause: str) -> None:
+        signal, _, address, protocol = self.destination
+        with LOCK:
+            failing = _failing.setdefault(address, set())
+            is_news = not failing
+            failing.add(signal)
+        if is_news:
+            where = f"{address} over {protocol}" if protocol else address
+            log.warning("otel-tokens: %s could not be sent to %s: %s. Try `otel-tokens doctor`.", signal, where, cause)
+
+    def shutdown(self, **_: Any) -> None:
+        self._closed = True
+        if exporter := self._exporters.pop(os.getpid(), None):
+            exporter.shutdown()

@@ -1,0 +1,55 @@
+"""Spans as OTLP JSON lines."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from otel_tokens.guard import warn_once
+from otel_tokens.settings import ConfigurationError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+# The files from which `otel-tokens run` makes its bill. It is no setting, so that an app's own `save` leaves it be.
+BILL_VARIABLE = "_OTEL_TOKENS_BILL"
+
+
+def append(path: str, data: bytes) -> None:
+    """One write in append mode, so lines from several processes never mix and none waits in a buffer."""
+    with open(path, "ab", buffering=0) as file:
+        while data:
+            data = data[file.write(data) :]
+
+
+def writable(path: str | os.PathLike[str], spelling: str) -> str:
+    """The absolute path, which outlasts a change of directory. The file is created."""
+    try:
+        append(absolute := os.path.abspath(os.path.expanduser(path)), b"")
+    except OSError as error:
+        raise ConfigurationError(f"{spelling}: cannot write to {path}: {error.strerror}") from None
+    except (TypeError, ValueError):
+        raise ConfigurationError(f"{spelling}: expected the path of a file") from None
+    return absolute
+
+
+def save(paths: Sequence[str], span: "ReadableSpan") -> None:
+    line = _encode(span) + b"\n"
+    for path in paths:
+        try:
+            append(path, line)
+        except OSError as error:
+            warn_once(f"spans could not be saved to {path}: {error.strerror}.")
+
+
+def _encode(span: "ReadableSpan") -> bytes:
+    from google.protobuf.json_format import MessageToDict
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from pydantic_core import to_json
+
+    request = encode_spans([span])
+    message = request.resource_spans[0].scope_spans[0].spans[0]
+    document = MessageToDict(request, use_integers_for_enums=True)
+    # OTLP departs from protobuf's JSON in these, which it spells in hexadecimal.
+    ids = {"traceId": message.trace_id, "spanId": message.span_id, "parentSpanId": message.parent_span_id}
+    document["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {key: raw.hex() for key, raw in ids.items() if raw}
+    return to_json(document)
