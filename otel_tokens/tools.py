@@ -8,21 +8,26 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from otel_tokens import engine, scope
+from otel_tokens.context.servers import server_of
 from otel_tokens.guard import fault
 from otel_tokens.runs import context_under
 from otel_tokens.scope import F, Frame, Scope
-from otel_tokens.telemetry import agents, content
+from otel_tokens.telemetry import agents, content, frameworks
 from otel_tokens.telemetry.emitter import Attributes, end, error_type
 
 _ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
 
 
-class _SpanFrame(Frame):
-    __slots__ = ("span",)
+class SpanFrame(Frame):
+    """Work that has a span and no bill of its own."""
+
+    __slots__ = ("span", "captures", "failure")
 
     def __init__(self, current: Scope, name: str, opening: Attributes) -> None:
         context = context_under(current.run)
         self.span: trace.Span = trace.INVALID_SPAN
+        self.captures = bool(engine.active and engine.active.emitter.content_on_spans)
+        self.failure = ""  # The type of an error that a framework turned into a result.
         if engine.active:
             try:
                 self.span, context = engine.active.emitter.start(name, context, opening)
@@ -30,40 +35,37 @@ class _SpanFrame(Frame):
                 fault("starting a span")
         super().__init__(current, context)
 
-    def end(self, error: BaseException | None, result: Any) -> None:
-        end(self.span, {}, error_type(error))
-
-
-class RetrievalFrame(_SpanFrame):
-    __slots__ = ()
-
-    def __init__(self, source: str) -> None:
-        super().__init__(scope.current.get(), *agents.retrieval_opening(source))
-
-
-class ToolFrame(_SpanFrame):
-    __slots__ = ("captures", "arguments", "failure")
-
-    def __init__(
-        self, name: str, arguments: Any = None, call_id: str = "", kind: str = "function", by_framework: bool = False
-    ) -> None:
-        current = scope.current.get()
-        self.captures = bool(engine.active and engine.active.emitter.content_on_spans)
-        self.arguments = arguments
-        self.failure = ""  # The type of an error that the framework turned into a result.
-        agent = current.run.name if current.run else ""
-        super().__init__(current, *agents.tool_opening(name, call_id, agent, current.conversation_id, kind))
-        if by_framework:
-            self.context = otel_context.set_value(_ANNOUNCED, name, self.context)
+    def content(self, result: Any) -> Attributes:
+        raise NotImplementedError
 
     def end(self, error: BaseException | None, result: Any) -> None:
         attributes = {}
         try:
             if self.captures:
-                attributes = content.tool_attributes(self.arguments, result)
+                attributes = self.content(result)
         except Exception:
             fault("capturing a tool's content")
         end(self.span, attributes, error_type(error) or self.failure)
+
+
+class ToolFrame(SpanFrame):
+    __slots__ = ("arguments",)
+
+    def __init__(
+        self, name: str, arguments: Any = None, call_id: str = "", kind: str = "function", by_framework: bool = False
+    ) -> None:
+        current = scope.current.get()
+        self.arguments = arguments
+        run = current.run
+        span_name, opening = agents.tool_opening(name, call_id, run.name if run else "", current.conversation_id, kind)
+        if server := server_of(getattr(run, "tool_names", {}).get(name, name)):
+            opening[frameworks.MCP_SERVER] = server
+        super().__init__(current, span_name, opening)
+        if by_framework:
+            self.context = otel_context.set_value(_ANNOUNCED, name, self.context)
+
+    def content(self, result: Any) -> Attributes:
+        return content.tool_attributes(self.arguments, result)
 
 
 @overload

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 
 from otel_tokens.model import Turn
 
-# Claude Code and Codex write mcp__server__tool. Others put a colon, a dot or a slash between the parts.
-_QUALIFIED = re.compile(r"mcp(__|[:./])(.+?)\1.")
+# Claude Code and Codex write mcp__server__tool, and the OpenAI Agents SDK can write mcp_server__tool. Others put a
+# colon, a dot or a slash between the parts.
+_QUALIFIED = re.compile(r"mcp(?:__?([^_].*?)__|([:./])(.+?)\2).")
 _SEPARATORS = re.compile(r"_{2,}")
 _MAX_SERVER = 48
 
@@ -18,12 +19,12 @@ _MAX_SERVER = 48
 def server_of(tool_name: str) -> str:
     """The server in a tool's name, or ""."""
     found = _QUALIFIED.match(tool_name)
-    return found[2] if found else ""
+    return found[1] or found[3] if found else ""
 
 
 def qualified(server: str, tool_name: str) -> str:
     server = _SEPARATORS.sub("_", server[:_MAX_SERVER]).strip("_")
-    return f"mcp__{server}__{tool_name}" if server and not server_of(tool_name) else tool_name
+    return f"mcp__{server}__{tool_name}" if server and not tool_name.startswith("mcp__") else tool_name
 
 
 def qualify(turn: Turn, names: Mapping[str, str]) -> None:

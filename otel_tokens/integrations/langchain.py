@@ -4,13 +4,17 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from otel_tokens import engine
+from otel_tokens import engine, scope
+from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.guard import fault
 from otel_tokens.integrations import langchain_models, lazy
 from otel_tokens.integrations.patching import wrap
-from otel_tokens.tools import RetrievalFrame, ToolFrame
+from otel_tokens.telemetry import agents, content
+from otel_tokens.telemetry.emitter import Attributes
+from otel_tokens.tools import SpanFrame, ToolFrame
 
 _RUNNABLE_MODULES = ("base", "branch", "configurable", "fallbacks", "passthrough", "router")
+_CONTROL_FLOW = ("GraphBubbleUp", "GraphInterrupt")
 _LAZY_METHODS = ("stream", "astream", "astream_events", "astream_log", "batch_as_completed", "abatch_as_completed")
 
 
@@ -24,8 +28,13 @@ def patch(module: ModuleType) -> None:
         wrap(module, "BaseRetriever.ainvoke", _retrieve_async)
     elif module.__name__.endswith("chat_models"):
         langchain_models.patch_chat_models(module)
-    else:
+        retry = import_module("langchain_core.runnables.retry")
+        wrap(retry, "RunnableRetry._sync_retrying", _stop_at_refusal)
+        wrap(retry, "RunnableRetry._async_retrying", _stop_at_refusal)
+    elif module.__name__.endswith("llms"):
         langchain_models.patch_llms(module)
+    else:
+        wrap(module, "should_retry_exception", _unless_refused, optional=True)
 
 
 def patch_runnables() -> None:
@@ -39,19 +48,31 @@ def patch_runnables() -> None:
                         wrap(kind, method, lazy.bind)
 
 
+def _stop_at_refusal(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """`with_retry` would sleep and ask again, as it does for a rate limit."""
+    retrying = wrapped(*args, **kwargs)
+    stop = retrying.stop
+    retrying.stop = lambda state: isinstance(state.outcome.exception(), BudgetExceeded) or stop(state)
+    return retrying
+
+
+def _unless_refused(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Retry middleware would ask again, and then pass the refusal off as the model's answer."""
+    if args and isinstance(args[0], BudgetExceeded):
+        raise args[0]
+    return wrapped(*args, **kwargs)
+
+
 def failure(error: BaseException | None) -> BaseException | None:
     """LangGraph raises to pause a graph, or to send a command to its parent."""
     return None if error and any(kind.__name__ in _CONTROL_FLOW for kind in type(error).__mro__) else error
-
-
-_CONTROL_FLOW = ("GraphBubbleUp", "GraphInterrupt")
 
 
 class _ToolFrame(ToolFrame):
     __slots__ = ()
 
     def end(self, error: BaseException | None, result: Any) -> None:
-        if getattr(type(result), "__name__", "") == "ToolMessage":
+        if type(result).__name__ == "ToolMessage":
             self.failure = "ToolException" if result.status == "error" else ""
             result = result.content
         super().end(failure(error), result)
@@ -82,9 +103,22 @@ async def _run_tool_async(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> An
     return await (frame.call_async(wrapped, args, kwargs) if frame else wrapped(*args, **kwargs))
 
 
+class _RetrievalFrame(SpanFrame):
+    __slots__ = ("query",)
+
+    def __init__(self, retriever: Any, args: Any, kwargs: Any) -> None:
+        self.query = args[0] if args else kwargs.get("input")
+        name = getattr(retriever, "name", None) or type(retriever).__name__
+        super().__init__(scope.current.get(), *agents.retrieval_opening(name))
+
+    def content(self, result: Any) -> Attributes:
+        documents = result and [{"id": each.id, "content": each.page_content} for each in result]
+        return content.retrieval_attributes(self.query, documents)
+
+
 def _retrieve(wrapped: Any, retriever: Any, args: Any, kwargs: Any) -> Any:
-    return RetrievalFrame(retriever.name or type(retriever).__name__).call(wrapped, args, kwargs)
+    return _RetrievalFrame(retriever, args, kwargs).call(wrapped, args, kwargs)
 
 
 async def _retrieve_async(wrapped: Any, retriever: Any, args: Any, kwargs: Any) -> Any:
-    return await RetrievalFrame(retriever.name or type(retriever).__name__).call_async(wrapped, args, kwargs)
+    return await _RetrievalFrame(retriever, args, kwargs).call_async(wrapped, args, kwargs)

@@ -1,16 +1,170 @@
-"""LangChain's chat models and LLMs."""
+"""LangChain's chat models and LLMs. Those that sit on an SDK of ours are left to it; any other gets a stand-in.
 
+The stand-in wraps the methods of the model's own class, when that class is first used. They run only after LangChain's
+cache has missed, so a hit costs nothing and is never refused.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from functools import partial
+from inspect import iscoroutine
 from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
+from opentelemetry import context as otel_context
+
+from otel_tokens import engine, scope
+from otel_tokens.guard import LOCK, fault
 from otel_tokens.integrations import lazy
+from otel_tokens.integrations.delegation import sits_on_sdk
 from otel_tokens.integrations.patching import wrap
+from otel_tokens.integrations.stand_in import StandIn
+
+_prepared: WeakSet[type] = WeakSet()
+_origins: WeakKeyDictionary[Any, tuple[scope.Scope, otel_context.Context]] = WeakKeyDictionary()  # Of v3 streams.
 
 
 def patch_chat_models(module: ModuleType) -> None:
-    wrap(module, "BaseChatModel.stream", lazy.bind)
-    wrap(module, "BaseChatModel.astream", lazy.bind)
+    _patch(module.BaseChatModel, "_generate_with_cache", "_agenerate_with_cache")
+    if hasattr(module.BaseChatModel, "_iter_v2_events"):
+        wrap(module, "BaseChatModel.stream_events", _open_events, optional=True)
+        wrap(module, "BaseChatModel.astream_events", _open_events)
+        wrap(module, "BaseChatModel._iter_v2_events", _events)
+        wrap(module, "BaseChatModel._aiter_v2_events", _events)
 
 
 def patch_llms(module: ModuleType) -> None:
-    wrap(module, "BaseLLM.stream", lazy.bind)
-    wrap(module, "BaseLLM.astream", lazy.bind)
+    _patch(module.BaseLLM, "generate", "agenerate")
+
+
+def _patch(base: type, *entries: str) -> None:
+    _prepared.clear()
+    for method in entries:
+        wrap(base, method, _enter)
+    for method in ("stream", "astream"):
+        wrap(base, method, _enter_lazily)
+
+
+def _enter(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    _prepare(model)
+    return wrapped(*args, **kwargs)
+
+
+def _enter_lazily(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    _prepare(model)
+    return lazy.bind(wrapped, model, args, kwargs)
+
+
+def _open_events(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    """A v3 stream is an object that starts a generator later, so its origin is kept for that generator."""
+    stream = _enter(wrapped, model, args, kwargs)
+    if kwargs.get("version") != "v3":
+        return stream
+    origin = scope.current.get(), otel_context.get_current()
+
+    def noted(opened: Any) -> Any:
+        _origins[opened] = origin
+        return opened
+
+    async def noted_async() -> Any:
+        return noted(await stream)
+
+    return noted_async() if iscoroutine(stream) else noted(stream)
+
+
+def _events(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    events = wrapped(*args, **kwargs)
+    origin = _origins.pop(kwargs["stream"], None) if "stream" in kwargs else None
+    return lazy.stepped(events, partial(lazy.Reading, *origin)) if origin else events
+
+
+def _prepare(model: Any) -> None:
+    outer = scope.current.get().on_call
+    if outer and getattr(outer, "model", None) is not model:
+        outer()  # The outer model is a wrapper, even if this one now answers from its cache.
+    if type(model) in _prepared:
+        return
+    try:
+        with LOCK:
+            if not sits_on_sdk(model):
+                _wrap_own_methods(type(model))
+            _prepared.add(type(model))
+    except Exception:
+        fault("patching a LangChain model")
+
+
+def _wrap_own_methods(kind: type) -> None:
+    for method, wrapper in _WRAPPERS.items():
+        owners = [owner for owner in kind.__mro__ if vars(owner).get(method)]
+        if not owners:
+            continue
+        # LangChain looks for its own defaults to tell what a model can do, and they only call the other methods.
+        function, last = vars(owners[0])[method], owners[-1]
+        is_default = last.__name__ in ("BaseChatModel", "BaseLLM") and function is vars(last)[method]
+        if not (is_default or lazy.is_wrapped(function, wrapper)):
+            wrap(owners[0], method, wrapper)
+
+
+def _begin(model: Any, stream: bool, args: Any, kwargs: Any) -> tuple[StandIn | None, bool]:
+    """The stand-in, unless the model is only calling itself, and whether budgets must admit it."""
+    try:
+        if engine.active and getattr(scope.current.get().on_call, "model", None) is not model:
+            stand_in = StandIn(engine.active, model, hasattr(model, "_generate_with_cache"), stream, args, kwargs)
+            return stand_in, stand_in.needs_admission()
+    except Exception:
+        fault("reading a LangChain request")
+    return None, False
+
+
+def _generate(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    stand_in, admit = _begin(model, False, args, kwargs)
+    if stand_in is None:
+        return wrapped(*args, **kwargs)
+    if admit:
+        stand_in.model_call.admit()
+    return stand_in.call(wrapped, args, kwargs)
+
+
+async def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    stand_in, admit = _begin(model, False, args, kwargs)
+    if stand_in is None:
+        return await wrapped(*args, **kwargs)
+    if admit:
+        await stand_in.model_call.admit_async()
+    return await stand_in.call_async(wrapped, args, kwargs)
+
+
+def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
+    stand_in, admit = _begin(model, True, args, kwargs)
+    if stand_in is None:
+        yield from wrapped(*args, **kwargs)
+        return
+    if admit:
+        stand_in.model_call.admit()
+    yield from lazy.stepped(stand_in.read(partial(wrapped, *args, **kwargs)), lambda: stand_in)
+
+
+async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+    stand_in, admit = _begin(model, True, args, kwargs)
+    if stand_in is None:
+        async for chunk in wrapped(*args, **kwargs):
+            yield chunk
+        return
+    if admit:
+        await stand_in.model_call.admit_async()
+    async with aclosing(
+        lazy.stepped(stand_in.read_async(partial(wrapped, *args, **kwargs)), lambda: stand_in)
+    ) as chunks:
+        async for chunk in chunks:
+            yield chunk
+
+
+_WRAPPERS = {
+    "_generate": _generate,
+    "_agenerate": _generate_async,
+    "_stream": _stream,
+    "_astream": _stream_async,
+    "_stream_chat_model_events": _stream,
+    "_astream_chat_model_events": _stream_async,
+}

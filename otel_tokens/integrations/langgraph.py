@@ -9,6 +9,8 @@ from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from otel_tokens import engine, scope
+from otel_tokens.context.servers import qualified
+from otel_tokens.formats.values import mapping, text
 from otel_tokens.guard import fault
 from otel_tokens.integrations import lazy
 from otel_tokens.integrations.langchain import failure, patch_runnables
@@ -60,7 +62,19 @@ def _run_of(graph: Any, config: Any) -> Run:
                     thread_id = holder["thread_id"]
     is_agent = _is_agent(graph)
     name = str(name or graph.get_name())
-    return Run("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
+    run = Run("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
+    run.tool_names = _mcp_tool_names(graph)
+    return run
+
+
+def _mcp_tool_names(graph: Any) -> dict[str, str]:
+    """`langchain.mcp` notes each tool's server in the tool's metadata."""
+    names = {}
+    for node in graph.nodes.values():
+        for name, tool in getattr(node.bound, "tools_by_name", {}).items():
+            if server := tool.metadata and text(mapping(mapping(tool.metadata.get("mcp")).get("server")).get("name")):
+                names[name] = qualified(server, name)
+    return names
 
 
 def _is_agent(graph: Any) -> bool:

@@ -1,0 +1,38 @@
+"""Ways to read what a framework's run left behind."""
+
+import asyncio
+
+# A connection that is kept would outlive the event loop that opened it.
+NO_KEEP_ALIVE = {"default_headers": {"connection": "close"}}
+
+
+def tree(captured):
+    """Each span as the path of names that leads to it, in the order in which they started."""
+    spans = {span.context.span_id: span for span in captured.spans}
+
+    def path(span):
+        parent = span.parent and spans.get(span.parent.span_id)
+        return f"{path(parent)} > {span.name}" if parent else span.name
+
+    return [path(span) for span in sorted(spans.values(), key=lambda span: span.start_time)]
+
+
+def errors(captured):
+    return {span.name: span.attributes["error.type"] for span in captured.spans if "error.type" in span.attributes}
+
+
+def counts(captured):
+    return [(call.usage.input_tokens, call.usage.output_tokens) for call in captured.calls]
+
+
+def billed(server):
+    return [(bill.input, bill.output) for bill in server.bills]
+
+
+def drain(stream):
+    """Everything in a sync or async stream."""
+
+    async def read():
+        return [item async for item in stream]
+
+    return asyncio.run(read()) if hasattr(stream, "__aiter__") else list(stream)
