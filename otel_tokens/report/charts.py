@@ -11,9 +11,9 @@ from otel_tokens.report.layout import Chart, Line, Section
 from otel_tokens.report.summary import Summary, categories_of, totals_of
 from otel_tokens.report.wording import UNCLASSIFIED, as_html, block_name, category_name, number, plural, price
 
-MAX_COLUMNS, MAX_BLOCKS, MAX_CONVERSATIONS = 150, 24, 3
+MAX_COLUMNS, MAX_BLOCKS, MAX_CONVERSATIONS = 150, 20, 3
 _WIDTH, _LEFT, _RIGHT, _TOP, _AXIS = 900, 64, 12, 10, 26
-_ROW, _LABELS, _FIGURES, _LONGEST_LABEL = 22, 210, 150, 30
+_ROW, _LABELS, _FIGURES, _LONGEST_LABEL = 22, 220, 110, 30
 _STACK = sorted((*CATEGORIES, UNCLASSIFIED), key=lambda name: name not in STATIC)  # What never moves is the floor.
 
 
@@ -67,7 +67,7 @@ def _y_axis(peak: float, height: int, show: Callable[[float], str]) -> tuple[flo
 
 def _x_axis(count: int, left: float, width: float, y: float, noun: str) -> Iterator[str]:
     step = max(1, round(_step(count, 14)))
-    yield _text(left - 8, y, noun, "end")
+    yield _text(left - 20, y, noun, "end")
     for tick in sorted({1, *range(step, count + 1, step)}):
         yield _text(left + (tick - 0.5) * width / count, y, f"{tick:,}", "middle")
 

@@ -45,6 +45,7 @@ def _measure(sample: Sample) -> dict[str, float | None]:
 class Side:
     def __init__(self, name: str, summary: Summary, per_run: bool) -> None:
         self.name, self.summary = name, summary
+        self.quoted = f'"{name}"'  # For sentences, where a name such as "tools" would read as a word.
         samples = summary.samples if per_run else [Sample(None, summary.turns)]
         self.runs = len(samples)
         measured = [_measure(sample) for sample in samples]

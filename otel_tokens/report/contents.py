@@ -12,12 +12,12 @@ from otel_tokens.report.wording import (
     UNCLASSIFIED,
     about,
     category_name,
+    cost_mark,
     listing,
     number,
     percent,
     plural,
     price,
-    total_cost,
 )
 
 _WINDOW_WORRY = 0.5  # From here on, the lead says how full the window got.
@@ -36,16 +36,17 @@ def report_document(
     verdicts: Sequence[gates.Verdict] = (),
     charts: Sequence[Section] = (),
 ) -> Document:
-    """`rows` is about how long a table may be; None shows everything."""
+    """`rows` is about how long a table may be; None shows everything. The first chart leads the page."""
     document = Document(_subject(summary), _headline(summary), _lead(summary))
     sections = [tables.budgets(summary, rows)]
     if summary.totals.calls:
         sections = [
+            *charts[:1],
             tables.categories(summary),
             _cuts(summary, rows),
             *sections,
             _projection(projection),
-            *charts,
+            *charts[1:],
             tables.agents(summary, rows),
             tables.models(summary, rows),
             tables.consumers(summary, rows),
@@ -75,7 +76,9 @@ def _headline(summary: Summary) -> str:
     if not totals.calls:
         return "No model calls"
     spent = f"{about(totals)}{plural(totals.usage.total_tokens, 'token')} in {plural(totals.calls, 'call')}"
-    return f"{spent}, cost unknown" if totals.unpriced_calls == totals.calls else f"{total_cost(totals)} for {spent}"
+    if totals.unpriced_calls == totals.calls:
+        return f"{spent}, cost unknown"
+    return f"{cost_mark(totals)}{price(totals.known_cost / PICO)} for {spent}"
 
 
 def _lead(summary: Summary) -> list[Line]:
@@ -94,7 +97,7 @@ def _lead(summary: Summary) -> list[Line]:
             lines.append(Line(f"The largest part of the input is {category_name(largest)}, at {share}."))
         lines += _savings(summary)
     if (grown := summary.growth) and (grown.peak_utilization or 0) >= _WINDOW_WORRY:
-        left = "" if grown.turns_left is None else f"; at this pace it is full in {plural(grown.turns_left, 'turn')}"
+        left = "" if grown.turns_left is None else f"; at its last pace, full in {plural(grown.turns_left, 'turn')}"
         lines.append(Line(f"The context reached {percent(grown.peak_utilization)} of the window{left}.", "bad"))
     if exceeded := list(dict.fromkeys(event.name for event, _ in summary.budgets if event.kind == "exceeded")):
         lines.append(Line(f"Budget exceeded: {listing(exceeded)}.", "bad"))

@@ -48,6 +48,8 @@ def diff_document(
     heads = [a.name, b.name] if short else ["Baseline", "Candidate"]
     several = a.runs > 1 or b.runs > 1
     mean = "mean tokens a run" if several else "tokens"
+    parts = [each._replace(name=category_name(each.name)) for each in comparison.parts]
+    largest = max((abs(each.difference) for each in (*parts, *comparison.tools, *comparison.waste)), default=0)
     sections = [
         Section("What explains it", [Line(reason) for reason in reasons(comparison)]),
         Section(
@@ -55,15 +57,15 @@ def diff_document(
             [Table(["", *heads, "Change"], list(_measure_rows(comparison)))],
             f"medians of {a.runs:,} and {b.runs:,} runs" if several else "",
         ),
-        _shifts("By category", mean, heads, comparison.parts, None, categories=True),
-        _shifts("By tool", f"{mean}: definitions, calls and results", heads, comparison.tools, rows),
-        _shifts("Waste", f"{mean} that could be cut", heads, comparison.waste, None),
+        _shifts("By category", mean, heads, parts, largest),
+        _shifts("By tool", f"{mean}: definitions, calls and results", heads, comparison.tools, largest, rows),
+        _shifts("Waste", f"{mean} that could be cut", heads, comparison.waste, largest),
         _projection(heads, projections),
         Section("Notes", [Line(note, "quiet") for note in _notes(comparison)]),
         gates.section_of(list(verdicts)),
     ]
     shown = [section for section in sections if section and section.elements]
-    return Document(f"{b.name} against the baseline {a.name}", headline(comparison), list(_lead(comparison)), shown)
+    return Document(f"{b.quoted} against the baseline {a.quoted}", headline(comparison), list(_lead(comparison)), shown)
 
 
 def _amount(share: float) -> str:
@@ -80,9 +82,9 @@ def _signed(share: float | None) -> str:
 def _tokens_against(side: Side, other: Side) -> str:
     share = change(other.median("total_tokens") or 0, side.median("total_tokens") or 0)
     if share == 0:
-        return f"{side.name} uses as many tokens as {other.name}"
+        return f"{side.quoted} uses as many tokens as {other.quoted}"
     direction = "more" if share is None else f"{_amount(share)} {'more' if share > 0 else 'fewer'}"
-    return f"{side.name} uses {direction} tokens than {other.name}"
+    return f"{side.quoted} uses {direction} tokens than {other.quoted}"
 
 
 def _shown(side: Side, key: str) -> str:
@@ -93,17 +95,18 @@ def _shown(side: Side, key: str) -> str:
 
 def headline(comparison: Comparison) -> str:
     a, b = comparison.sides
-    return f"{_tokens_against(b, a)}: {_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}"
+    return _tokens_against(b, a)
 
 
 def _lead(comparison: Comparison) -> Iterator[Line]:
     a, b = comparison.sides
+    reverse = f" The other way round, {_tokens_against(a, b)}." if comparison.change("total_tokens") else ""
+    yield Line(f"That is {_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}.{reverse}")
     if (share := comparison.change("cost_usd")) is not None:
         how = f"{_amount(share)} {'more' if share > 0 else 'less'}" if share else "the same"
         tone = "bad" if share > 0 else "good" if share else ""
         yield Line(f"It costs {how}: {_shown(b, 'cost_usd')} against {_shown(a, 'cost_usd')}.", tone)
     if comparison.change("total_tokens"):
-        yield Line(f"The other way round, {_tokens_against(a, b)}.")
         before, after = a.measures["total_tokens"], b.measures["total_tokens"]
         if before and after and before.low <= after.high and after.low <= before.high:
             yield Line("The runs' ranges overlap, so the difference may be noise.", "bad")
@@ -115,34 +118,33 @@ def reasons(comparison: Comparison) -> Iterator[str]:
     a, b = comparison.sides
     parts = [each for each in comparison.parts if each.difference and each.name != UNCLASSIFIED]
     largest = abs(comparison.parts[0].difference) if comparison.parts else 0
-    if not any(UNCLASSIFIED in side.parts and side.parts.keys() <= {UNCLASSIFIED, OUTPUT} for side in (a, b)):
-        net = sum(each.difference for each in comparison.parts)
+    if all(side.parts.keys() - {UNCLASSIFIED, OUTPUT} for side in comparison.sides):
+        rose = sum(each.difference for each in comparison.parts) > 0
         telling = [each for each in parts[:4] if abs(each.difference) >= _WORTH_SAYING * largest]
-        along, against = ([each for each in telling if (each.difference * net > 0) is way] for way in (True, False))
-        if along:
-            yield f"{b.name} spends {listing([_spending(each) for each in along])}."
-        if against:
-            yield f"Against that, it spends {listing([_spending(each) for each in against])}."
+        opening = b.quoted
+        for way in (rose, not rose):
+            if spending := [_spending(each) for each in telling if (each.difference > 0) == way]:
+                yield f"{opening} spends {listing(spending)}."
+                opening = "Against that, it"
     if comparison.tools and abs((tool := comparison.tools[0]).difference) > 2 * _WORTH_SAYING * largest > 0:
         yield f"The tool that changed most is {tool.name}: {number(tool.after)} tokens against {number(tool.before)}."
     before, after = a.summary.totals, b.summary.totals
     if before.calls / a.runs != after.calls / b.runs:
         sizes = [number(round(each.usage.input_tokens / each.calls)) for each in (before, after)]
         yield (
-            f"{b.name} makes {plural(after.calls / b.runs, 'call')} with a mean input of {sizes[1]}; "
-            f"{a.name} makes {number(before.calls / a.runs)} with {sizes[0]}."
+            f"{b.quoted} makes {plural(after.calls / b.runs, 'call')} with a mean input of {sizes[1]}; "
+            f"{a.quoted} makes {number(before.calls / a.runs)} with {sizes[0]}."
         )
     cached = [each.usage.cache_read_tokens / (each.usage.input_tokens or 1) for each in (before, after)]
     if abs(cached[0] - cached[1]) >= _WORTH_SAYING:
-        yield f"The cache serves {percent(cached[1])} of the input of {b.name}, and {percent(cached[0])} for {a.name}."
+        yield f"The cache serves {percent(cached[1])} of the input in {b.quoted}, {percent(cached[0])} in {a.quoted}."
     if a.summary.models.keys() != b.summary.models.keys():
-        yield f"{b.name} runs on {listing(list(b.summary.models))}; {a.name} on {listing(list(a.summary.models))}."
+        yield f"{b.quoted} runs on {listing(list(b.summary.models))}; {a.quoted} on {listing(list(a.summary.models))}."
 
 
 def _spending(shift: Shift) -> str:
-    return (
-        f"{number(abs(shift.difference))} {'more' if shift.difference > 0 else 'fewer'} on {category_name(shift.name)}"
-    )
+    direction = "more" if shift.difference > 0 else "fewer"
+    return f"{number(abs(shift.difference))} {direction} tokens on {category_name(shift.name)}"
 
 
 def _measure_rows(comparison: Comparison) -> Iterator[list[Cell]]:
@@ -152,18 +154,17 @@ def _measure_rows(comparison: Comparison) -> Iterator[list[Cell]]:
             continue
         difference = _signed(comparison.change(key)) if all(spreads) else ""
         yield [label, *(_shown(side, key) for side in comparison.sides), difference]
-        ranges = [f"{show(each.low)} to {show(each.high)}" if each and each.low < each.high else "" for each in spreads]
-        if key in _WITH_RANGE and any(ranges):
+        ranges = [" to ".join(dict.fromkeys(map(show, (each.low, each.high)))) if each else "" for each in spreads]
+        if key in _WITH_RANGE and any(" to " in each for each in ranges):
             yield ["  range", *ranges, ""]
 
 
 def _shifts(
-    title: str, remark: str, heads: list[str], shifts: list[Shift], rows: int | None, categories: bool = False
+    title: str, remark: str, heads: list[str], shifts: list[Shift], largest: float, rows: int | None = None
 ) -> Section | None:
-    largest = abs(shifts[0].difference) if shifts else 0
     lines: list[list[Cell]] = [
         [
-            category_name(each.name) if categories else each.name,
+            each.name,
             number(each.before),
             number(each.after),
             "+" * (each.difference > 0) + number(each.difference),

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+_Row = TypeVar("_Row")
 
 
 class Bar(NamedTuple):
@@ -69,7 +71,7 @@ class Document:
     sections: list[Section] = field(default_factory=list)
 
 
-def first_rows(rows: Sequence[Sequence[Cell]], most: int | None) -> list[Sequence[Cell] | Gap]:
+def first_rows(rows: Sequence[_Row], most: int | None) -> list[_Row | Gap]:
     return list(rows) if most is None or len(rows) <= most + 1 else [*rows[:most], Gap(f"{len(rows) - most:,} more")]
 
 

@@ -2,9 +2,10 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from otel_tokens.context.analysis import ToolUse
-from otel_tokens.model import REPORTED, Totals, dollars
+from otel_tokens.model import PICO, REPORTED, Totals, dollars
 from otel_tokens.report.layout import (
     Bar,
     Cell,
@@ -20,41 +21,62 @@ from otel_tokens.report.layout import (
 from otel_tokens.report.summary import Server, Summary, categories_of, context_of
 from otel_tokens.report.wording import (
     UNCLASSIFIED,
+    UNKNOWN,
     about,
     block_name,
     category_name,
+    cost_mark,
     number,
     percent,
     plural,
     price,
-    total_cost,
 )
 
 _TREND_FROM = 8  # Calls. Fewer are easy to read as numbers.
 
 
+class _Money(NamedTuple):
+    amount: float | None
+    mark: str = ""
+
+
+_Row = Sequence[Cell | _Money]
+
+
+def _table(headers: list[str], rows: Sequence[_Row | Gap], names: tuple[int, ...] = (0,)) -> Table:
+    """Costs get the same number of decimals, so that they line up. A column of unknown ones is left out."""
+    costs = [cell for row in rows for cell in row if isinstance(cell, _Money)]
+    largest = max((cost.amount for cost in costs if cost.amount is not None), default=None)
+    decimals = 2 if (largest or 0) >= 5 else 4 if (largest or 0) >= 0.002 else 6
+
+    def written(cell: Cell | _Money) -> Cell:
+        if not isinstance(cell, _Money):
+            return cell
+        if cell.amount is None:
+            return "" if largest is None else UNKNOWN
+        if cell.amount and not round(cell.amount, decimals):
+            return f"{cell.mark}${cell.amount:.6f}" if cell.mark == ">" else f"<${10**-decimals:.{decimals}f}"
+        return f"{cell.mark}${cell.amount:,.{decimals}f}"
+
+    lines = [row if isinstance(row, Gap) else [written(cell) for cell in row] for row in rows]
+    return without_empty_columns(Table(headers, lines, names))
+
+
 def _section(
-    title: str,
-    headers: list[str],
-    rows: Sequence[Sequence[Cell] | Gap],
-    remark: str = "",
-    names: tuple[int, ...] = (0,),
+    title: str, headers: list[str], rows: Sequence[_Row | Gap], remark: str = "", names: tuple[int, ...] = (0,)
 ) -> Section | None:
-    return Section(title, [without_empty_columns(Table(headers, rows, names))], remark) if rows else None
+    return Section(title, [_table(headers, rows, names)], remark) if rows else None
 
 
 def _count(tokens: int) -> str:
     return f"{tokens:,}" if tokens else ""
 
 
-def _cost(summary: Summary, amount: float | None) -> str:
-    """A column of nothing but question marks is left out."""
-    return "" if summary.totals.unpriced_calls == summary.totals.calls else price(amount)
-
-
-def _spent(totals: Totals) -> list[str]:
+def _spent(totals: Totals) -> _Row:
     usage = totals.usage
-    return [f"{totals.calls:,}", *(f"{about(totals)}{n:,}" for n in (usage.input_tokens, usage.output_tokens))]
+    known = totals.known_cost / PICO if totals.unpriced_calls < totals.calls else None
+    counts = (f"{about(totals)}{count:,}" for count in (usage.input_tokens, usage.output_tokens))
+    return [f"{totals.calls:,}", *counts, _Money(known, cost_mark(totals))]
 
 
 def categories(summary: Summary) -> Section | None:
@@ -72,17 +94,14 @@ def categories(summary: Summary) -> Section | None:
 def agents(summary: Summary, rows: int | None) -> Section | None:
     if len(summary.agents) < 2:
         return None
-    lines = []
+    lines: list[_Row] = []
     for agent in summary.agents:
         depth, totals = len(agent.path) - 1, agent.totals
         name = ("  " * (depth - 1) + "└ " * (depth > 0) + (agent.path[-1] or "unnamed")) if agent.path else "(no run)"
         name += f" ×{agent.runs:,}" if agent.runs > 1 else ""
         largest = next(iter(categories_of(totals)), UNCLASSIFIED)
         mostly = "" if largest == UNCLASSIFIED else category_name(largest)
-        cost = _cost(summary, 0) and total_cost(totals)
-        lines.append(
-            [name, *_spent(totals), cost, f"{agent.peak_context:,}", mostly] if totals.calls else [name] + [""] * 6
-        )
+        lines.append([name, *_spent(totals), f"{agent.peak_context:,}", mostly] if totals.calls else [name] + [""] * 6)
     headers = ["", "Calls", "In", "Out", "Cost", "Peak", "Mostly"]
     remark = "each without its sub-agents; peak is its largest context"
     return _section("Agents", headers, first_rows(lines, rows and 2 * rows), remark, (0, 6))
@@ -91,41 +110,40 @@ def agents(summary: Summary, rows: int | None) -> Section | None:
 def models(summary: Summary, rows: int | None) -> Section | None:
     if len(summary.models) < 2:
         return None
-    lines = [[name or "unnamed", *_spent(totals), total_cost(totals)] for name, totals in summary.models.items()]
+    lines = [[name or "unnamed", *_spent(totals)] for name, totals in summary.models.items()]
     return _section("Models", ["", "Calls", "In", "Out", "Cost"], first_rows(lines, rows))
 
 
 def consumers(summary: Summary, rows: int | None) -> Section | None:
     several = len(summary.conversations) > 1
-    lines = [
+    lines: list[_Row] = [
         [
             block_name(each.category, each.tool),
             each.conversation if several else "",
             *(f"{count:,}" for count in (each.first_turn, each.size, each.sends, each.tokens)),
-            _cost(summary, each.cost),
+            _Money(each.cost),
         ]
         for each in summary.consumers[:rows]
     ]
-    headers = ["", "In", "Turn", "Size", "Sends", "Lifetime", "Cost"]
+    headers = ["", "Where", "Turn", "Size", "Sends", "Lifetime", "Cost"]
     return _section("Largest consumers", headers, lines, "lifetime tokens are size × sends", (0, 1))
 
 
-def _tool_figures(summary: Summary, each: ToolUse | Server) -> list[str]:
+def _tool_figures(each: ToolUse | Server) -> _Row:
     sizes = _count(each.definition_tokens), _count(each.result_tokens)
-    return [f"{each.calls:,}", *sizes, f"{each.lifetime_tokens:,}", _cost(summary, each.cost)]
+    return [f"{each.calls:,}", *sizes, f"{each.lifetime_tokens:,}", _Money(each.cost)]
 
 
 def servers(summary: Summary, rows: int | None) -> Section | None:
     lines = [
-        [each.name, f"{each.tools - each.unused_tools}/{each.tools}", *_tool_figures(summary, each)]
-        for each in summary.servers
+        [each.name, f"{each.tools - each.unused_tools}/{each.tools}", *_tool_figures(each)] for each in summary.servers
     ]
     headers = ["", "Tools used", "Calls", "Definitions", "Results", "Lifetime", "Cost"]
     return _section("MCP servers", headers, first_rows(lines, rows and 2 * rows))
 
 
 def tools(summary: Summary, rows: int | None) -> Section | None:
-    lines = [[each.name, *_tool_figures(summary, each)] for each in summary.analysis.tools]
+    lines = [[each.name, *_tool_figures(each)] for each in summary.analysis.tools]
     return _section("Tools", ["", "Calls", "Definition", "Results", "Lifetime", "Cost"], first_rows(lines, rows))
 
 
@@ -136,7 +154,7 @@ def budgets(summary: Summary, rows: int | None) -> Section | None:
         unit = "" if event.unit == "usd" else " " + event.unit.replace("_", " ")
         text = f"{event.name}: {show(event.used)} of {show(event.limit)}{unit} used"
         if event.kind != "exceeded":
-            lines.append(Line(f"{text}, close to the limit."))
+            lines.append(Line(f"{text} when it warned."))
         elif not event.needed:
             lines.append(Line(f"{text}, over the limit.", "bad"))
         else:
@@ -151,13 +169,12 @@ def budgets(summary: Summary, rows: int | None) -> Section | None:
 def turns(summary: Summary, rows: int | None) -> Section:
     calls, several = summary.turns, len(summary.conversations) > 1
     shown = _telling_calls(summary, rows)
-    lines: list[list[Cell] | Gap] = []
+    lines: list[_Row | Gap] = []
     for before, index in zip([-1, *shown], shown, strict=False):
         if index - before > 1:
             lines.append(Gap(plural(index - before - 1, "call")))
         turn, (where, place) = calls[index], summary.places[index]
         usage, mark = turn.usage, "" if turn.source == REPORTED else "~"
-        cost = _cost(summary, dollars(turn.cost and turn.cost.total))
         if turn.operation == "embeddings":
             where = "embeddings"
         elif not several and len(summary.agents) < 2:
@@ -170,13 +187,13 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
-                mark + cost if turn.cost else cost,
+                _Money(dollars(turn.cost and turn.cost.total), mark),
                 percent(context_of(turn) / turn.window) if turn.window else "",
                 "failed" if turn.error else "",
             ]
         )
     headers = ["", "Turn", "In", "Cached", "Out", "Reasoning", "Cost", "Window", ""]
-    elements: list[Element] = [without_empty_columns(Table(headers, lines))]
+    elements: list[Element] = [_table(headers, lines)]
     if len(calls) >= _TREND_FROM:
         elements.insert(0, Trend("Input", [turn.usage.input_tokens for turn in calls]))
     remark = "" if len(shown) == len(calls) else "first, last, dearest and largest jumps; --all lists every one"
@@ -195,6 +212,6 @@ def _telling_calls(summary: Summary, rows: int | None) -> list[int]:
         latest[where] = context_of(turn)
     few = rows // 2
     dearest = heapq.nlargest(few, every, key=lambda n: (getattr(calls[n].cost, "total", 0), context_of(calls[n])))
-    largest = heapq.nlargest(few, every, key=jumps.__getitem__)
+    largest = heapq.nlargest(rows - 1, every, key=jumps.__getitem__)
     shown = {*every[: few + 1], *every[-few:], *dearest, *largest}
     return sorted(shown | {index + 1 for index in shown if index + 2 in shown})  # A gap of one saves no room.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from otel_tokens import model
 from otel_tokens.context.summary import money
-from otel_tokens.model import PICO, Totals
+from otel_tokens.model import Totals
 
 UNKNOWN = "?"
 OUTPUT, UNCLASSIFIED = "output", "unclassified"
@@ -77,11 +77,9 @@ def about(totals: Totals) -> str:
     return "~" if totals.estimated_calls else ""
 
 
-def total_cost(totals: Totals) -> str:
+def cost_mark(totals: Totals) -> str:
     """Where some calls have no price, what the others cost is a floor."""
-    if totals.calls and totals.unpriced_calls == totals.calls:
-        return UNKNOWN
-    return (">" if totals.unpriced_calls else about(totals)) + money(totals.known_cost / PICO)
+    return ">" if totals.unpriced_calls else about(totals)
 
 
 def category_name(category: str) -> str:

@@ -1,0 +1,89 @@
+"""Time and memory of `otel-tokens report` on a large file, and how soon the command line answers.
+
+    python benchmarks/reports.py [CALLS ...]
+
+It records a real agent against a loopback server, then writes that trace again and again under new ids. The file has
+the call spans, and a tool span for each call as well.
+"""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import otel_tokens
+from otel_tokens.testing import capture
+from tests.report.support import TOOLS, otlp, source_code, work
+from tests.support.model_server import ModelServer
+
+TURNS = 25
+COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
+
+
+def record() -> tuple[str, set[str]]:
+    """One run as a line of OTLP JSON, and the ids in it."""
+    fetch = otel_tokens.tool(source_code)
+    steps = [
+        (TOOLS[n % 3], f"file {n % 10}", lambda n=n: fetch(f"f{n % 10}", 5 + n * 7 % 90)) for n in range(TURNS - 1)
+    ]
+    with ModelServer() as server, capture() as captured, otel_tokens.run("coder") as run:
+        work(server, steps)
+    conversations = {turn.delta.conversation for turn in run.turns if turn.delta}
+    return otlp(captured.spans), {run.id, f"{captured.spans[0].context.trace_id:032x}", *conversations}
+
+
+def write(path: Path, line: str, ids: set[str], calls: int) -> None:
+    pieces = re.split(f"({'|'.join(ids)})", json.dumps(json.loads(line), separators=(",", ":")) + "\n")
+    originals = pieces[1::2]
+    with path.open("w") as file:
+        for copy in range(calls // TURNS):
+            pieces[1::2] = [f"{original[:-6]}{copy:06x}" for original in originals]
+            file.write("".join(pieces))
+
+
+def measure(*arguments: str) -> tuple[float, float, float, str]:
+    """Seconds of CPU, seconds on the clock, peak megabytes, and the output."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen([COMMAND, *arguments], stdout=output, stderr=output)
+        _, _, usage = os.wait4(process.pid, 0)
+        output.seek(0)
+        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        return usage.ru_utime + usage.ru_stime, time.perf_counter() - started, megabytes, output.read(2000)
+
+
+def show(what: str, *arguments: str, expect: str) -> None:
+    cpu, clock, megabytes, output = measure(*arguments)
+    if expect not in output:
+        raise SystemExit(f"{what}: expected {expect!r} in\n{output}")
+    print(f"{what:<44} {cpu:6.2f} s CPU {clock:7.2f} s {megabytes:6.0f} MB", flush=True)
+
+
+def main() -> None:
+    for command in (["--help"], ["report", "--help"]):
+        print(f"{' '.join(command):<44} {statistics.median(measure(*command)[0] for _ in range(9)) * 1000:6.0f} ms CPU")
+    line, ids = record()
+    with tempfile.TemporaryDirectory() as folder:
+        path, page = Path(folder, "spans.jsonl"), str(Path(folder, "page.html"))
+        for calls in map(int, sys.argv[1:] or [100_000]):
+            write(path, line, ids, calls)
+            size, expect = f"{calls:,} calls, {path.stat().st_size / 1e6:,.0f} MB", f"in {calls:,} calls"
+            show(size, "report", str(path), expect=expect)
+            if calls <= 100_000:
+                show("  with --html", "report", str(path), "--html", page, expect=expect)
+                show("  with --json", "report", str(path), "--json", expect=f'"calls": {calls},')
+        path.write_text("[" * 10_000_000)
+        show("refusing ten million brackets", "report", str(path), expect="nested too deeply")
+        os.truncate(path, 2_000_000_000)
+        show("refusing a 2 GB line", "report", str(path), expect="larger than the limit")
+
+
+if __name__ == "__main__":
+    main()
