@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import wrapt
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
@@ -19,8 +18,8 @@ from otel_tokens.telemetry.export.resource import resource
 _SCOPE = InstrumentationScope(names.SCOPE, __version__)
 
 
-class CopiedSpan(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """Stands in for the provider's span, so the app's span processors see the type that they expect."""
+class CopiedSpan(trace.Span):
+    """Stands in for the provider's span, and passes everything on to it."""
 
     def __init__(
         self,
@@ -32,14 +31,14 @@ class CopiedSpan(wrapt.ObjectProxy):  # type: ignore[type-arg]
         attributes: Mapping[str, Any],
         start_time: int | None,
     ) -> None:
-        super().__init__(span)
+        self._span = span
         parent, own = trace.get_current_span(context).get_span_context(), span.get_span_context()
         if not own.is_valid or own.span_id == parent.span_id:  # Nothing is tracing, so nothing made ids.
             flags = parent.trace_flags if parent.is_valid else trace.TraceFlags(trace.TraceFlags.SAMPLED)
             own = trace.SpanContext(parent.trace_id or _random(16), _random(8), False, flags, parent.trace_state)
-        self._self_sinks = sinks
-        self._self_open = [True]
-        self._self_fields: dict[str, Any] = {
+        self._sinks = sinks
+        self._open = [True]
+        self._fields: dict[str, Any] = {
             "name": name,
             "context": own,
             "parent": parent if parent.is_valid else None,
@@ -48,42 +47,59 @@ class CopiedSpan(wrapt.ObjectProxy):  # type: ignore[type-arg]
             "start_time": start_time or time.time_ns(),
         }
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The app's span processors expect the SDK's type. Never NonRecordingSpan, which idle tracers reuse and end."""
+        return CopiedSpan if isinstance(self._span, trace.NonRecordingSpan) else type(self._span)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_span"), name)
+
+    def add_event(self, *args: Any, **kwargs: Any) -> None:
+        self._span.add_event(*args, **kwargs)
+
+    def add_link(self, *args: Any, **kwargs: Any) -> None:
+        self._span.add_link(*args, **kwargs)
+
+    def record_exception(self, *args: Any, **kwargs: Any) -> None:
+        self._span.record_exception(*args, **kwargs)
+
     def get_span_context(self) -> Any:
-        return self._self_fields["context"]
+        return self._fields["context"]
 
     def is_recording(self) -> bool:
-        return bool(self._self_open)
+        return bool(self._open)
 
     def set_attribute(self, key: str, value: Any) -> None:
         self.set_attributes({key: value})
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        self._self_fields["attributes"].update(attributes)
-        self.__wrapped__.set_attributes(attributes)
+        self._fields["attributes"].update(attributes)
+        self._span.set_attributes(attributes)
 
     def update_name(self, name: str) -> None:
-        self._self_fields["name"] = name
-        self.__wrapped__.update_name(name)
+        self._fields["name"] = name
+        self._span.update_name(name)
 
     def set_status(self, status: trace.Status | trace.StatusCode, description: str | None = None) -> None:
-        self._self_fields["status"] = status if isinstance(status, trace.Status) else trace.Status(status)
-        self.__wrapped__.set_status(status, description)
+        self._fields["status"] = status if isinstance(status, trace.Status) else trace.Status(status)
+        self._span.set_status(status, description)
 
     def end(self, end_time: int | None = None) -> None:
         try:
-            self._self_open.pop()
+            self._open.pop()
         except IndexError:
             return
         end_time = end_time or time.time_ns()
         try:
             copy = ReadableSpan(
-                **self._self_fields, end_time=end_time, resource=resource(), instrumentation_scope=_SCOPE
+                **self._fields, end_time=end_time, resource=resource(), instrumentation_scope=_SCOPE
             )
-            for sink in self._self_sinks:
+            for sink in self._sinks:
                 sink(copy)
         except Exception:
             fault("saving a span")
-        self.__wrapped__.end(end_time)
+        self._span.end(end_time)
 
 
 def _random(size: int) -> int:

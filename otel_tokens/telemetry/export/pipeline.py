@@ -98,7 +98,8 @@ class _Batches(BatchSpanProcessor):
         logging.getLogger("opentelemetry.sdk._shared_internal").addFilter(diversion)
 
     def on_end(self, span: ReadableSpan) -> None:
-        diversion.messages = said = []
+        said: list[str] = []
+        diversion.messages = said
         try:
             super().on_end(span)
         finally:

@@ -42,7 +42,7 @@ def save(paths: Sequence[str], span: "ReadableSpan") -> None:
 
 
 def _encode(span: "ReadableSpan") -> bytes:
-    from google.protobuf.json_format import MessageToDict
+    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from pydantic_core import to_json
 
