@@ -185,9 +185,13 @@ def read_reply(body: Json) -> Reply:
         # Tools that show in the reply also swell the prompt's own count, which then says little about the request.
         reply.prompt_tokens = 0 if ran_tools else reply.context_tokens
     if searches and reply.usage:
-        # Before Gemini 3, a grounded prompt is billed once however many searches it made.
-        reply.usage.details["web_searches"] = 1 if model.startswith(("gemini-1", "gemini-2")) else searches
+        reply.usage.details["web_searches"] = billed_searches(model, searches)
     return reply
+
+
+def billed_searches(model: str, searches: int) -> int:
+    """Before Gemini 3, a grounded prompt is billed once however many searches it made."""
+    return 1 if model.startswith(("gemini-1", "gemini-2")) else searches
 
 
 def read_error(body: Json) -> str:

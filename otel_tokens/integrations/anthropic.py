@@ -8,18 +8,35 @@ from opentelemetry import trace
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats import anthropic_messages
+from otel_tokens.integrations import uncounted
+from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
+from otel_tokens.integrations.listening import listen
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.integrations.stainless import Exchange, body_of, patch_clients
+from otel_tokens.model import Endpoint
 
 _CLOUD_CLIENTS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
+_uncounted_route = uncounted.by_path(
+    {
+        "Anthropic batches, until their results are read": "/v1/messages/batches",
+        "Anthropic hosted agents": "/v1/(?:sessions(?:/{id}/events)?|deployments(?:/{id}/(?:run|unpause))?|dreams)",
+        "Anthropic text completions": "/v1/complete",
+    }
+)
 
 
 def patch(module: ModuleType) -> None:
     patch_clients(module, _begin, _needs_preparing)
+    uncounted.gate_clients(module, _describe)
     wrap(module, "SyncAPIClient._copy_and_prepare", _prepare_once, optional=True)
     wrap(module, "AsyncAPIClient._copy_and_prepare", _prepare_once_async, optional=True)
     wrap(module, "start_api_call_span", _lend_span, optional=True)
+
+
+def _describe(options: Any) -> str | None:
+    name = _uncounted_route(options.url)
+    return None if name and uncounted.only_stops_work(options) else name
 
 
 def _is_billed(options: Any) -> bool:
@@ -41,15 +58,24 @@ async def _prepare_once_async(wrapped: Any, client: Any, args: Any, kwargs: Any)
 
 
 def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
-    if not _is_billed(options) or (body := body_of(options)) is None:
+    if not _is_billed(options):
+        batch, _, ending = options.url.partition("?")[0].partition("/messages/batches/")[2].partition("/")
+        if ending == "results":
+            listen(options, Results(engine, _endpoint(client), batch).watch)
         return None
+    if (body := body_of(options)) is None:
+        return None
+    call = Call(engine, anthropic_messages.read_request(body), _endpoint(client))
+    call.muted = engine.settings.keep_anthropic_span and getattr(client, "_tracer", None) is not None
+    return Exchange(call, options)
+
+
+def _endpoint(client: Any) -> Endpoint:
     name = type(client).__name__
     provider = getattr(client, "_gen_ai_provider_name", None) or next(
         (provider for key, provider in _CLOUD_CLIENTS.items() if key in name), "anthropic"
     )
-    call = Call(engine, anthropic_messages.read_request(body), endpoint_of(client.base_url, provider))
-    call.muted = engine.settings.keep_anthropic_span and getattr(client, "_tracer", None) is not None
-    return Exchange(call, options)
+    return endpoint_of(client.base_url, provider)
 
 
 def _lend_span(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

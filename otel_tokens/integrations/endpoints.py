@@ -1,6 +1,8 @@
 """Names the provider behind a client's base URL."""
 
+from functools import lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from otel_tokens.model import Endpoint
 
@@ -44,10 +46,16 @@ def endpoint_of(url: Any, client_provider: str) -> Endpoint:
     if cached is None:
         if len(_cache) >= _MAX_CACHED:
             _cache.clear()
-        provider = client_provider if "." in client_provider else _by_host(url.host) or client_provider
-        port = url.port or (443 if url.scheme == "https" else 80)
-        cached = _cache[id(url)] = url, Endpoint(provider, url.host, port, f"{url.scheme}://{url.host}{url.path}")
+        cached = _cache[id(url)] = url, endpoint_at(str(url), client_provider)
     return cached[1]
+
+
+@lru_cache(_MAX_CACHED)
+def endpoint_at(url: str, client_provider: str) -> Endpoint:
+    parts = urlsplit(url)
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    provider = client_provider if "." in client_provider else _by_host(host) or client_provider
+    return Endpoint(provider, host, port, f"{parts.scheme}://{host}{parts.path}")
 
 
 def _by_host(host: str) -> str | None:

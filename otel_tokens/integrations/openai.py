@@ -1,17 +1,29 @@
 """The openai SDK, and every server that it can be pointed at."""
 
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from itertools import count
 from types import ModuleType
 from typing import Any
 
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
-from otel_tokens.formats import openai_chat, openai_completions, openai_embeddings, openai_responses
+from otel_tokens.formats import (
+    openai_chat,
+    openai_completions,
+    openai_decisions,
+    openai_embeddings,
+    openai_images,
+    openai_responses,
+    openai_transcriptions,
+)
 from otel_tokens.guard import fault
-from otel_tokens.integrations import background
+from otel_tokens.integrations import background, uncounted
+from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
+from otel_tokens.integrations.listening import listen
 from otel_tokens.integrations.stainless import Exchange, body_of, change_body, patch_clients
-from otel_tokens.model import Format, Reply
+from otel_tokens.model import Endpoint, Format, Reply
 
 ROUTES: dict[str, Format] = {
     "/chat/completions": openai_chat,
@@ -19,7 +31,34 @@ ROUTES: dict[str, Format] = {
     "/responses/compact": openai_responses,
     "/completions": openai_completions,
     "/embeddings": openai_embeddings,
+    "/decisions": openai_decisions,
+    "/images/generations": openai_images,
+    "/images/edits": openai_images,
+    "/audio/transcriptions": openai_transcriptions,
 }
+_WITHOUT_USAGE: dict[Format, str] = {
+    openai_images: "OpenAI images from a model that reports no usage",
+    openai_transcriptions: "OpenAI transcriptions in a format that has no usage (text, srt, vtt)",
+}
+_uncounted_route = uncounted.by_path(
+    {
+        "OpenAI speech": "/audio/speech",
+        "OpenAI audio translation": "/audio/translations",
+        "OpenAI image variations": "/images/variations",
+        "OpenAI video generation": "/videos(?:/edits|/extensions|/{id}/remix)?",
+        "OpenAI batches, until their output files are read": "/batches",
+        "OpenAI assistants runs": "/threads/runs|/threads/{id}/runs(?:/{id}/submit_tool_outputs)?",
+        "OpenAI hosted agents": "/agents/(?:sessions(?:/{id}/events)?|automations(?:/{id}/(?:invocations|resume))?)",
+        "OpenAI ChatKit sessions": "/chatkit/sessions",
+        "OpenAI realtime and live sessions": (
+            "/realtime/(?:calls(?:/{id}/accept)?|(?:translations/)?client_secrets|(?:transcription_)?sessions)"
+            "|/live/sessions(?:/{id}/(?:accept|fork))?"
+        ),
+        "OpenAI fine-tuning": "/fine_tuning/(?:jobs(?:/{id}/resume)?|alpha/graders/run)",
+        "OpenAI eval runs": "/evals/{id}/runs",
+        "OpenAI containers": "/containers",
+    }
+)
 _CLOUD_CLIENTS = {"Azure": "azure.ai.openai", "Bedrock": "aws.bedrock"}
 _SENDS_USAGE_UNASKED = frozenset(
     ("cerebras", "deepseek", "fireworks", "groq", "huggingface", "mistral_ai", "openrouter", "perplexity", "together")
@@ -29,10 +68,27 @@ _MAX_HOSTS = 1000
 
 _accepts_usage_option: dict[tuple[str, int], bool] = {("api.openai.com", 443): True}
 _providers: dict[type, str] = {}
+_uploads = count()
 
 
 def patch(module: ModuleType) -> None:
     patch_clients(module, _begin)
+    uncounted.gate_clients(module, _describe)
+
+
+def _describe(options: Any) -> str | None:
+    wire_format = ROUTES.get(options.url)
+    if wire_format is None:
+        return None if uncounted.only_stops_work(options) else _uncounted_route(options.url)
+    return _WITHOUT_USAGE[wire_format] if _reports_no_usage(wire_format, options) else None
+
+
+def _reports_no_usage(wire_format: Format, options: Any) -> bool:
+    if wire_format is openai_images:
+        return str((body_of(options) or {}).get("model")).startswith("dall-e")
+    if wire_format is openai_transcriptions:
+        return (body_of(options) or {}).get("response_format") in ("text", "srt", "vtt")
+    return False
 
 
 def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
@@ -40,17 +96,28 @@ def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
     wire_format = ROUTES.get(path)
     if wire_format is None or options.method != "post":
         if path.startswith("/responses/"):
-            background.watch_poll(options, path.split("/")[2])
+            listen(options, partial(background.read_poll, path.split("/")[2]))
+        elif path.startswith("/files/") and path.endswith("/content"):
+            listen(options, Results(engine, _endpoint(client), path).watch)
         return None
-    if (body := body_of(options)) is None:
+    if (body := body_of(options)) is None or _reports_no_usage(wire_format, options):
         return None
+    if wire_format is openai_images and options.files:
+        # Uploads are never read, so each counts as an image that has not been seen before.
+        body = body | {"images": [{"file_id": f"upload-{next(_uploads)}"} for _ in options.files]}
     request = wire_format.read_request(body)
-    call = Call(engine, request, endpoint_of(client.base_url, _provider(type(client))))
+    call = Call(engine, request, _endpoint(client))
     if wire_format is openai_responses:
         return _ResponsesExchange(call, options)
+    if wire_format in _WITHOUT_USAGE:
+        return Exchange(call, options)
     if request.stream and engine.settings.stream_usage and _should_ask_for_usage(call, options):
         return _AskingExchange(call, options)
     return Exchange(call, options)
+
+
+def _endpoint(client: Any) -> Endpoint:
+    return endpoint_of(client.base_url, _provider(type(client)))
 
 
 def _provider(client_type: type) -> str:

@@ -39,7 +39,7 @@ class Prices:
 
     def cost(self, endpoint: Endpoint, tariff: Tariff, usage: Usage, reply: Reply, at: float) -> Cost | None:
         if not reply.passes:
-            cost = tariff.cost(usage)
+            cost = tariff.cost(usage) if tariff.by_token or not tariff.special.isdisjoint(usage.details) else None
         else:
             costs = [
                 (self.tariff(endpoint, model, at, reply.tier) if model else tariff).cost(counts)

@@ -50,8 +50,11 @@ def find(endpoint: Endpoint, names: tuple[str, ...], at: float, tier: str) -> Ta
     for name in filter(None, names):
         for provider, reference in _sellers(providers, endpoint, name.lower()):
             if model := provider.find_model(reference, all_providers=providers):
-                # A reseller's fallback to the maker's list price does not extend to the maker's tiers.
-                has_tiers = tier and any(model is own for own in provider.models)
+                # A reseller's fallback to the maker's list price does not extend to the maker's tiers,
+                # except that Azure gives OpenAI's discount on batches.
+                has_tiers = tier and (
+                    any(model is own for own in provider.models) or (provider.id, tier) == ("azure", "batch")
+                )
                 context = dict.fromkeys(_CONTEXT_KEYS.get(tier, ("service_tier",)), tier) if has_tiers else None
                 tariff = _tariff(model.get_prices(datetime.fromtimestamp(at, UTC), context), model.context_window or 0)
                 if model.price_variants or not isinstance(model.prices, types.ModelPrice):
@@ -85,7 +88,8 @@ def _tariff(listed: types.ModelPrice, window: int) -> Tariff:
     starts = {tier.start for price in prices.values() if isinstance(price, types.TieredPrices) for tier in price.tiers}
     tiers = tuple(_rates(prices, above) for above in sorted({-1, *starts}, reverse=True))
     special = frozenset(detail for key, detail in _SPECIAL.items() if key in prices)
-    return Tariff(tiers, window, None, special, partial(_price_special, listed, special))
+    by_token = not special or any(key.endswith("_mtok") for key in prices)
+    return Tariff(tiers, window, None, special, partial(_price_special, listed, special), by_token)
 
 
 def _rates(prices: Mapping[str, Any], above: int) -> Rates:

@@ -30,6 +30,7 @@ class Tariff:
     minute: float | None = None  # The minute for which it holds, where the price depends on the time.
     special: frozenset[str] = frozenset()  # Usage details with a price of their own, such as audio.
     price_special: Callable[[Usage], Cost | None] | None = None
+    by_token: bool = True  # False: tokens say nothing about the cost, as when audio is billed by the hour.
 
     def rates(self, input_tokens: int) -> Rates | None:
         for rates in self.tiers:

@@ -29,8 +29,23 @@ _OPTIONS = frozenset(
         "output_format",
         "response_format",
         "text",
+        "generationConfig",
+        "generation_config",
     )
 )
+_OPENAI_APIS = {
+    "otel_tokens.formats.openai_chat": "chat_completions",
+    "otel_tokens.formats.openai_responses": "responses",
+}
+_GEMINI_OPTIONS = {
+    **{key: key for key in ("temperature", "top_p", "seed", "stop_sequences")},
+    "topP": "top_p",
+    "topK": "top_k",
+    "frequencyPenalty": "frequency_penalty",
+    "presencePenalty": "presence_penalty",
+    "candidateCount": "n",
+    "stopSequences": "stop",
+}
 
 
 def opening(request: Request, endpoint: Endpoint) -> Attributes:
@@ -60,8 +75,11 @@ def requested(
         attributes[names.RUN_ID] = run_id
     if agent:
         attributes[names.AGENT_NAME] = agent
-    if endpoint.provider == "openai" and request.format.OPERATION == "chat":
-        attributes["openai.api.type"] = "chat_completions" if "messages" in request.body else "responses"
+    format_name = getattr(request.format, "__name__", "")
+    if endpoint.provider == "openai" and format_name in _OPENAI_APIS:
+        attributes["openai.api.type"] = _OPENAI_APIS[format_name]
+    elif format_name == "otel_tokens.formats.openai_images":
+        attributes["gen_ai.output.type"] = "image"
     for key in _OPTIONS.intersection(request.body):
         _add_option(attributes, key, request.body[key], endpoint)
     return attributes
@@ -84,11 +102,24 @@ def _add_option(attributes: Attributes, key: str, value: Any, endpoint: Endpoint
             attributes["gen_ai.request.reasoning.level"] = value
         elif key == "service_tier" and value != "auto" and endpoint.provider == "openai":
             attributes["openai.request.service_tier"] = value
+    elif isinstance(value, dict) and key.startswith("generation"):
+        _add_gemini_options(attributes, value, endpoint)
     elif isinstance(value, dict):
         _add_option(attributes, "reasoning_effort", value.get("effort"), endpoint)
         output_format = value.get("format", value)
         if isinstance(output_format, dict) and output_format.get("type") in ("json_schema", "json_object", "text"):
             attributes["gen_ai.output.type"] = "text" if output_format["type"] == "text" else "json"
+
+
+def _add_gemini_options(attributes: Attributes, config: dict[str, Any], endpoint: Endpoint) -> None:
+    for key in _GEMINI_OPTIONS.keys() & config.keys():
+        _add_option(attributes, _GEMINI_OPTIONS[key], config[key], endpoint)
+    thinking = config.get("thinkingConfig", config)
+    level = isinstance(thinking, dict) and (thinking.get("thinkingLevel") or thinking.get("thinking_level"))
+    if isinstance(level, str):
+        attributes["gen_ai.request.reasoning.level"] = level.lower()
+    if config.get("responseMimeType") == "application/json":
+        attributes["gen_ai.output.type"] = "json"
 
 
 def add_unbilled(attributes: Attributes, categories: dict[str, int]) -> None:
@@ -103,7 +134,7 @@ def add_outcome(attributes: Attributes, turn: Turn, reply: Reply, first_chunk: f
     attributes[names.SOURCE] = turn.source
     if reply.usage and reply.usage.input_tokens:
         attributes[names.INPUT_TOKENS] = usage.input_tokens
-    if turn.operation != "embeddings":
+    if turn.operation != "embeddings" and "audio_seconds" not in usage.details:
         attributes[names.OUTPUT_TOKENS if reply.usage and reply.final else names.ESTIMATE_OUTPUT] = usage.output_tokens
     if usage.cache_read_tokens:
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens

@@ -1,0 +1,159 @@
+"""Gemini's Interactions API, in which a conversation is a list of steps and the server may hold its history."""
+
+from typing import Any
+
+from otel_tokens.formats import gemini_interactions as this_format
+from otel_tokens.formats.gemini import billed_searches, read_error, repeated
+from otel_tokens.formats.openai_common import joined_text
+from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, text
+from otel_tokens.model import (
+    ASSISTANT,
+    MEDIA,
+    OUTPUT_SCHEMA,
+    REASONING,
+    SYSTEM,
+    TOOL_CALLS,
+    TOOL_RESULTS,
+    USER,
+    Json,
+    Media,
+    Part,
+    Reply,
+    Request,
+    Sealed,
+    Usage,
+)
+
+OPERATION = "generate_content"
+MARKERS: tuple[bytes, ...] = ()
+_SPEAKERS = {"user_input": USER, "model_output": ASSISTANT, "system_input": SYSTEM}
+_MEDIA_KINDS = ("image", "audio", "video", "document")
+_MODALITY_COUNTS = {
+    "input_tokens_by_modality": "input_{}_tokens",
+    "tool_use_tokens_by_modality": "input_{}_tokens",
+    "cached_tokens_by_modality": "cache_{}_read_tokens",
+    "output_tokens_by_modality": "output_{}_tokens",
+}
+_FINISH_REASONS = {
+    "completed": "stop",
+    "requires_action": "tool_calls",
+    "incomplete": "length",
+    "failed": "error",
+    "cancelled": "interrupted",
+}
+
+
+def read_request(body: Json) -> Request:
+    get = body.get
+    schemas = (output.get("schema") for output in mappings(repeated(get("response_format"))))
+    preamble = [Part(OUTPUT_SCHEMA, detail=schema) for schema in schemas if isinstance(schema, dict)]
+    if questions := get("questions"):  # A decision.
+        preamble.append(Part(OUTPUT_SCHEMA, as_text(questions)))
+    if system := text(get("system_instruction")):
+        preamble.append(Part(SYSTEM, system))
+    return Request(
+        this_format,
+        text(get("model") or get("agent")).removeprefix("models/"),
+        repeated(get("input")),
+        repeated(get("tools")),
+        preamble,
+        body,
+        get("stream") is True,
+        count(mapping(get("generation_config")).get("max_output_tokens")),
+        text(get("previous_interaction_id")),
+        stored=get("store") is not False,
+        hidden_input=bool(get("cached_content") or get("agent")),
+    )
+
+
+def message_parts(message: Any) -> list[Part]:
+    get = mapping(message).get
+    kind = text(get("type"))
+    if kind == "thought":
+        if signature := text(get("signature")):
+            return [Part(REASONING, detail=Sealed(len(signature)))]
+        return [Part(REASONING, joined_text(get("summary")))]
+    if kind.endswith("_call"):
+        return [Part(TOOL_CALLS, as_text(get("arguments")), _tool_name(message), text(get("id")))]
+    if kind.endswith("_result"):
+        return _content_parts(get("result") or " ", TOOL_RESULTS, text(get("name")), text(get("call_id")))
+    if kind in _SPEAKERS or get("role"):
+        return _content_parts(get("content"), _SPEAKERS.get(kind) or (ASSISTANT if get("role") == "model" else USER))
+    return _content_parts(message, USER)
+
+
+def _content_parts(content: Any, category: str, tool: str = "", call_id: str = "") -> list[Part]:
+    parts = []
+    for item in repeated(content):
+        get = mapping(item).get
+        if get("type") in _MEDIA_KINDS:
+            media = Media(item["type"], text(get("data") or get("uri")), text(get("resolution")))
+            parts.append(Part(MEDIA, "", tool, call_id, media))
+        else:
+            parts.append(Part(category, as_text(get("text") if get("type") == "text" else item), tool, call_id))
+    return parts
+
+
+def _tool_name(step: Json) -> str:
+    return text(step.get("name")) or text(step.get("type")).removesuffix("_call")
+
+
+def _read_usage(counts: Json, model: str) -> Usage | None:
+    get = counts.get
+    thoughts = count(get("total_thought_tokens"))
+    usage = Usage(
+        count(get("total_input_tokens")) + count(get("total_tool_use_tokens")),
+        count(get("total_output_tokens")) + thoughts,
+        count(get("total_cached_tokens")),
+        0,
+        thoughts,
+    )
+    for key, pattern in _MODALITY_COUNTS.items():
+        for share in mappings(get(key)):
+            if share.get("modality") in ("text", "image", "audio", "video"):
+                name = pattern.format(share["modality"])
+                usage.details[name] = usage.details.get(name, 0) + count(share.get("tokens"))
+    for tool in mappings(get("grounding_tool_count")):
+        if tool.get("type") == "google_search" and count(tool.get("count")):
+            usage.details["web_searches"] = billed_searches(model, count(tool["count"]))
+    return usage if usage.input_tokens or usage.output_tokens else None
+
+
+def read_reply(body: Json) -> Reply:
+    get = body.get
+    counts, status, model = mapping(get("usage")), code(get("status")), text(get("model")).removeprefix("models/")
+    steps = [step for step in mappings(get("steps")) if step.get("type") not in ("user_input", "function_result")]
+    reply = Reply(text(get("id")), model, _read_usage(counts, model), output=steps)
+    calls = [step for step in steps if text(step.get("type")).endswith("_call")]
+    reply.called = [_tool_name(step) for step in calls]
+    reply.server_work = any(step["type"] != "function_call" for step in calls)
+    reply.prompt_tokens = count(counts.get("initial_input_tokens"))
+    if status in ("queued", "in_progress"):
+        reply.final = False
+    elif status or reply.usage:
+        reply.finish_reasons = [_FINISH_REASONS.get(status or "completed", status)]
+    reply.truncated = status == "incomplete"
+    reply.error = read_error(body)
+    reply.tier = tier if (tier := text(get("service_tier"))) in ("flex", "priority") else ""
+    return reply
+
+
+def fold(body: Json, event: Json) -> None:
+    steps = body.setdefault("steps", [])
+    if interaction := mapping(event.get("interaction")):
+        body.update(interaction, steps=mappings(interaction.get("steps")) or steps)
+    elif step := mapping(event.get("step")):
+        steps.append(step | {"content": joined_text(step.get("content"))})
+    elif (delta := mapping(event.get("delta"))) and steps:
+        extend(steps[-1], "content", delta.get("text"))
+        extend(steps[-1], "signature", delta.get("signature"))
+        extend(steps[-1], "arguments", delta.get("arguments"))
+    elif event.get("error"):
+        body["error"] = event["error"]
+
+
+def cap_output(body: Json, tokens: int) -> Json:
+    if "agent" in body or "questions" in body:
+        return {}
+    return {"generation_config": mapping(body.get("generation_config")) | {"max_output_tokens": tokens}}

@@ -1,0 +1,43 @@
+"""OpenAI image generation and edits."""
+
+from typing import Any
+
+from otel_tokens.formats import openai_images as this_format
+from otel_tokens.formats.openai_chat import message_parts as message_parts
+from otel_tokens.formats.openai_common import read_usage
+from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.values import error_code, mapping, mappings, text
+from otel_tokens.model import Json, Reply, Request
+
+OPERATION = "generate_content"
+MARKERS: tuple[bytes, ...] = ()
+
+
+def read_request(body: Json) -> Request:
+    """Uploaded files are not in the body: the integration lists them under `images`."""
+    content: list[Any] = [{"type": "text", "text": text(body.get("prompt"))}]
+    content += [image | {"type": "input_image"} for image in mappings(body.get("images"))]
+    messages = [{"role": "user", "content": content}]
+    return Request(this_format, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
+
+
+def read_reply(body: Json) -> Reply:
+    usage = read_usage(body.get("usage"))
+    reply = Reply("", text(body.get("model")), usage, error=error_code(body.get("error")))
+    if usage:
+        reply.finish_reasons = ["stop"]
+        if "output_text_tokens" not in usage.details:
+            usage.details["output_image_tokens"] = usage.output_tokens
+        if vectors := read_usage(body.get("svg_usage")):  # Another model draws these, at its own price.
+            reply.passes, reply.advisor = [("", usage), (text(body["svg_usage"].get("model")), vectors)], vectors
+    return reply
+
+
+def fold(body: Json, event: Json) -> None:
+    if event.get("type") == "error":
+        body["error"] = mapping(event.get("error")) or event
+    body.update({key: event[key] for key in ("model", "usage", "svg_usage") if event.get(key)})
+
+
+def cap_output(body: Json, tokens: int) -> Json:
+    return {}

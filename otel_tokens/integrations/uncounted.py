@@ -1,0 +1,69 @@
+"""Billed routes whose usage we cannot read. Each is reported once, and a spent budget refuses it all the same."""
+
+import re
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from otel_tokens import call as calls
+from otel_tokens import engine as engines
+from otel_tokens.formats.values import mapping, mappings, text
+from otel_tokens.guard import fault, warn_once
+from otel_tokens.integrations.patching import Wrapper, wrap
+
+Describe = Callable[..., str | None]  # Takes the wrapped method's arguments, and names what is not counted.
+
+
+def by_path(routes: Mapping[str, str]) -> Callable[[str], str | None]:
+    """`routes` maps names to regular expressions without groups of their own, in which `{id}` is one segment."""
+    names = list(routes)
+    match = re.compile("|".join(f"({path})" for path in routes.values()).replace("{id}", "[^/]+")).fullmatch
+    return lambda path: names[(found.lastindex or 0) - 1] if (found := match(path.partition("?")[0])) else None
+
+
+def only_stops_work(options: Any) -> bool:
+    """Interrupting a hosted agent goes by the same route as prompting it, and must work when the budget is spent."""
+    events = mappings(mapping(options.json_data).get("events"))
+    return bool(events) and all(text(event.get("type")).endswith(("interrupt", "cancel")) for event in events)
+
+
+def report(name: str) -> None:
+    warn_once(f"uncounted: {name}. This is billed, and missing from totals and budgets; a spent budget refuses it.")
+
+
+def _described(describe: Describe | str, args: Any, kwargs: Any) -> str | None:
+    try:
+        return describe if isinstance(describe, str) else describe(*args, **kwargs)
+    except Exception:
+        fault("reading a request")
+        return None
+
+
+def gate(describe: Describe | str) -> Wrapper:
+    def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if (engine := engines.active) and (name := _described(describe, args, kwargs)):
+            report(name)
+            calls.admit_uncounted(engine)
+        return wrapped(*args, **kwargs)
+
+    return wrapper
+
+
+def gate_clients(module: ModuleType, describe: Callable[[Any], str | None]) -> None:
+    """For the openai and anthropic SDKs. `describe` takes the options of a POST."""
+
+    def describe_request(cast_to: Any, options: Any, *_: Any, **__: Any) -> str | None:
+        return describe(options) if options.method == "post" else None
+
+    wrap(module, "SyncAPIClient.request", gate(describe_request), optional=True)
+    wrap(module, "AsyncAPIClient.request", gate_async(describe_request), optional=True)
+
+
+def gate_async(describe: Describe | str) -> Wrapper:
+    async def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if (engine := engines.active) and (name := _described(describe, args, kwargs)):
+            report(name)
+            await calls.admit_uncounted_async(engine)
+        return await wrapped(*args, **kwargs)
+
+    return wrapper
