@@ -233,8 +233,18 @@ def test_a_context_larger_than_the_listed_window_makes_the_window_unknown():
     assert {turn.window for turn in read(log.lines).turns} == {0}
 
 
+def test_a_log_may_be_one_array():
+    log = session()
+    assert bills(read([log.lines])) == log.bills
+
+
 @pytest.mark.parametrize(
-    ("line", "cause"), [([1], "expected a Claude Code record"), ({"type": "user", "timestamp": "noon"}, "timestamp")]
+    ("line", "cause"),
+    [
+        (7, "expected a record"),
+        ({"type": "user", "timestamp": "noon"}, "timestamp"),
+        ({"type": "assistant", "message": {"usage": {"input_tokens": "12"}}}, "'input_tokens' is not a number"),
+    ],
 )
 def test_a_bad_line_is_named(line, cause):
     with pytest.raises(SourceError, match=rf"log\.jsonl, line 3: .*{cause}"):

@@ -1,6 +1,7 @@
 import pytest
 
 from otel_tokens.context.analysis import Analysis
+from otel_tokens.report.recording import SourceError
 from tests.transcripts.writers import GPT, UNWRITTEN, CodexLog, bills, findings, message, prose, read, tokens
 
 FILE, LOG = prose(2000, "file"), prose(1500, "log")
@@ -115,3 +116,11 @@ def test_a_fork_is_not_billed_for_the_calls_that_it_copied(turn):
     together = read(parent.lines + child.lines)
     assert sorted(bills(together)) == sorted(parent.bills + child.bills)
     assert (together.runs[CHILD].name, together.runs[CHILD].parent_id) == ("reviewer", PARENT)
+
+
+@pytest.mark.parametrize("tokens", ["12", None, -1, float("nan")])
+def test_a_count_that_cannot_be_read_is_named(tokens):
+    log = session()
+    log.line("event_msg", {"type": "token_count", "info": {"total_token_usage": {"input_tokens": tokens}}})
+    with pytest.raises(SourceError, match=rf"log\.jsonl, line {len(log.lines)}: .*input_tokens"):
+        read(log.lines)

@@ -2,11 +2,8 @@ import json
 
 import pytest
 
-from otel_tokens.pricing import Prices
-from otel_tokens.report.files import read_values
 from otel_tokens.report.load import load
 from otel_tokens.report.recording import SourceError
-from otel_tokens.report.transcripts import Transcripts
 from tests.transcripts import test_claude_code, test_codex
 from tests.transcripts.writers import bills
 
@@ -19,19 +16,12 @@ def save(path, lines):
     return str(path)
 
 
-def read_together(paths):
-    transcripts = Transcripts(Prices())
-    for path in paths:
-        transcripts.add(read_values(path, []), path)
-    return transcripts.finish()
-
-
 @pytest.mark.parametrize("place", LAYOUTS)
 def test_a_session_brings_its_sub_agents_files(tmp_path, place):
     main, side = test_claude_code.delegation(agentId="a1")
     session, agent = save(tmp_path / "s1.jsonl", main.lines), save(tmp_path / place, side.lines)
     save(tmp_path / "agent-other.jsonl", test_claude_code.session(isSidechain=True, agentId="other").lines)
-    for recording in (load([session]), read_together([session, agent]), read_together([agent, session])):
+    for recording in (load([session]), load([session, agent]), load([agent, session])):
         assert bills(recording) == [main.bills[0], *side.bills, main.bills[1]]
         assert [turn.agent for turn in recording.turns] == ["claude-code", "Explore", "Explore", "claude-code"]
 
@@ -49,10 +39,10 @@ def test_a_forked_session_does_not_repeat_its_parents_bill(tmp_path):
     log.user("Go on.")
     log.reply()
     fork = save(tmp_path / "s2.jsonl", [line | {"sessionId": "s2"} for line in log.lines])
-    recording = read_together([parent, fork])
+    recording = load([parent, fork])
     assert bills(recording) == log.bills and "file_reads" in recording.turns[-1].categories
 
 
 def test_an_archived_copy_of_a_codex_session_adds_nothing(tmp_path):
     log = test_codex.session()
-    assert bills(read_together([save(tmp_path / name, log.lines) for name in ("live", "archived")])) == log.bills
+    assert bills(load([save(tmp_path / name, log.lines) for name in ("live", "archived")])) == log.bills

@@ -45,7 +45,9 @@ def tokens(text):
 
 def read(lines, model=""):
     # Through JSON, so that nothing is shared by identity.
-    return transcripts.read(enumerate(json.loads(json.dumps(lines)), 1), "log.jsonl", Prices(), model)
+    reader = transcripts.Transcripts(Prices(), model)
+    reader.add(enumerate(json.loads(json.dumps(lines)), 1), "log.jsonl")
+    return reader.finish()
 
 
 def findings(recording):

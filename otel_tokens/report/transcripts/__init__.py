@@ -35,10 +35,3 @@ class Transcripts:
 
     def finish(self) -> Recording:
         return self._replay.finish()
-
-
-def read(values: Iterable[tuple[int, Any]], source: str, prices: Prices, model: str = "") -> Recording:
-    """One file."""
-    transcripts = Transcripts(prices, model)
-    transcripts.add(values, source)
-    return transcripts.finish()

@@ -10,7 +10,8 @@ from otel_tokens.formats.values import count, mapping, mappings, sequence, text
 from otel_tokens.model import SYSTEM, Json, Request
 from otel_tokens.report.files import read_values
 from otel_tokens.report.recording import RunInfo
-from otel_tokens.report.transcripts.replay import Agent, Replay, records
+from otel_tokens.report.transcripts.records import checked_counts, feed, first_record
+from otel_tokens.report.transcripts.replay import Agent, Replay
 from otel_tokens.report.wording import plural
 
 _CLEARED = "[Old tool result content cleared]"
@@ -49,15 +50,15 @@ class _Chain:
 
 def recognises(value: Any) -> bool:
     """A log may open with a title, a queue entry or a file snapshot, and new kinds keep coming."""
-    record = mapping(value)
+    record = first_record(value)
     return "type" in record and not record.keys().isdisjoint(("sessionId", "parentUuid", "leafUuid", "snapshot"))
 
 
 def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None:
     log = _Log()
-    log.read(values, source)
+    feed(values, source, log.add)
     for path in _sub_agent_files(Path(source), log.delegates):
-        log.read(read_values(str(path), replay.recording.notes), str(path))
+        feed(read_values(str(path), replay.recording.notes), str(path), log.add)
     for chain in log.chains.values():
         chain.run = replay.recording.runs.get(chain.run.id, chain.run)
         log.name(chain)
@@ -91,11 +92,7 @@ class _Log:
         self._tool_steps: dict[str, _Step] = {}
         self._tasks: dict[str, tuple[_Chain, str]] = {}  # By tool call and by prompt: who asked, and for what agent.
 
-    def read(self, values: Iterable[tuple[int, Any]], source: str) -> None:
-        for record, at in records(values, source, "Claude Code"):
-            self._add(record, at)
-
-    def _add(self, record: Json, at: float) -> None:
+    def add(self, record: Json, at: float) -> None:
         kind, identity, message = record["type"], text(record.get("uuid")), mapping(record.get("message"))
         if identity in self._lines or not (identity or message):
             return  # A resumed session repeats earlier lines, and bookkeeping lines have no place in the tree.
@@ -207,7 +204,7 @@ def _blocks(message: Json) -> list[Json]:
 
 
 def _output_tokens(message: Json) -> int:
-    return count(mapping(message.get("usage")).get("output_tokens"))
+    return count(checked_counts(message.get("usage")).get("output_tokens"))
 
 
 def _after(parent: _Step | None) -> _Step:

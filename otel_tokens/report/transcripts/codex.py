@@ -10,7 +10,8 @@ from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import SYSTEM, TOOL_DEFINITIONS, Json, Part, Request, Usage
 from otel_tokens.report.recording import RunInfo
 from otel_tokens.report.transcripts.messages import is_reply
-from otel_tokens.report.transcripts.replay import Agent, Replay, records
+from otel_tokens.report.transcripts.records import BadRecord, checked_counts, feed, first_record
+from otel_tokens.report.transcripts.replay import Agent, Replay
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
@@ -31,13 +32,15 @@ class _Call:
 
 
 def recognises(value: Any) -> bool:
-    record = mapping(value)
+    record = first_record(value)
     return record.get("type") in _KINDS and isinstance(record.get("payload"), dict)
 
 
 def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None:
     session: _Session | None = None
-    for record, at in records(values, source, "Codex"):
+
+    def add(record: Json, at: float) -> None:
+        nonlocal session
         kind, payload = record["type"], mapping(record.get("payload"))
         if session and at and abs(at - session.clock) > _COPY_GAP:
             session.inherited = False
@@ -46,6 +49,8 @@ def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None
                 session.flush()
             session = _Session(replay, payload if kind == "session_meta" else {}, source, at)
         session.add(text(payload.get("type")) if kind == "event_msg" else kind, payload, at or session.clock)
+
+    feed(values, source, add)
     if session:
         session.flush()
 
@@ -81,7 +86,7 @@ class _Session:
         elif kind == "token_count":
             self._add_count(mapping(payload.get("info")))
         elif kind == "token_usage_record":
-            self._add_bill(kind, mapping(payload.get("usage")), text(payload.get("response_id")))
+            self._add_bill(kind, checked_counts(payload.get("usage")), text(payload.get("response_id")))
         elif kind == "compacted":
             self.flush()
             summary = {"role": "user", "content": text(payload.get("message"))}
@@ -123,12 +128,14 @@ class _Session:
     def _add_count(self, info: Json) -> None:
         """The event is repeated whenever the rate limits change, so only a new running total means a call."""
         self._window = count(info.get("model_context_window")) or self._window
-        total, before = mapping(info.get("total_token_usage")), self._total
+        total, before = checked_counts(info.get("total_token_usage")), self._total
+        if total and total.get("input_tokens") is None:
+            raise BadRecord('"total_token_usage" has no "input_tokens"')
         if total and total == before:
             return
         self._total = total or before
         growth = {name: count(total[name]) - count(before.get(name)) for name in total}
-        self._add_bill("token_count", mapping(info.get("last_token_usage")) or growth, "")
+        self._add_bill("token_count", checked_counts(info.get("last_token_usage")) or growth, "")
 
     def _add_bill(self, kind: str, counts: Json, identity: str) -> None:
         sent, received, read, written = (count(counts.get(name)) for name in _COUNTS)

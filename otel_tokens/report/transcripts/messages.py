@@ -10,6 +10,7 @@ from otel_tokens.formats.openai_common import ROLES
 from otel_tokens.formats.values import mapping, mappings, text
 from otel_tokens.model import TOOL_CALLS, Format, Json, Reply, Request
 from otel_tokens.report.recording import RunInfo, SourceError
+from otel_tokens.report.transcripts.records import first_record
 from otel_tokens.report.transcripts.replay import Agent, Replay
 
 MAX_MESSAGES = 10_000  # In one conversation.
@@ -20,7 +21,7 @@ _RESPONSES_ITEMS = ("_call", "_output", "_request", "_response", "_tools", "reas
 
 
 def recognises(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else value
+    first = first_record(value)
     return _is_body(first) or _is_message(first)
 
 

@@ -2,10 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any
 
 from otel_tokens.context.sizing import Sizer
 from otel_tokens.context.store import Owner
@@ -17,7 +14,6 @@ from otel_tokens.model import (
     SERVER,
     Endpoint,
     Fixed,
-    Json,
     Part,
     Reply,
     Request,
@@ -25,7 +21,7 @@ from otel_tokens.model import (
     Usage,
 )
 from otel_tokens.pricing import Prices
-from otel_tokens.report.recording import Recording, RunInfo, SourceError
+from otel_tokens.report.recording import Recording, RunInfo
 
 _PLAUSIBLE = 2.5  # No tokenizer makes a reply this many times shorter than its estimate.
 
@@ -127,20 +123,3 @@ def _usage(request: Request, reply: Reply, sizer: Sizer, estimate: int) -> tuple
         counted, input_tokens=counted.input_tokens or estimate, output_tokens=max(counted.output_tokens, received)
     )
     return usage, PARTIAL if reply.usage else ESTIMATED
-
-
-def records(values: Iterable[tuple[int, Any]], source: str, writer: str) -> Iterator[tuple[Json, float]]:
-    """The lines of a session log, each with its time, or 0 where it has none."""
-    for line, value in values:
-        if not (isinstance(value, dict) and isinstance(value.get("type"), str)):
-            raise SourceError(f'{source}, line {line}: expected a {writer} record, which is an object with a "type"')
-        try:
-            at = _seconds(value["timestamp"]) if isinstance(value.get("timestamp"), str) else 0.0
-        except (ValueError, OverflowError):
-            raise SourceError(f'{source}, line {line}: "timestamp" is not an ISO 8601 time') from None
-        yield value, at
-
-
-def _seconds(timestamp: str) -> float:
-    moment = datetime.fromisoformat(timestamp)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
