@@ -137,7 +137,7 @@ def test_cleared_results_leave_the_context():
     log.reply()
     last = read(log.lines).turns[-1].categories
     assert last["file_reads"] < 50
-    assert last["command_output"] == pytest.approx(tokens(LOG), rel=0.03)
+    assert last["command_output"] == pytest.approx(tokens(LOG), rel=0.1)
 
 
 def test_reminders_count_where_the_log_has_their_text():

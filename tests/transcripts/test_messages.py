@@ -31,7 +31,7 @@ def anthropic(call_id):
 
 def responses(call_id):
     return [
-        {"type": "reasoning", "summary": []},
+        {"type": "reasoning", "summary": [], "encrypted_content": "gAAAA" * 20},
         {"type": "function_call", "call_id": call_id, "name": "read_file", "arguments": json.dumps(ARGUMENTS)},
         {"type": "function_call_output", "call_id": call_id, "output": FILE},
     ]
