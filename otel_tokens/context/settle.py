@@ -1,20 +1,22 @@
 """Divides a bill among blocks. What a call adds to the last bill is the size of its new blocks."""
 
 from collections.abc import Sequence
+from itertools import accumulate, islice
 
 from otel_tokens.context.align import Alignment
 from otel_tokens.context.blocks import Block, tally
-from otel_tokens.model import REASONING, USER, Hosted, Media, Reply, Sealed
+from otel_tokens.context.calibration import Forecast
+from otel_tokens.context.families import family_of
+from otel_tokens.model import MEDIA, REASONING, TOOL_DEFINITIONS, USER, Reply
 
 _PLAUSIBLE = 2.5  # A bill further than this factor from the estimate has another cause than a tokenizer.
 _SLACK = 40  # Tokens by which an unknown chat template may differ, however small the blocks.
-_UNSEEN = (Media, Sealed, Hosted)
 
 
 class Sizes:
     """The sizes of an aligned prompt: first expected, then settled against the bill."""
 
-    __slots__ = ("aligned", "totals", "kept", "estimate", "expected", "server", "resized")
+    __slots__ = ("aligned", "totals", "kept", "forecast", "expected", "server", "resized", "recounted")
 
     def __init__(self, aligned: Alignment) -> None:
         base, sizer = aligned.base, aligned.prompt.sizer
@@ -24,11 +26,21 @@ class Sizes:
         if aligned.dropped:
             tally(self.totals, aligned.dropped, -1)
             self.kept = sum(self.totals.values())
-        self.estimate = _estimate(aligned.fresh)
         self.server = base.server
         self.resized = False  # Blocks that were already settled have changed size.
+        self.recounted = base.model != aligned.prompt.request.model and bool(base.model) and self._counts_differently()
+        if self.recounted:
+            self.totals, self.kept = {}, 0
+        self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
         spent = 0 if sizer.keeps_reasoning else self._spent_reasoning()
-        self.expected = max(0, round(self.kept - spent + self.server + self.estimate * sizer.scale))
+        added = self.server if self.server and not self.recounted and _goes_on(aligned) else 0
+        self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
+
+    def _counts_differently(self) -> bool:
+        """Does this call's model size the blocks otherwise than the one that settled them?"""
+        sizer = self.aligned.prompt.sizer
+        family = family_of(self.aligned.base.model, sizer.host)
+        return family is not sizer.family or family.open_weights or bool(self.totals.get(MEDIA))
 
     def _spent_reasoning(self) -> int:
         """Reasoning that most providers stop billing once the user has spoken again."""
@@ -37,52 +49,55 @@ class Sizes:
 
     def settle(self, billed: int | None, reply: Reply, history_unknown: bool) -> None:
         """Afterwards the blocks and `server` add up to `billed`, or to the estimate when there is no bill."""
-        aligned = self.aligned
-        sizer, fresh = aligned.prompt.sizer, aligned.fresh
-        likely = self.estimate * sizer.scale
+        aligned, forecast = self.aligned, self.forecast
+        base, likely, from_bill = aligned.base, forecast.tokens, billed is not None
+        hidden = history_unknown or (reply.server_work and not reply.prompt_tokens)
+        if self.recounted:
+            aligned.blocks, self.resized = list(forecast.blocks), True
+        if spent := self._spent_reasoning():
+            self._settle_reasoning(spent, None if hidden else billed)
         if billed is None:
             billed = self.expected
-            if not sizer.keeps_reasoning and self._spent_reasoning():
-                self._drop_reasoning()
-        elif spent := self._spent_reasoning():
-            growth = billed - self.kept - self.server
-            sizer.keeps_reasoning = abs(growth - likely) <= abs(growth + spent - likely)
-            if not sizer.keeps_reasoning:
-                self._drop_reasoning()
         room = billed - self.kept
         if self.server and abs(room - likely) < abs(room - self.server - likely):
             self.server = 0  # What the provider added last time is gone.
         room -= self.server
 
-        hidden = history_unknown or (reply.server_work and not reply.prompt_tokens)
-        if aligned.base.guessed and reply.usage and not hidden and billed <= self.expected * _PLAUSIBLE + _SLACK:
+        if from_bill and not hidden and self._kept_in_doubt(billed, room):
             self._resize_all(billed)
-        elif room < 0 or room < likely / _PLAUSIBLE - _SLACK:
+        elif room < 0 or room < (likely - forecast.unseen) / _PLAUSIBLE - _SLACK:
             self._resize_all(billed)  # The provider dropped something, and we cannot tell what.
         else:
-            self.server += room - self._size_fresh(room, likely, hidden, bool(reply.usage))
-            tally(self.totals, fresh)
+            if not likely:
+                explained = 0
+            elif hidden or not (forecast.unseen or room <= likely * _PLAUSIBLE + max(_SLACK, forecast.margin)):
+                explained = min(room, round(likely))
+            else:
+                explained = room
+            _spread(forecast.blocks, explained, *forecast.weights(explained - likely))
+            tally(self.totals, forecast.blocks)
+            self.server += room - explained
+            # Only a bill that grew by nothing but these blocks says what they cost.
+            unmixed = self.recounted or not (spent or aligned.dropped or base.guessed)
+            if from_bill and reply.usage and unmixed and not hidden and explained == room > 0:
+                forecast.calibration.learn(forecast, room)
 
-    def _size_fresh(self, room: int, likely: float, hidden: bool, from_bill: bool) -> int:
-        """Returns how much of `room` the new blocks explain."""
-        fresh, sizer = self.aligned.fresh, self.aligned.prompt.sizer
-        if not self.estimate:
-            return 0
-        unseen = [block for block in fresh if type(block.part.detail) in _UNSEEN and block.estimate]
-        if unseen and not hidden:
-            # Text is far easier to estimate than media or ciphertext, so those take what the text leaves.
-            seen = [block for block in fresh if type(block.part.detail) not in _UNSEEN or not block.estimate]
-            for_text = round(_estimate(seen) * sizer.scale)
-            if for_text < room and _estimate(seen):
-                _spread(seen, for_text)
-                _spread(unseen, room - for_text)
-                return room
-        elif hidden or room > likely * _PLAUSIBLE + _SLACK:
-            room = min(room, round(likely))
-        elif from_bill:
-            sizer.learn(self.estimate, room)
-        _spread(fresh, room)
-        return room
+    def _settle_reasoning(self, spent: int, billed: int | None) -> None:
+        sizer, forecast = self.aligned.prompt.sizer, self.forecast
+        keeps = sizer.keeps_reasoning
+        if billed is not None:
+            gap = billed - self.kept - self.server - forecast.tokens
+            keeps = abs(gap) <= abs(gap + spent)
+            if spent > forecast.margin:  # Less would be lost in the error of the estimate.
+                sizer.keeps_reasoning = keeps
+        if not keeps:
+            self._drop_reasoning()
+
+    def _kept_in_doubt(self, billed: int, room: int) -> bool:
+        """Were the older blocks never billed, or does the bill differ a little with nothing new to explain it?"""
+        if self.aligned.base.guessed and not self.recounted:
+            return billed <= self.expected * _PLAUSIBLE + _SLACK
+        return not self.forecast.tokens and 0 < room <= _SLACK
 
     def _drop_reasoning(self) -> None:
         aligned, fresh = self.aligned, set(self.aligned.fresh)
@@ -95,35 +110,43 @@ class Sizes:
         self.resized = True
 
     def _resize_all(self, billed: int) -> None:
-        aligned, fresh = self.aligned, set(self.aligned.fresh)
-        scale = aligned.prompt.sizer.scale
-        weights = [
-            (block.estimate + block.frame_estimate) * scale if block in fresh else block.tokens + block.framing
-            for block in aligned.blocks
-        ]
+        aligned = self.aligned
+        expected, framing = self.forecast.weights(0)
+        fresh = dict(zip(self.forecast.blocks, expected, strict=True))
+        weights = [fresh.get(block, block.tokens + block.framing) for block in aligned.blocks]
         aligned.blocks = [block if block in fresh else block.copy() for block in aligned.blocks]
         self.server = min(self.server, max(0, billed - round(sum(weights)))) if any(weights) else billed
-        _spread(aligned.blocks, billed - self.server, weights)
+        _spread(aligned.blocks, billed - self.server, weights, framing)
         self.totals = {}
         tally(self.totals, aligned.blocks)
         self.resized = True
 
 
-def _estimate(blocks: Sequence[Block]) -> float:
-    total = 0.0
-    for block in blocks:
-        total += block.estimate + block.frame_estimate
-    return total
+def _goes_on(aligned: Alignment) -> bool:
+    """What the provider added is likely to come again while the tools and the end of the history are still there."""
+    return not any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
 
 
-def _spread(blocks: Sequence[Block], tokens: int, weights: Sequence[float] | None = None) -> None:
+def _recount(aligned: Alignment) -> list[Block]:
+    """Every block, the older ones as copies with estimates for this call's model."""
+    sizer, fresh, blocks = aligned.prompt.sizer, set(aligned.fresh), aligned.blocks.copy()
+    starts = set(islice(accumulate(aligned.counts, initial=0), aligned.prompt.first_message, None))
+    for index, block in enumerate(blocks):
+        if block not in fresh:
+            blocks[index] = twin = block.copy()
+            twin.estimate = block.estimate and sizer.part(block.part)
+            twin.frame_estimate = sizer.framing(block.part, index in starts)
+    return blocks
+
+
+def _spread(blocks: Sequence[Block], tokens: int, weights: Sequence[float], framing: float) -> None:
     """Share out `tokens` in whole numbers that add up."""
-    weights = weights or [block.estimate + block.frame_estimate for block in blocks]
     per_weight = tokens / (sum(weights) or 1)
+    framing *= min(1.0, per_weight)
     running, given = 0.0, 0
     for block, weight in zip(blocks, weights, strict=True):
         running += weight
         share = round(running * per_weight) - given
         given += share
-        block.framing = min(share, round(block.frame_estimate))
+        block.framing = min(share, round(block.frame_estimate * framing))
         block.tokens = share - block.framing
