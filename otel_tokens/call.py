@@ -1,10 +1,11 @@
 """One model call's life: read, estimate, reserve, send, settle, emit. Integrations drive it:
 
 call = Call(engine, request, endpoint)
-call.admit()                  # Raises BudgetExceeded; nothing else here raises.
+call.admit()                  # Raises BudgetExceeded, as the last line can; nothing else here raises.
 with call:                    # Its span is current, and an exception finishes it.
-    response = send()
+    response = send()         # With `call.capped_fields` over the body.
 call.finish(reply)            # At once, or when the stream ends. Only the first finish counts.
+call.raise_if_cut_short(response)
 """
 
 import time
@@ -14,29 +15,18 @@ from opentelemetry import context as otel_context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
 from otel_tokens import finalizers, scope
-from otel_tokens.budgets.admission import Hold
+from otel_tokens.admission import Admission, budgets_over, quote_for
+from otel_tokens.admission import admit_uncounted as admit_uncounted
+from otel_tokens.admission import admit_uncounted_async as admit_uncounted_async
 from otel_tokens.context.tracker import Plan
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault
-from otel_tokens.model import (
-    ESTIMATED,
-    PARTIAL,
-    REPORTED,
-    BudgetEvent,
-    Endpoint,
-    Reply,
-    Request,
-    Spend,
-    Turn,
-    Usage,
-)
+from otel_tokens.model import ESTIMATED, PARTIAL, REPORTED, Endpoint, Json, Reply, Request, Turn, Usage
 from otel_tokens.runs import context_under
-from otel_tokens.telemetry import budgets as budget_signals
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content
 from otel_tokens.telemetry.emitter import Attributes, end, error_type, is_suppressed
 
-_LIKELY_OUTPUT = 1000
 # The request went out and no answer came back, so the provider may well have billed it.
 _LOST_REPLIES = frozenset(("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"))
 
@@ -57,7 +47,8 @@ class Call:
         self.muted = False  # Another library makes the span.
         self._clock = time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
-        self._hold: Hold | None = None
+        self._admission: Admission | None = None
+        self._earlier: Admission | None = None  # Of the call that this one resumes.
         self._opening: Attributes | None = None
         self._attributes: Attributes = {}
         self._content: Attributes | None = None
@@ -83,31 +74,38 @@ class Call:
         return self._plan.sizes.expected
 
     def admit(self) -> None:
-        if not self.scope.budgets:
-            return
-        tariff = self.engine.prices.tariff(self.endpoint, self.request.model, self.started / 1e9)
-        output = min(self.request.max_output or _LIKELY_OUTPUT, _LIKELY_OUTPUT)
-        need, likely = tariff.cost(Usage(self.estimate)), tariff.cost(Usage(self.estimate, output))
-        hold = Hold(self.scope.budgets, self._notify)
-        hold.reserve(
-            Spend(self.estimate, 0, need.total if need else 0, 1),
-            Spend(self.estimate, output, likely.total if likely else 0, 1),
-        )
-        self._hold = hold
+        if admission := self._new_admission():
+            admission.reserve(self.request.model)
+            self._admission = admission.capping(self.request)
 
     async def admit_async(self) -> None:
-        self.admit()
+        if admission := self._new_admission():
+            await admission.reserve_async(self.request.model)
+            self._admission = admission.capping(self.request)
 
-    def _notify(self, event: BudgetEvent) -> None:
-        run = self.scope.run
-        try:
-            if run:
-                run.note(event)
-            budget_signals.emit(
-                self.engine.emitter, event, self.context, run.id if run else "", run.name if run else ""
-            )
-        except Exception:
-            fault("reporting a budget")
+    def _new_admission(self) -> Admission | None:
+        if not (budgets := budgets_over(self.engine, self.scope)):
+            return None
+        quote = quote_for(self.engine, budgets, self.request, self.endpoint, self.estimate, self.started / 1e9)
+        return Admission(self.engine, budgets, quote, self.scope.run, self.context)
+
+    @property
+    def capped_fields(self) -> Json:
+        """The body fields that a strict budget overrides."""
+        return self._admission.capped_fields if self._admission else {}
+
+    def is_cut_short(self, reply: Reply) -> bool:
+        return bool(self._admission and self._admission.has_cut(reply))
+
+    def raise_if_cut_short(self, reply_object: Any) -> None:
+        """After `finish`: raises BudgetExceeded, once, if `capped_fields` ended the reply."""
+        if self._admission:
+            self._admission.raise_if_cut_short(reply_object)
+
+    async def settled(self) -> None:
+        """After `finish`, which never blocks an event loop: wait until the budgets' stores have the bill."""
+        if self._admission:
+            await self._admission.written()
 
     def start_span(self) -> None:
         request, emitter, run = self.request, self.engine.emitter, self.scope.run
@@ -142,7 +140,7 @@ class Call:
     def cancel(self) -> None:
         """Forget a call that was never started."""
         if self._claim():
-            self._settle(Spend())
+            self._settle(None)
 
     def _claim(self) -> bool:
         try:
@@ -164,8 +162,7 @@ class Call:
         except Exception:
             fault("accounting for a call")
         turn = self.turn
-        if self.scope.budgets:
-            self._settle(self._spend(reply))
+        self._settle(reply)
         try:
             self._emit(reply, turn, duration, failure)
         except Exception:
@@ -227,17 +224,13 @@ class Call:
             usage.output_tokens = max(usage.output_tokens, received)
         return usage
 
-    def _spend(self, reply: Reply | None) -> Spend:
-        if not (reply and self.turn):
-            return Spend(self.estimate, 0, 0, 1) if reply else Spend()
-        spend = _spend_of(self.turn, reply.advisor)
-        if self.replaces:
-            return Spend(*(now - before for now, before in zip(spend, _spend_of(self.replaces), strict=True)))
-        return spend
-
-    def _settle(self, spend: Spend) -> None:
+    def _settle(self, reply: Reply | None) -> None:
         try:
-            (self._hold or Hold(self.scope.budgets, self._notify)).settle(spend)
+            admission = self._admission
+            if admission is None and reply:  # Billed without having been admitted.
+                admission = self._admission = self._earlier if self.replaces else self._new_admission()
+            if admission:
+                admission.charge(self.request.model, reply, self.turn)
         except Exception:
             fault("settling a budget")
 
@@ -269,16 +262,9 @@ class Call:
     def resume(self) -> "Call":
         """A further call in this one's scope, for a bill that arrives later. It is charged, and never refused."""
         with scope.Frame(self.scope._replace(on_call=None), self.context):
-            return Call(self.engine, self.request, self.endpoint)
-
-
-def _spend_of(turn: Turn, advisor: Usage | None = None) -> Spend:
-    usage, extra = turn.usage, advisor or _NO_USAGE
-    cost = turn.cost.total if turn.cost else 0
-    return Spend(usage.input_tokens + extra.input_tokens, usage.output_tokens + extra.output_tokens, cost, 1)
-
-
-_NO_USAGE = Usage()
+            call = Call(self.engine, self.request, self.endpoint)
+        call._earlier = self._admission
+        return call
 
 
 def _may_be_billed(error: Any) -> bool:

@@ -269,12 +269,13 @@ class Totals:
 
 
 class Spend(NamedTuple):
-    """What a call takes from a budget."""
+    """An amount in each unit that a budget can limit."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: int = 0
-    calls: int = 0
+    tokens: int
+    input_tokens: int
+    output_tokens: int
+    usd: float
+    calls: int
 
 
 class BudgetEvent(NamedTuple):
@@ -285,3 +286,6 @@ class BudgetEvent(NamedTuple):
     used: float
     needed: float
     action: str
+    reason: str = "limit"  # Or cut_short, unpriced or store_unavailable.
+    key: str = ""
+    per: str = ""

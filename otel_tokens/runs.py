@@ -10,6 +10,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_tokens import engine, finalizers
+from otel_tokens.budgets.rules import Budget
 from otel_tokens.context.analysis import Analysis, growth
 from otel_tokens.context.findings import Finding
 from otel_tokens.context.store import Owner
@@ -54,6 +55,7 @@ class Run(Scoped):
         self.started = self.ended = 0.0
         self.descendants: list[Run] = []
         self.budget_events: list[tuple[str, BudgetEvent]] = []  # Its own and its sub-agents', each with the run's id.
+        self._budget: Budget | None = None  # The one that settings give each top-level run.
         self._blocks = 0
 
     @property
@@ -134,7 +136,11 @@ class Run(Scoped):
                     run.descendants.append(self)
         self.owner.open = True
         conversation_id = self.conversation_id or scope.conversation_id
+        budgets = scope.budgets
         if engine.active:
+            if engine.active.run_budget and not scope.run:
+                self._budget = self._budget or engine.active.run_budget.fresh()
+                budgets = (*budgets, self._budget)
             parent_id = self.parent.id if self.parent else ""
             name, opening = agents.run_opening(
                 self.name, self.workflow, self.id, parent_id, conversation_id, self.labels
@@ -143,7 +149,7 @@ class Run(Scoped):
                 self.span, context = engine.active.emitter.start(name, context_under(scope.run, context), opening)
             except Exception:
                 fault("starting a span")
-        return _RunFrame(Scope(self, scope.budgets, conversation_id, scope.on_call), context, self)
+        return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call), context, self)
 
     def fresh(self) -> Self:
         return type(self)(self.name, self.labels, self.conversation_id, self.workflow)

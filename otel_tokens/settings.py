@@ -1,9 +1,11 @@
 """The options of `instrument()`, each of which can also come from an `OTEL_TOKENS_*` variable."""
 
+import inspect
 import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from otel_tokens.model import RESULTS
@@ -11,6 +13,7 @@ from otel_tokens.model import RESULTS
 PREFIX = "OTEL_TOKENS_"
 CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
 STANDARD_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+MAX_NAME_LENGTH = 256
 
 
 class ConfigurationError(ValueError):
@@ -54,6 +57,64 @@ def _tool_categories(value: Any) -> dict[str, str]:
     return categories
 
 
+def _number(value: Any, most: int) -> Decimal:
+    try:
+        number = Decimal(str(value))
+        if 0 <= number <= most:
+            return number
+    except InvalidOperation:
+        pass
+    raise ValueError(f"expected a plain number from 0 to {most:,}, not {value!r}")
+
+
+def _count(value: Any) -> int:
+    number = _number(value, 10**15)
+    if number != int(number):
+        raise ValueError(f"expected a whole number, not {value!r}")
+    return int(number)
+
+
+def _share(value: Any) -> Decimal:
+    if not (share := _number(value, 1)):
+        raise ValueError("expected a share of the limit, above 0 and at most 1")
+    return share
+
+
+def _key(value: Any) -> str:
+    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+        raise ValueError("expected text or an id; this object is known only by its address")
+    if len(text := str(value)) > MAX_NAME_LENGTH:
+        raise ValueError(f"expected at most {MAX_NAME_LENGTH} characters")
+    return text
+
+
+def _name(value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError("expected some text")
+    return _key(value)
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}, not {value!r}")
+        return str(value).lower()
+
+    return parse
+
+
+def _url(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected a URL, such as redis://localhost:6379/0")
+    return value.strip()
+
+
+def _callback(value: Any) -> Any:
+    if inspect.iscoroutinefunction(function := _function(value)):
+        raise ValueError("expected a plain function; an async one would never be awaited")
+    return function
+
+
 def _option(default: Any, parse: Callable[[Any], Any] = lambda value: value) -> Any:
     return field(default=default, metadata={"parse": parse})
 
@@ -68,6 +129,29 @@ class Settings:
     keep_anthropic_span: bool = _option(False, _flag)
     save: str | os.PathLike[str] | None = _option(None)
     live: bool = _option(False, _flag)
+    budget_scope: str = _option("process", _one_of("process", "run"))
+    # The options of `budget()`, which checks its own arguments with the same parsers.
+    budget_tokens: int | None = _option(None, _count)
+    budget_input_tokens: int | None = _option(None, _count)
+    budget_output_tokens: int | None = _option(None, _count)
+    budget_usd: Decimal | None = _option(None, lambda value: _number(value, 10**9))
+    budget_calls: int | None = _option(None, _count)
+    budget_call_input_tokens: int | None = _option(None, _count)
+    budget_name: str | None = _option(None, _name)
+    budget_key: str | None = _option(None, _key)
+    budget_per: str | None = _option(None, _one_of("minute", "hour", "day", "month"))
+    budget_store: str | None = field(default=None, repr=False, metadata={"parse": _url})  # It may hold a password.
+    budget_warn_at: Decimal | None = _option(None, _share)
+    budget_action: str | None = _option(None, _one_of("block", "warn"))
+    budget_strict: bool | None = _option(None, _flag)
+    budget_on_store_error: str | None = _option(None, _one_of("block", "allow"))
+    budget_on_event: Callable[[Any], object] | None = _option(None, _callback)
+
+    @property
+    def budget_options(self) -> dict[str, Any]:
+        """The arguments for the budget of the process, or of each run. Empty when there is none."""
+        given = {name: getattr(self, f"budget_{name}") for name in _BUDGET_PARSERS}
+        return {name: value for name, value in given.items() if value is not None}
 
     @classmethod
     def load(cls, options: Mapping[str, Any]) -> "Settings":
@@ -87,8 +171,23 @@ class Settings:
             if name not in parsers:
                 known = parsers if spelling == name else (PREFIX + option.upper() for option in parsers)
                 raise ConfigurationError(f"{spelling} is not an otel-tokens setting. There are: {', '.join(known)}")
-            try:
-                values[name] = parsers[name](value)
-            except (ValueError, TypeError, ImportError, AttributeError) as error:
-                raise ConfigurationError(f"{spelling}: {error}") from None
+            values[name] = _parse(parsers[name], spelling, value)
         return cls(**values)
+
+
+_BUDGET_PARSERS = {
+    option.name.removeprefix("budget_"): option.metadata["parse"]
+    for option in fields(Settings)
+    if option.name.startswith("budget_") and option.name != "budget_scope"
+}
+
+
+def budget_option(name: str, value: Any) -> Any:
+    return None if value is None else _parse(_BUDGET_PARSERS[name], f"budget({name}=...)", value)
+
+
+def _parse(parser: Callable[[Any], Any], spelling: str, value: Any) -> Any:
+    try:
+        return parser(value)
+    except (ValueError, TypeError, ImportError, AttributeError) as error:
+        raise ConfigurationError(f"{spelling}: {error}") from None

@@ -129,5 +129,9 @@ def _numbered(items: list[Json], piece: Json) -> Json:
 
 
 def cap_output(body: Json, tokens: int) -> Json:
-    key = "max_tokens" if body.get("max_tokens") else "max_completion_tokens"
-    return {key: max(1, tokens // (count(body.get("n")) or 1))}
+    # OpenAI's reasoning models reject `max_tokens`, while many compatible servers ignore the newer name.
+    model = text(body.get("model")).removeprefix("ft:")
+    by_openai = model.startswith(("gpt-", "chatgpt-", "o1", "o3", "o4")) and not model.startswith("gpt-oss")
+    keys = [key for key in ("max_tokens", "max_completion_tokens") if body.get(key)]
+    cap = max(1, tokens // (count(body.get("n")) or 1))
+    return dict.fromkeys(keys or ["max_completion_tokens" if by_openai else "max_tokens"], cap)

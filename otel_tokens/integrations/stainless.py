@@ -14,6 +14,7 @@ from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats.body import BodyReader
 from otel_tokens.guard import fault
+from otel_tokens.integrations import strict
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.integrations.tap import observe
 from otel_tokens.model import Json, Reply
@@ -30,6 +31,11 @@ class Exchange:
         self._answered = False
 
     def __call__(self, parsed: Any) -> Any:
+        call = self.call
+        if call.capped_fields:
+            if call.reply and not call.turn and call.is_cut_short(call.reply):
+                return parsed  # Half a reply fits no schema, and `hand_over` is about to say why.
+            strict.check_after_stream(call, parsed)
         return self._post_parser(parsed) if callable(self._post_parser) else parsed
 
     def __deepcopy__(self, memo: Any) -> "Exchange":
@@ -38,6 +44,8 @@ class Exchange:
     def prepare(self, options: Any) -> None:
         """The last change to the options before they are sent."""
         vars(options)["post_parser"] = self
+        if self.call.capped_fields:
+            strict.set_cap(self.call, options)
 
     def should_resend(self, error: Exception, options: Any) -> bool:
         """Whether the failure may be due to a change of ours, which has then been undone."""
@@ -62,6 +70,15 @@ class Exchange:
         call = self.call
         if call.reply or not self._answered:
             self.finish(call, call.reply or Reply(), None)
+
+    def hand_over(self, result: Any) -> Any:
+        """Raises if a strict budget cut the reply short, or has `result` do so once it has been read."""
+        call = self.call
+        if call.capped_fields:
+            call.raise_if_cut_short(result)
+            if not call.reply:
+                strict.check_after_body(call, result)
+        return result
 
     def finish(self, call: Call, reply: Reply, error: BaseException | None) -> None:
         call.finish(reply, error)
@@ -104,10 +121,10 @@ def patch_clients(module: ModuleType, begin: Begin, needs_preparing: Callable[[A
                     result = wrapped(cast_to, options, *more, **kwargs)
                     break
                 except Exception as error:
-                    if not exchange.should_resend(error, options):
+                    if not (strict.recap(exchange.call, options, error) or exchange.should_resend(error, options)):
                         raise
         exchange.returned()
-        return result
+        return exchange.hand_over(result)
 
     async def request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         cast_to, options, more, kwargs = _arguments(*args, **kwargs)
@@ -124,10 +141,11 @@ def patch_clients(module: ModuleType, begin: Begin, needs_preparing: Callable[[A
                     result = await wrapped(cast_to, options, *more, **kwargs)
                     break
                 except Exception as error:
-                    if not exchange.should_resend(error, options):
+                    if not (strict.recap(exchange.call, options, error) or exchange.should_resend(error, options)):
                         raise
         exchange.returned()
-        return result
+        await exchange.call.settled()
+        return exchange.hand_over(result)
 
     wrap(module, "SyncAPIClient.request", request)
     wrap(module, "AsyncAPIClient.request", request_async)

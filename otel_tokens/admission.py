@@ -1,0 +1,155 @@
+"""Joins a call to its budgets: quotes it, caps it where they are strict, charges it, and sends out their signals."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from opentelemetry.context import Context
+
+from otel_tokens import scope
+from otel_tokens.budgets import trips
+from otel_tokens.budgets.hold import Hold
+from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Quote, minus
+from otel_tokens.budgets.rules import Budget
+from otel_tokens.budgets.trips import Trip
+from otel_tokens.engine import Engine
+from otel_tokens.guard import fault, warn_once
+from otel_tokens.model import REPORTED, Endpoint, Json, Reply, Request, Turn
+from otel_tokens.quotes import UNCOUNTED, cap_for_each_reply
+from otel_tokens.runs import Run, context_under
+from otel_tokens.telemetry import budgets as signals
+
+_ONE_CALL = UNCOUNTED.amounts(0)
+
+
+def budgets_over(engine: Engine, current: scope.Scope) -> tuple[Budget, ...]:
+    """Outermost first."""
+    if engine.process_budget:
+        return engine.process_budget, *current.budgets
+    if engine.run_budget and not current.run:
+        warn_once("a model call was made outside any run, so it gets a whole per-run budget to itself.")
+        return engine.run_budget.fresh(), *current.budgets
+    return current.budgets
+
+
+class Admission(Hold):
+    """Keeps no part of the request, because it may have to wait for a store long after the call."""
+
+    __slots__ = ("charged", "capped_fields", "_engine", "_run", "_context", "_cap", "_cut")
+
+    def __init__(
+        self, engine: Engine, budgets: Sequence[Budget], quote: Quote, run: Run | None, context: Context
+    ) -> None:
+        super().__init__(budgets, quote)
+        self._engine, self._run, self._context = engine, run, context
+        self.charged = NOTHING
+        self.capped_fields: Json = {}
+        self._cap = 0
+        self._cut: Trip | None = None
+
+    def capping(self, request: Request) -> Self:
+        """After `reserve`: work out the cap, if a strict budget has lowered the output."""
+        try:
+            if self.tightest:
+                self.capped_fields = request.format.cap_output(request.body, self.quote.most)
+                self._cap = cap_for_each_reply(request, self.quote.most)
+        except Exception:
+            fault("capping a request")
+        return self
+
+    def has_cut(self, reply: Reply) -> bool:
+        """Whether it was our cap that ended the reply, and not a lower one of the server's."""
+        if not (reply.truncated and self.capped_fields):
+            return False
+        return not (reply.usage and reply.final) or reply.usage.output_tokens >= 0.9 * self._cap
+
+    def raise_if_cut_short(self, reply_object: Any) -> None:
+        trip, self._cut = self._cut, None
+        if trip:
+            error = trip.error()
+            error.reply = reply_object
+            raise error
+
+    def charge(self, model: str, reply: Reply | None, turn: Turn | None) -> None:
+        """`reply` is None when nothing was billed. A second charge replaces the first."""
+        quote = self.quote
+        if reply is None:
+            spend = NOTHING
+        elif turn is None or reply.pending:
+            spend = quote.amounts(quote.most or quote.likely)
+        else:
+            sent, written = turn.usage.input_tokens, turn.usage.output_tokens
+            if turn.source == REPORTED and written:
+                self._engine.quoter.learn(model, written)
+            if reply.advisor:
+                sent, written = sent + reply.advisor.input_tokens, written + reply.advisor.output_tokens
+            # A bill that cannot be priced is charged at the quote's rates.
+            cost = (
+                turn.cost.total if turn.cost else quote.input_cost * sent // (quote.input or 1) + quote.rate * written
+            )
+            spend = (sent + written, sent, written, cost, 1)
+        if reply and self.tightest and self.has_cut(reply):
+            needed = quote.amounts(quote.most + 1)[self.tightest.limit.unit]
+            self._cut = trips.cut_short(self.tightest, needed, quote.most)
+            self.expect(self._cut)
+        before, self.charged = self.charged, spend
+        self.settle(spend if before is NOTHING else minus(spend, before))
+        if self._cut:
+            self.announce(self._cut)
+
+    def observe(self, accounts: Sequence[Account], totals: Sequence[Amounts]) -> None:
+        self._engine.budget_metrics.note(accounts, totals, self._run.name if self._run else "")
+
+    def announce(self, trip: Trip) -> None:
+        run, event = self._run, trip.event
+        run_id, agent = (run.id, run.name) if run else ("", "")
+        try:
+            if run:
+                run.note(event)
+            self._engine.budget_metrics.count(event, agent)
+            signals.emit(self._engine.emitter, event, trip.message, self._context, run_id, agent)
+        except Exception:
+            fault("reporting a budget")
+        if on_event := trip.account.terms.on_event:
+            try:
+                on_event(event)
+            except Exception as error:
+                warn_once(f"the on_event callback of budget {event.name!r} raised {type(error).__name__}.")
+
+
+def quote_for(
+    engine: Engine, budgets: Sequence[Budget], request: Request, endpoint: Endpoint, estimate: int, at: float
+) -> Quote:
+    try:
+        tier = request.body.get("speed") or request.body.get("service_tier")
+        tariff = engine.prices.tariff(endpoint, request.model, at, tier if isinstance(tier, str) else "")
+        quote = engine.quoter.quote(request, estimate, tariff)
+    except Exception:
+        fault("quoting a call")
+        return Quote((estimate, estimate, 1, 1, 1), estimate)
+    for budget in budgets:
+        if budget.terms.strict:
+            try:
+                engine.quoter.make_strict(quote, request, endpoint, tariff)
+            except Exception:
+                fault("capping a request")
+            break
+    return quote
+
+
+def admit_uncounted(engine: Engine) -> None:
+    """For a billed route whose usage we cannot read: refuse it if a budget is spent, else count one call."""
+    if admission := _uncounted(engine):
+        admission.reserve("")
+        admission.settle(_ONE_CALL)
+
+
+async def admit_uncounted_async(engine: Engine) -> None:
+    if admission := _uncounted(engine):
+        await admission.reserve_async("")
+        admission.settle(_ONE_CALL)
+
+
+def _uncounted(engine: Engine) -> Admission | None:
+    current = scope.current.get()
+    budgets = budgets_over(engine, current)
+    return Admission(engine, budgets, UNCOUNTED, current.run, context_under(current.run)) if budgets else None

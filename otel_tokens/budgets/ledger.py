@@ -1,0 +1,154 @@
+"""What every store keeps and decides. `ledger.lua` is the same arithmetic for Redis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from otel_tokens.model import BudgetEvent, Spend
+
+if TYPE_CHECKING:
+    from otel_tokens.budgets.remote import Pending
+
+UNITS = Spend._fields
+USD = UNITS.index("usd")
+Amounts = Sequence[int]  # One for each unit, with money in picodollars.
+NOTHING: Amounts = (0, 0, 0, 0, 0)
+
+
+class Limit(NamedTuple):
+    unit: int
+    most: int
+    warn_from: int  # Above `most` when there is no warning.
+
+
+@dataclass(slots=True, eq=False)
+class Terms:
+    """A budget's options, checked."""
+
+    name: str
+    key: str
+    per: str
+    limits: tuple[Limit, ...]
+    call_input: int | None
+    blocks: bool
+    strict: bool
+    needs_store: bool  # Refuse calls while the store is down.
+    on_event: Callable[[BudgetEvent], object] | None
+
+
+class Ledger:
+    __slots__ = ("used", "held")
+
+    def __init__(self, used: Amounts = NOTHING, held: Amounts = NOTHING) -> None:
+        self.used, self.held = used, held
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """A budget during one period. Accounts with the same id in the same store share a ledger."""
+
+    terms: Terms
+    id: str = ""
+    starts: int = 0
+    ends: int = 0  # 0: never.
+    ledger: Ledger | None = None  # Set in memory only.
+
+
+@dataclass(slots=True)
+class Quote:
+    """What a call asks of its budgets."""
+
+    need: Amounts  # Must fit.
+    input: int = 0
+    input_cost: int = 0
+    rate: int = 0  # Picodollars for an output token.
+    likely: int = 0  # Output tokens to hold.
+    priced: bool = True
+    # A strict budget holds between these many output tokens instead: as many as fit.
+    least: int = 0
+    most: int = 0
+
+    def amounts(self, output: int) -> Amounts:
+        return self.input + output, self.input, output, self.input_cost + self.rate * output, 1
+
+    @property
+    def strict_need(self) -> Amounts:
+        return self.amounts(self.least) if self.least else self.need
+
+    @property
+    def per_output_token(self) -> Amounts:
+        return 1, 0, 1, self.rate, 0
+
+
+class Standing(NamedTuple):
+    """Where one limit stood when a call was judged."""
+
+    account: Account
+    limit: Limit
+    used: int
+    held: int
+
+
+@dataclass(slots=True)
+class Verdict:
+    output: int  # The tokens that strict budgets have room for.
+    admitted: bool = True
+    shortfalls: tuple[Standing, ...] = ()
+    tightest: Standing | None = None  # The limit that lowered `output`.
+
+
+class StoreError(RuntimeError):
+    """A budget's store cannot be used now. The message says why, and never holds a password."""
+
+
+class Store(Protocol):
+    """Each method is one atomic step, and they take effect in the order of asking.
+
+    A store outside the process answers later. Failure is an answer too, so that it can cross threads as a value.
+    """
+
+    def reserve(
+        self, ticket: int, accounts: Sequence[Account], quote: Quote
+    ) -> "Verdict | StoreError | Pending[Verdict]":
+        """Judge a call, and hold its share of every account if it is admitted."""
+
+    def settle(
+        self, ticket: int, accounts: Sequence[Account], spend: Amounts
+    ) -> "list[Amounts] | Pending[list[Amounts]]":
+        """Drop the ticket's hold, if there is one, and charge `spend`. The answer is what each account has used."""
+
+    def read(self, account: Account) -> "Ledger | Pending[Ledger]": ...
+
+
+def judge(accounts: Sequence[Account], ledgers: Sequence[Ledger], quote: Quote) -> Verdict:
+    verdict = Verdict(quote.most)
+    for index, account in enumerate(accounts):
+        terms, ledger = account.terms, ledgers[index]
+        used, held, strict = ledger.used, ledger.held, terms.strict
+        need = quote.strict_need if strict else quote.need
+        for limit in terms.limits:
+            unit = limit[0]
+            spare = limit[1] - used[unit] - held[unit] - need[unit]
+            if spare < 0:
+                verdict.shortfalls += (Standing(account, limit, used[unit], held[unit]),)
+                verdict.admitted = verdict.admitted and not terms.blocks
+            elif strict and (step := quote.per_output_token[unit]) and quote.least + spare // step < verdict.output:
+                verdict.output = quote.least + spare // step
+                verdict.tightest = Standing(account, limit, used[unit], held[unit])
+    return verdict
+
+
+def shares(accounts: Sequence[Account], quote: Quote, output: int) -> list[Amounts]:
+    """What an admitted call holds of each account. Of those that share a ledger, a strict one decides."""
+    if not quote.most:
+        return [quote.amounts(quote.likely)] * len(accounts)
+    strict = {account.id or account for account in accounts if account.terms.strict}
+    return [quote.amounts(output if (a.id or a) in strict else min(output, quote.likely)) for a in accounts]
+
+
+def plus(a: Amounts, b: Amounts) -> Amounts:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4]
+
+
+def minus(a: Amounts, b: Amounts) -> Amounts:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3], a[4] - b[4]

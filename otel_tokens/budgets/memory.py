@@ -1,0 +1,82 @@
+"""Budgets inside one process."""
+
+from collections.abc import Sequence
+
+from otel_tokens.budgets import periods
+from otel_tokens.budgets.ledger import (
+    NOTHING,
+    Account,
+    Amounts,
+    Ledger,
+    Quote,
+    StoreError,
+    Verdict,
+    judge,
+    minus,
+    plus,
+    shares,
+)
+from otel_tokens.guard import LOCK, after_fork
+
+MAX_SHARED = 100_000  # Forgetting one would hand out its budget again, so a further one is refused.
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._shared: dict[int, dict[str, Ledger]] = {}  # By the end of their period, then by id.
+        self._holds: dict[int, dict[Ledger, Amounts]] = {}
+
+    def reserve(self, ticket: int, accounts: Sequence[Account], quote: Quote) -> Verdict | StoreError:
+        with LOCK:
+            ledgers = []
+            for account in accounts:
+                ledgers.append(account.ledger or self._open(account))
+                if not account.ledger and account.terms.needs_store and account.terms.blocks:
+                    return StoreError(f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, or Redis")
+            verdict = judge(accounts, ledgers, quote)
+            if verdict.admitted:
+                hold = self._holds[ticket] = {}
+                for index, share in enumerate(shares(accounts, quote, verdict.output)):
+                    ledger = ledgers[index]
+                    if ledger not in hold:
+                        hold[ledger] = share
+                        ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
+        return verdict
+
+    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> list[Amounts]:
+        charged: dict[Ledger, Amounts] = {}
+        totals = []
+        with LOCK:
+            if hold := self._holds.pop(ticket, None):
+                for ledger, share in hold.items():
+                    ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
+            for account in accounts:
+                ledger = account.ledger or self._open(account)
+                if ledger not in charged:
+                    charged[ledger] = ledger.used = plus(ledger.used, spend)
+                totals.append(ledger.used)
+        return totals
+
+    def read(self, account: Account) -> Ledger:
+        with LOCK:
+            ledger = account.ledger or self._shared.get(account.ends, {}).get(account.id) or Ledger()
+            return Ledger(ledger.used, ledger.held)
+
+    def _open(self, account: Account) -> Ledger:
+        ledger = self._shared.get(account.ends, {}).get(account.id)
+        if ledger is None:
+            now = periods.now()
+            self._shared = {ends: ledgers for ends, ledgers in self._shared.items() if not 0 < ends <= now}
+            if sum(map(len, self._shared.values())) >= MAX_SHARED:
+                return Ledger()  # Not kept, which `reserve` notices.
+            ledger = self._shared.setdefault(account.ends, {})[account.id] = Ledger()
+        account.ledger = ledger
+        return ledger
+
+    def drop_holds(self) -> None:
+        for ticket in list(self._holds):
+            self.settle(ticket, (), NOTHING)
+
+
+MEMORY = MemoryStore()
+after_fork(MEMORY.drop_holds)  # The calls in flight stayed with the parent.
