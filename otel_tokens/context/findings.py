@@ -21,6 +21,7 @@ _CACHE_CUTS = {
     "tool_added": "Define {subject} from the first turn on, or load it as a deferred tool.",
     "tool_changed": "Keep the description and schema of {subject} fixed.",
     "tools_reordered": "Send the tools in a fixed order.",
+    "settings_changed": "Keep tool_choice and the thinking settings the same on every turn.",
     "history_edited": "Append to the history; trim it in a few large steps, not on every turn.",
     "model_changed": "Keep one model for the whole conversation.",
     "unknown": "The prompt's start did not change; check cache markers, the cache key and the time between calls.",
@@ -54,6 +55,8 @@ class _Claims:
         self.findings: list[Finding] = []
         self.steps = [0] * (len(thread.turns) + 1)
         self.free_until: dict[Life, int] = {}
+        self.last_used: dict[Life, int] = {}  # For a block that was asked for again: the turn of the last request.
+        self._cached: dict[int, int] = {}  # What is left of a turn's cache read after the cuts so far.
 
     def take(self, life: Life, first: int, end: int) -> tuple[int, float]:
         tokens = 0
@@ -63,6 +66,15 @@ class _Claims:
             tokens += size * (stop - start)
         return tokens, self.thread.cost(life, first, end)
 
+    def _rebilling(self, life: Life, turn: int) -> float:
+        """Cutting a block out on this turn stops the cache there, and what follows it is billed in full once."""
+        call = self.thread.turns[turn]
+        offset = self.thread.turns[life.first].usage.input_tokens
+        cached = self._cached.get(turn, call.usage.cache_read_tokens)
+        self._cached[turn] = min(cached, offset)
+        cached_rate, full_rate = token_rates(call)
+        return max(0, cached - offset) * (full_rate - cached_rate)
+
     def money(self, picodollars: float) -> float | None:
         return dollars(round(picodollars)) if self.priced else None
 
@@ -70,7 +82,9 @@ class _Claims:
         """`needed` is how many of the sends the cut keeps."""
         tokens, cost = self.take(life, first, end)
         kept = sum(size * (stop - start) for start, stop, size in life.stretches(first, first + needed))
-        saving = cost - self.thread.cost(life, first, first + needed)
+        saving = self.thread.cost(life, first + needed, end)
+        if first + needed > life.first:
+            saving = max(0.0, saving - self._rebilling(life, first + needed))
         self.free_until[life] = first
         self.findings.append(
             Finding(
@@ -129,6 +143,7 @@ def _duplicates(claims: _Claims, large: list[Life]) -> list[tuple[Life, Life]]:
             detail = f"{life.block.tokens:,} tokens that the context has held since turn {earlier.first + 1}"
             cut = "Return a short pointer to the earlier copy instead of the content."
             claims.report("duplicate", life, life.first, end, detail, cut)
+            claims.last_used[earlier] = life.first
         if life.end > earlier.end:
             latest[life.block.content] = life
     return refetched
@@ -158,15 +173,17 @@ def _stale(claims: _Claims) -> None:
 def _long_lived(claims: _Claims, large: list[Life]) -> None:
     for life in large:
         block, end = life.block, claims.free_until.get(life, life.end)
-        sends = end - life.first
+        sends, used = end - life.first, claims.last_used.get(life, life.first)
         if (
             (block.category in RESULTS or block.category == MEDIA)
             and block.tokens >= LONG_LIVED_SIZE
             and sends >= LONG_LIVED_SENDS
             and block.tokens * sends >= LONG_LIVED_TOKENS
+            and used + 1 < end
         ):
-            cut = f"Replace it with a one-line note after turn {life.first + 1}, which used it."
-            claims.report("long_lived", life, life.first, end, f"{block.tokens:,} tokens sent {sends} times", cut, 1)
+            cut = f"Replace it with a one-line note after turn {used + 1}, which used it."
+            detail = f"{block.tokens:,} tokens sent {sends} times"
+            claims.report("long_lived", life, life.first, end, detail, cut, used + 1 - life.first)
 
 
 def _refetches(claims: _Claims, refetched: list[tuple[Life, Life]], claimed: list[int]) -> None:
@@ -221,6 +238,7 @@ def _unused_tools(claims: list[_Claims]) -> Iterator[Finding]:
                     defined.setdefault(life.block.tool, []).append((each, life))
                 elif life.block.category in (TOOL_DEFINITIONS, TOOL_CALLS):
                     excused.add(life.block.tool)
+        excused |= {f"{name.rpartition('__')[0]}__*" for name in excused}  # Stands for all of a hosted MCP server.
         unused = {name: stays for name, stays in defined.items() if name and name not in excused}
         total = sum(life.tokens for stays in unused.values() for _, life in stays)
         for name, stays in unused.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from otel_tokens.context.align import Alignment, common_length
 from otel_tokens.context.blocks import Block, State
 from otel_tokens.context.classify import shape
-from otel_tokens.model import OUTPUT_SCHEMA, STATIC, SYSTEM, TOOL_DEFINITIONS, PrefixChange
+from otel_tokens.model import OUTPUT_SCHEMA, STATIC, SYSTEM, TOOL_DEFINITIONS, Fixed, PrefixChange
 
 
 def find_change(aligned: Alignment, model: str) -> PrefixChange | None:
@@ -49,6 +49,8 @@ def _was_edited(block: Block, fresh: Sequence[Block]) -> bool:
 
 
 def _cause(was: Block, now: Block, old: Sequence[Block], new: Sequence[Block]) -> tuple[str, str]:
+    if type(was.part.detail) is type(now.part.detail) is Fixed:
+        return "settings_changed", "request settings"
     if TOOL_DEFINITIONS in (was.category, now.category):
         before, after = ({b.tool for b in blocks if b.category == TOOL_DEFINITIONS} for blocks in (old, new))
         if was.category == TOOL_DEFINITIONS and was.tool not in after:

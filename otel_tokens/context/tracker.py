@@ -52,7 +52,7 @@ class Tracker:
         if sizer is None:
             if len(self._sizers) >= _MAX_MODELS:
                 self._sizers.clear()
-            sizer = self._sizers[host, model] = Sizer(model, self._tokenizer)
+            sizer = self._sizers[host, model] = Sizer(model, self._tokenizer, host)
         return sizer
 
     def plan(self, request: Request, sizer: Sizer, owner: Owner | None = None, given_id: str = "") -> Plan:

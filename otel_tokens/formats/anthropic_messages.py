@@ -4,7 +4,18 @@ from typing import Any
 
 from otel_tokens.formats import anthropic_messages as this_format
 from otel_tokens.formats.openai_common import host_cost
-from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, sequence, text
+from otel_tokens.formats.values import (
+    as_text,
+    code,
+    count,
+    error_code,
+    extend,
+    mapping,
+    mappings,
+    qualified,
+    sequence,
+    text,
+)
 from otel_tokens.model import (
     ASSISTANT,
     MEDIA,
@@ -63,7 +74,8 @@ def tool_parts(tool: Any) -> list[Part]:
         return []
     kind = text(get("type"))
     if kind and kind != "custom":
-        return [Part(TOOL_DEFINITIONS, "", text(get("name") or get("mcp_server_name")) or kind, "", Hosted(kind))]
+        name = qualified(get("mcp_server_name"), "*") if get("mcp_server_name") else text(get("name")) or kind
+        return [Part(TOOL_DEFINITIONS, "", name, "", Hosted(kind))]
     return [Part(TOOL_DEFINITIONS, text(get("description")), text(get("name")), "", mapping(get("input_schema")))]
 
 
@@ -86,7 +98,7 @@ def _block_parts(block: Json, category: str, call_id: str) -> list[Part]:
         return [Part(category, text(get("text")), "", call_id)]
     if kind.endswith("tool_use"):
         arguments = as_text(get("arguments") or get("input"))
-        return [Part(TOOL_CALLS, arguments, text(get("name")), text(get("id")))]
+        return [Part(TOOL_CALLS, arguments, _tool_name(block), text(get("id")))]
     if kind.endswith("tool_result"):
         return _content_parts(get("content") or "", TOOL_RESULTS, text(get("tool_use_id")))
     if kind == "thinking" and get("thinking"):
@@ -110,6 +122,10 @@ def _block_parts(block: Json, category: str, call_id: str) -> list[Part]:
     return [Part(category, as_text({key: block[key] for key in block if key != "cache_control"}), "", call_id)]
 
 
+def _tool_name(use: Json) -> str:
+    return qualified(use.get("server_name"), text(use.get("name")))
+
+
 def read_usage(counts: Json) -> Usage:
     get = counts.get
     read, written = count(get("cache_read_input_tokens")), count(get("cache_creation_input_tokens"))
@@ -130,7 +146,7 @@ def read_reply(body: Json) -> Reply:
     reply = Reply(text(get("id")), text(get("model")), usage, [reason] if reason else ())
     reply.output = [{"role": "assistant", "content": content}]
     uses = [block for block in content if text(block.get("type")).endswith("tool_use")]
-    reply.called = [text(block.get("name")) for block in uses]
+    reply.called = [_tool_name(block) for block in uses]
     reply.server_work = any(block["type"] != "tool_use" for block in uses)
     reply.prompt_tokens = count(get("opening_input_tokens"))
     if iterations := mappings(counts.get("iterations")):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_tokens.formats.values import as_text, count, mapping, mappings, text
+from otel_tokens.formats.values import as_text, count, mapping, mappings, qualified, text
 from otel_tokens.model import (
     ASSISTANT,
     MEDIA,
@@ -82,9 +82,10 @@ def tool_parts(tool: Any) -> list[Part]:
     if kind == "namespace":
         return [part for inner in mappings(tool.get("tools")) for part in tool_parts(inner)]
     if kind not in ("function", "custom"):
-        return [Part(TOOL_DEFINITIONS, "", text(tool.get("server_label")) or kind, "", Hosted(kind))]
+        name = qualified(tool["server_label"], "*") if tool.get("server_label") else kind
+        return [Part(TOOL_DEFINITIONS, "", name, "", Hosted(kind))]
     function = mapping(tool.get(kind)) or tool
-    schema = mapping(function.get("parameters") or function.get("format"))
+    schema = mapping(function.get("parameters") or function.get("input_schema") or function.get("format"))
     return [Part(TOOL_DEFINITIONS, text(function.get("description")), text(function.get("name")), "", schema)]
 
 

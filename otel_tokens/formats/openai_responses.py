@@ -5,7 +5,18 @@ from typing import Any
 from otel_tokens.formats import openai_responses as this_format
 from otel_tokens.formats.openai_common import ROLES, content_parts, host_cost, joined_text, read_usage, schema_parts
 from otel_tokens.formats.openai_common import tool_parts as tool_parts
-from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, sequence, text
+from otel_tokens.formats.values import (
+    as_text,
+    code,
+    count,
+    error_code,
+    extend,
+    mapping,
+    mappings,
+    qualified,
+    sequence,
+    text,
+)
 from otel_tokens.model import (
     MEDIA,
     REASONING,
@@ -59,7 +70,8 @@ def message_parts(message: Any) -> list[Part]:
     item = mapping(message)
     kind, call_id = text(item.get("type")), text(item.get("call_id"))
     if "tools" in item:  # Tools that were loaded on the way.
-        return [part for tool in mappings(item["tools"]) for part in tool_parts(tool | {"defer_loading": False})]
+        parts = [part for tool in mappings(item["tools"]) for part in tool_parts(tool | {"defer_loading": False})]
+        return [part._replace(tool=qualified(item.get("server_label"), part.tool)) for part in parts]
     if "role" in item:
         return content_parts(item.get("content"), ROLES.get(text(item["role"]), USER))
     if kind == "reasoning":
@@ -81,7 +93,7 @@ def message_parts(message: Any) -> list[Part]:
 
 
 def _tool_name(call: Json) -> str:
-    return text(call.get("name")) or text(call.get("type")).removesuffix("_call")
+    return qualified(call.get("server_label"), text(call.get("name")) or text(call.get("type")).removesuffix("_call"))
 
 
 def read_reply(body: Json) -> Reply:

@@ -31,6 +31,7 @@ USAGE_DETAILS = {  # By their names in Usage.details.
         name: f"otel_tokens.usage.{name}"
         for name in (
             "input_video_tokens",
+            "audio_seconds",
             "cache_write_1h_tokens",
             "cache_write_12h_tokens",
             "web_searches",

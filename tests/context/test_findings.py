@@ -240,3 +240,30 @@ def test_the_agent_span_answers_by_itself(captured):
     assert attributes["otel_tokens.run.input_growth"] == near(model.bills[-1] / model.bills[0])
     assert attributes["otel_tokens.run.turns_left"] == (128_000 - model.bills[-1]) // pace
     assert any(str(value).startswith("long_lived read_file") for value in attributes.values())
+
+
+def test_the_copy_that_a_duplicate_should_point_to_is_kept_until_then(run):
+    agent = Agent(Model())
+    for _ in range(2):
+        agent.use("read_file", words(3000, 1), path="a.py")
+        agent.idle(6)
+    [finding] = of_kind(run, "long_lived")
+    assert (finding.tokens, finding.saving_tokens) == (near(13 * 3000), near(5 * 3000))
+    assert "after turn 9" in finding.cut
+
+
+def test_a_saving_is_net_of_the_cache_that_the_cut_breaks(run):
+    def cost_of_loop(follows_advice):
+        with otel_tokens.run(f"loop {follows_advice}") as loop:
+            agent = Agent(Model(caches=True), task=words(1500, "task"))
+            old = agent.use("bash", words(2000, 1), command="pytest")
+            agent.chat(words(3000, 2))
+            agent.use("bash", "12 passed", command="pytest")
+            if follows_advice:
+                old["content"] = "[old]"
+            agent.idle(4)
+        return loop
+
+    before, after = cost_of_loop(False), cost_of_loop(True)
+    [finding] = before.findings
+    assert finding.saving_cost == pytest.approx(before.cost - after.cost, rel=0.1)
