@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from otel_tokens import finalizers, imports, integrations
@@ -108,6 +109,15 @@ def check(options: dict[str, Any], exports: bool = True) -> Setup:
     to_localhost = not (files or settings.live)
     wanted = {signal: destinations(signal, to_localhost) if exports else [] for signal in SIGNALS}
     return Setup(options, settings, files, wanted)
+
+
+def check_from_outside() -> Setup:
+    """Check the variables for another process. A tokenizer may be in the app's own code, so it is left to the app."""
+    setup = check({"tokenizer": len})
+    for destination in chain(*setup.destinations.values()):
+        if not destination.protocol:
+            destination.load()
+    return setup
 
 
 def _check_leniently(options: dict[str, Any]) -> Setup:

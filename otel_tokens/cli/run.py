@@ -13,9 +13,9 @@ import click
 
 import otel_tokens
 from otel_tokens import lifecycle
+from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
 from otel_tokens.cli.process import exit_like, supervise
 from otel_tokens.settings import PREFIX, ConfigurationError
-from otel_tokens.telemetry.export.destinations import GRPC, HTTP, SIGNALS
 from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
 BOOTSTRAP = Path(otel_tokens.__file__).with_name("bootstrap")
@@ -27,8 +27,8 @@ class _Refusal(click.ClickException):
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--endpoint", metavar="URL", help="Export to this OTLP endpoint, such as http://localhost:4317.")
-@click.option("--protocol", type=click.Choice([GRPC, HTTP]), help="By default HTTP for port 4318 or a path, else gRPC.")
+@endpoint_option
+@protocol_option
 @click.option("--save", metavar="FILE", help="Write the spans to this file, for `report` and `diff`.")
 @click.option("--append", is_flag=True, help="Add to the file of --save in place of replacing it.")
 @click.option("--live", is_flag=True, help="Print a line after each model call.")
@@ -61,7 +61,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="otel-tokens-", ignore_cleanup_errors=True) as folder:
         bill = Path(folder, "bill.jsonl")
         try:
-            _set_export(endpoint, protocol)
+            set_variables(endpoint, protocol)
             _set_budget(limits, Path(folder, "budget.sqlite"))
             _prepend(BILL_VARIABLE, bill)
             live = _check_settings(save) or live
@@ -84,19 +84,6 @@ def _prepend(variable: str, path: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, (str(path), os.environ.get(variable))))
 
 
-def _set_export(endpoint: str | None, protocol: str | None) -> None:
-    if endpoint:
-        # The variable is a base, to which each signal adds its own path.
-        base = endpoint.rstrip("/").removesuffix("/v1/traces")
-        protocol = protocol or (HTTP if base != endpoint.rstrip("/") else None)
-        endpoint = base if "://" in base or base.startswith("unix:") else f"http://{base}"
-    for what, value in (("ENDPOINT", endpoint), ("PROTOCOL", protocol)):
-        if value:
-            os.environ[f"OTEL_EXPORTER_OTLP_{what}"] = value
-            for signal in SIGNALS:
-                os.environ.pop(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{what}", None)
-
-
 def _set_budget(limits: dict[str, str | None], store: Path) -> None:
     for name, limit in limits.items():
         if limit is not None:
@@ -112,12 +99,7 @@ def _check_settings(save: str | None) -> bool:
     """Check what the command will read, and return whether live lines are wanted, which we print for it."""
     if save is not None:
         os.environ[f"{PREFIX}SAVE"] = writable(save, "--save")
-    # A tokenizer may be the app's own module, which only the app can import.
-    setup = lifecycle.check({"tokenizer": len})
-    for wanted in setup.destinations.values():
-        for destination in wanted:
-            if not destination.protocol:
-                destination.load()
+    setup = lifecycle.check_from_outside()
     for name in ("save", "prices"):  # A child may change its directory.
         if path := getattr(setup.settings, name):
             os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))

@@ -92,9 +92,7 @@ class CopiedSpan(trace.Span):
             return
         end_time = end_time or time.time_ns()
         try:
-            copy = ReadableSpan(
-                **self._fields, end_time=end_time, resource=resource(), instrumentation_scope=_SCOPE
-            )
+            copy = ReadableSpan(**self._fields, end_time=end_time, resource=resource(), instrumentation_scope=_SCOPE)
             for sink in self._sinks:
                 sink(copy)
         except Exception:

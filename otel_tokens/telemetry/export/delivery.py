@@ -130,26 +130,26 @@ class Delivery:
 
             flush(pipelines)
 
-    def _wind_up(self, signal_name: str) -> None:
+    def _wind_up(self, cause: str) -> None:
         if not self.in_use:
             return
         try:
-            if signal_name:
-                within(_SECONDS_TO_END_SPANS, lambda: self._end_open_spans(signal_name))
+            if cause:
+                within(_SECONDS_TO_END_SPANS, lambda: self._end_open_spans(cause))
             else:
                 finalizers.finish_all()
             self.flush()
         except Exception:
             fault("flushing at exit")
 
-    def _end_open_spans(self, signal_name: str) -> None:
-        """A signal unwinds no stack, and a trace would be left without its root."""
+    def _end_open_spans(self, cause: str) -> None:
+        """No stack is unwound, and a trace would be left without its root."""
         from otel_tokens.telemetry.emitter import end
 
         finalizers.finish_all()
         for reference in reversed(self.open_spans.valuerefs()):
             if (span := reference()) is not None and span.is_recording():
-                end(span, {}, signal_name)
+                end(span, {}, cause)
 
     def close(self) -> None:
         self.flush()

@@ -38,7 +38,7 @@ def destinations(signal: str, to_localhost: bool, environ: Mapping[str, str] = o
     if environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return []
     given = environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").strip().lower()
-    endpoint = _otlp_variable(signal, "ENDPOINT", environ)
+    endpoint = otlp_variable(signal, "ENDPOINT", environ)
     # An app that sends only its traces somewhere does not expect the rest at the default endpoint.
     default = endpoint[1] or (to_localhost and (signal == "traces" or not is_singled_out("traces", environ)))
     found = []
@@ -50,7 +50,7 @@ def destinations(signal: str, to_localhost: bool, environ: Mapping[str, str] = o
     return found
 
 
-def _otlp_variable(signal: str, what: str, environ: Mapping[str, str]) -> tuple[str, str]:
+def otlp_variable(signal: str, what: str, environ: Mapping[str, str]) -> tuple[str, str]:
     for variable in (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{what}", f"OTEL_EXPORTER_OTLP_{what}"):
         if value := environ.get(variable, "").strip():
             return variable, value
@@ -66,7 +66,7 @@ def _otlp(signal: str, name: str, variable: str, endpoint: str, environ: Mapping
         looks_like_http = not is_socket_file and (url.port == _HTTP_PORT or url.path.strip("/"))
     except ValueError:
         raise ConfigurationError(f"{variable}: expected a URL such as http://localhost:4317") from None
-    protocol_variable, protocol = _otlp_variable(signal, "PROTOCOL", environ)
+    protocol_variable, protocol = otlp_variable(signal, "PROTOCOL", environ)
     named = {exporter: key for key, exporter in _OTLP_EXPORTERS.items()}.get(name)
     protocol = named or protocol or (HTTP if looks_like_http and url.scheme != "dns" else GRPC)
     if protocol not in _OTLP_EXPORTERS:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 
 class Exits:
-    """`wind_up` gets the name of the signal that is ending the process, if there is one."""
+    """`wind_up` gets the name of what is cutting the process short, or "" at an ordinary exit."""
 
     def __init__(self, wind_up: Callable[[str], None]) -> None:
         self._wind_up = wind_up
@@ -19,7 +19,7 @@ class Exits:
         @wraps(exit_now)
         def _exit(status: int) -> NoReturn:  # How multiprocessing ends its forked children.
             try:
-                wind_up("")
+                wind_up("os._exit")
             finally:
                 exit_now(status)
 

@@ -29,6 +29,11 @@ class _Diversion(threading.local, logging.Filter):
 
     messages: list[str] | None = None
 
+    def watch(self, logger: str) -> None:
+        filters = logging.getLogger(logger).filters
+        if self not in filters:
+            filters.insert(0, self)  # Ahead of the SDK's own, which drops a message that is like the last one.
+
     def filter(self, record: logging.LogRecord) -> bool:
         if self.messages is None or record.levelno < logging.WARNING:
             return True
@@ -52,7 +57,7 @@ class Outlet:
         self._closed = False
         for kind in type(self._exporter).__mro__:
             if kind.__module__.startswith("opentelemetry.exporter."):
-                logging.getLogger(kind.__module__).addFilter(diversion)
+                diversion.watch(kind.__module__)
 
     @property
     def _exporter(self) -> Any:

@@ -1,6 +1,5 @@
 """SDK providers of our own, built at the first span. They never become the global ones, which stay the app's to set."""
 
-import logging
 import os
 import threading
 import time
@@ -95,7 +94,7 @@ class _Batches(BatchSpanProcessor):
     def __init__(self, outlet: Any, size: int | None) -> None:
         super().__init__(outlet, size)
         self._outlet = outlet
-        logging.getLogger("opentelemetry.sdk._shared_internal").addFilter(diversion)
+        diversion.watch("opentelemetry.sdk._shared_internal")
 
     def on_end(self, span: ReadableSpan) -> None:
         said: list[str] = []

@@ -1,0 +1,88 @@
+"""Other instrumentation of the libraries that we patch. With one of them on, a backend sees each call's usage twice."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Neighbour(NamedTuple):
+    project: str
+    library: str
+    distribution: str
+    package: str = ""  # Where its instrumentor class lives. Logfire has none.
+    entry_point: str = ""  # Its name under `opentelemetry-instrument`.
+
+    @property
+    def remedy(self) -> str:
+        if not self.entry_point:
+            return f"do not call logfire.instrument_{self.library}()"
+        return f"uninstall {self.distribution}, or set OTEL_PYTHON_DISABLED_INSTRUMENTATIONS={self.entry_point}"
+
+
+def _family(project: str, namespace: str, libraries: dict[str, tuple[str, str]]) -> Iterator[Neighbour]:
+    for library, (module, entry_point) in libraries.items():
+        package = f"{namespace}.instrumentation.{module}"
+        yield Neighbour(project, library, package.replace(".", "-").replace("_", "-"), package, entry_point)
+
+
+_COMMON = ("openai", "anthropic", "langchain")
+NEIGHBOURS = (
+    *_family(
+        "OpenTelemetry GenAI",
+        "opentelemetry",
+        {name: (f"genai.{name}", name) for name in _COMMON}
+        | {"google-genai": ("google_genai", "google-genai"), "openai-agents": ("genai.openai_agents", "openai_agents")},
+    ),
+    *_family("OpenTelemetry GenAI", "opentelemetry", {"openai": ("openai_v2", "openai")}),
+    *_family(
+        "OpenLLMetry",
+        "opentelemetry",
+        {name: (name, name) for name in _COMMON}
+        | {"google-genai": ("google_generativeai", "google_generativeai"), "openai-agents": ("openai_agents",) * 2},
+    ),
+    *_family(
+        "OpenInference",
+        "openinference",
+        {name: (name, name) for name in _COMMON}
+        | {"google-genai": ("google_genai",) * 2, "openai-agents": ("openai_agents",) * 2},
+    ),
+    Neighbour("Logfire", "openai", "logfire"),
+    Neighbour("Logfire", "anthropic", "logfire"),
+)
+
+
+def installed() -> list[Neighbour]:
+    """Those that could be switched on. It reads package metadata, which is too slow for a model call."""
+    from importlib.metadata import distributions
+
+    return [neighbour for neighbour in NEIGHBOURS if any(distributions(name=neighbour.distribution))]
+
+
+def active(client: Any = None) -> list[Neighbour]:
+    """Those that are on in this process; it imports nothing. Logfire can be on for one `client` alone."""
+    base = sys.modules.get("opentelemetry.instrumentation.instrumentor")
+    modules = [f"{kind.__module__}." for kind in _switched_on(base.BaseInstrumentor)] if base else []
+    return [
+        neighbour
+        for neighbour in NEIGHBOURS
+        if (
+            any(module.startswith(f"{neighbour.package}.") for module in modules)
+            if neighbour.package
+            else _has_logfire(neighbour.library, client)
+        )
+    ]
+
+
+def _switched_on(base: type) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        if getattr(vars(kind).get("_instance"), "is_instrumented_by_opentelemetry", False):
+            yield kind
+        yield from _switched_on(kind)
+
+
+def _has_logfire(library: str, client: Any) -> bool:
+    module = sys.modules.get(library)
+    clients = [getattr(module, name, None) for name in ("Client", "AsyncClient")]
+    if type(client).__module__.partition(".")[0] == library:
+        clients.append(client)
+    return any(getattr(each, "_is_instrumented_by_logfire", False) for each in clients)
