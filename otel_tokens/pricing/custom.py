@@ -23,27 +23,42 @@ KEYS = (
     "context_window",
 )
 MAX_FILE_BYTES = 5_000_000
+_QUOTED_NUMBER = re.compile(r" *[0-9]+(\.[0-9]+)? *")
 _SNAPSHOT_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
 
 def load_prices(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Entry]:
     where = "prices" if isinstance(source, Mapping) else str(source)
     table = source if isinstance(source, Mapping) else _read(Path(source).expanduser())
-    return {model.lower(): _entry(f"{where}: model {model!r}", entry) for model, entry in _models(where, table, "")}
+    return {
+        model.strip().lower(): _entry(f"{where}: model {model!r}", entry) for model, entry in _models(where, table, "")
+    }
 
 
 def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"a price file may be at most {MAX_FILE_BYTES:,} bytes")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        lines = data.decode("utf-8-sig").splitlines()
+        if table := tomllib.loads("\n".join(lines) + "\n"):
+            return table
+        raise ValueError('names no model; start with a table such as ["my-model"]')
     except OSError as error:
         raise ConfigurationError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigurationError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except UnicodeDecodeError as error:
+        number = data.count(b"\n", 0, error.start) + 1
+        raise ConfigurationError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        # Quoting the line shows what the eye misses, such as a no-break space.
+        quoted = f": {lines[int(found[1]) - 1][:80]!r}" if (found := re.search(r"at line (\d+)", str(error))) else ""
+        raise ConfigurationError(f"{path}: not TOML: {error}{quoted}") from None
+    except RecursionError:
+        raise ConfigurationError(f"{path}: nested too deeply") from None
+    except ValueError as error:
         raise ConfigurationError(f"{path}: {error}") from None
 
 
@@ -63,7 +78,8 @@ def _entry(where: str, given: dict[str, Any]) -> Entry:
     for key, value in given.items():
         if key not in KEYS:
             raise ConfigurationError(f"{where}: unknown key {key!r}. There are: {', '.join(KEYS)}")
-        number = Decimal(str(value)) if type(value) in (int, float, Decimal) else Decimal("NaN")
+        is_number = type(value) in (int, float, Decimal) or (isinstance(value, str) and _QUOTED_NUMBER.fullmatch(value))
+        number = Decimal(str(value)) if is_number else Decimal("NaN")
         if not number.is_finite() or number < 0:
             raise ConfigurationError(f"{where}: key {key!r} must be a number, zero or more, not {value!r}")
         if key == "context_window" and number != int(number):

@@ -12,6 +12,7 @@ from otel_tokens.report.spans import Span
 from otel_tokens.report.wording import plural
 from otel_tokens.telemetry import reading
 
+_LAST_SECOND = 10**11
 _CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
 
 
@@ -41,6 +42,8 @@ class Assembly:
         key, attributes = span.key or f"unnamed {len(self._parents)}", span.attributes
         if key in self._parents:
             return
+        if not 0 <= span.start <= span.start + span.duration < _LAST_SECOND:
+            raise ValueError("its start or end is not a time")
         self._parents[key] = intern(span.parent)
         if reading.is_own_call(attributes):
             self._own_keys.add(key)
@@ -56,7 +59,7 @@ class Assembly:
             self._add_run(key, span, run)
         if turn := reading.foreign_turn(attributes, span.start, span.duration):
             self._foreign.append(_Foreign(key, span.scope, turn, reading.endpoint_of(attributes, turn.provider)))
-        elif reading.is_model_call(attributes):
+        elif reading.is_model_call(attributes) and not span.failed:
             self._uncounted.append(key)
 
     def _add_run(self, key: str, span: Span, run: reading.RunSpan) -> None:

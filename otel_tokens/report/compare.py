@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from otel_tokens.context.analysis import growth
-from otel_tokens.report.gates import Verdict, in_percent, judge
+from otel_tokens.report.gates import INCOMPLETE, Verdict, in_percent, judge
 from otel_tokens.report.recording import Recording, SourceError
 from otel_tokens.report.samples import Sample, are_repeats
 from otel_tokens.report.summary import Summary, totals_of
@@ -110,6 +110,8 @@ class Comparison:
             rise = self.change(keys[name])
             known = all(side.measures[keys[name]] for side in self.sides)
             why = "it rose from zero" if known else "a price is unknown; give --prices FILE, or --on tokens"
+            if any(side.summary.recording.incomplete for side in self.sides):
+                rise, why = None, INCOMPLETE
             verdicts.append(
                 judge(f"max-increase-{name}", max_increase, rise and rise * 100, f"change in {name}", _signed, why)
             )

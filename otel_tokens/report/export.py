@@ -81,6 +81,7 @@ def report_json(summary: Summary, projection: Projection | None, verdicts: Seque
         "projection": _projection(projection),
         "gates": [verdict._asdict() for verdict in verdicts],
         "partial": summary.analysis.partial,
+        "incomplete": summary.recording.incomplete,
         "notes": summary.recording.notes,
     }
 

@@ -160,7 +160,8 @@ def _parse(text: str, name: str, first_line: int) -> Iterator[tuple[int, Any]]:
             unfinished = len(text) - error.pos < len("\\u0000") and not text[error.pos :].endswith(("}", "]"))
             if text[counted] in "{[" and (unfinished or error.msg.startswith("Unterminated")):
                 raise _CutOff(number) from None
-            cause = f"not JSON at column {error.colno}: {error.msg.removesuffix(' at').lower()}"
+            found_there = text[error.pos : error.pos + 12]
+            cause = f"not JSON at column {error.colno}, {found_there!r}: {error.msg.removesuffix(' at').lower()}"
             raise SourceError(f"{name}, line {first_line + error.lineno - 1}: {cause}") from None
         except RecursionError:
             raise too_deep(f"{name}, line {number}") from None

@@ -7,6 +7,8 @@ from otel_tokens.report.layout import Line, Section
 from otel_tokens.report.summary import Summary
 from otel_tokens.report.wording import listing, number, price
 
+INCOMPLETE = "calls are missing from a source"
+
 
 class Limits(NamedTuple):
     tokens: float | None = None
@@ -60,6 +62,8 @@ def check(summary: Summary, limits: Limits) -> list[Verdict]:
             value, what, show, why = measures[gate]
             if not totals.calls:
                 value, why = None, "there are no model calls"
+            elif summary.recording.incomplete:
+                value, why = None, INCOMPLETE
             verdicts.append(judge(f"max-{gate}", limit, value, what, show, why))
     return verdicts
 

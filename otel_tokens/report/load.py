@@ -11,6 +11,7 @@ from otel_tokens.report import spans, transcripts
 from otel_tokens.report.assembly import Assembly
 from otel_tokens.report.files import Progress, name_of, read_values, too_deep
 from otel_tokens.report.recording import Recording, SourceError
+from otel_tokens.telemetry import reading
 
 
 def load(
@@ -41,6 +42,7 @@ def load(
     recording, replayed = assembly.finish(price_list), replay.finish()
     recording.turns += replayed.turns
     recording.runs |= replayed.runs
+    recording.incomplete = bool(notes or recording.notes)
     recording.notes = [*notes, *recording.notes, *replayed.notes]
     recording.turns.sort(key=lambda turn: turn.start)
     if own_prices:
@@ -58,6 +60,7 @@ def _add_spans(assembly: Assembly, values: Iterable[tuple[int, Any]], name: str)
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
             what = f"span {span.name[:60]!r}" if span else "a span"
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+            cause = (span and reading.bad_number(span.attributes)) or cause
             raise SourceError(f"{name}, line {line}: cannot read {what}: {cause}") from None
 
 

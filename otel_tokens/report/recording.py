@@ -26,4 +26,5 @@ class Recording:
     runs: dict[str, RunInfo] = field(default_factory=dict)
     budget_events: list[tuple[str, BudgetEvent]] = field(default_factory=list)  # Each with its run's id.
     notes: list[str] = field(default_factory=list)  # What a reader should know, such as a last line that was cut off.
+    incomplete: bool = False  # Calls are known to be missing, so the totals are too low.
     totals: Totals | None = None  # Of a live run that made more calls than it keeps turns for.

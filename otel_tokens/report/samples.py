@@ -90,4 +90,5 @@ def labelled(recording: Recording, key: str, value: str) -> Recording:
         {run_id: run for run_id, run in recording.runs.items() if run_id in inside},
         [event for event in recording.budget_events if event[0] in inside],
         recording.notes,
+        recording.incomplete,
     )

@@ -11,6 +11,7 @@ class Span(NamedTuple):
     scope: str  # The instrumentation that made it.
     start: float
     duration: float
+    failed: bool
     attributes: dict[str, Any]
 
 
@@ -61,6 +62,7 @@ def _otlp(resources: Any) -> Iterator[Span]:
                     scope,
                     start / 1e9,
                     max(0, int(span.get("endTimeUnixNano", 0)) - start) / 1e9,
+                    (span.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR"),
                     # Each value is wrapped in its type's name. We read no arrays or maps, so those stay as they are.
                     {
                         item["key"]: value
@@ -83,5 +85,6 @@ def _jaeger(traces: Any) -> Iterator[Span]:
                 str(tags.get("otel.scope.name") or tags.get("otel.library.name", "")),
                 int(span.get("startTime", 0)) / 1e6,
                 int(span.get("duration", 0)) / 1e6,
+                tags.get("error") in (True, "true"),
                 tags,
             )

@@ -210,8 +210,8 @@ class Summary:
     @cached_property
     def budgets(self) -> list[tuple[BudgetEvent, int]]:
         """For each limit, its gravest and latest event, and how often that kind came. Exceeded ones first."""
-        groups: dict[tuple[str, str, float], list[BudgetEvent]] = {}
+        groups: dict[tuple[str, str, str, float, str], list[BudgetEvent]] = {}
         for _, event in self.recording.budget_events:
-            groups.setdefault((event.name, event.unit, event.limit), []).append(event)
+            groups.setdefault((event.name, event.key, event.unit, event.limit, event.reason), []).append(event)
         gravest = [[event for event in group if event.kind == "exceeded"] or group for group in groups.values()]
         return sorted(((events[-1], len(events)) for events in gravest), key=lambda pair: pair[0].kind != "exceeded")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_tokens.context.analysis import ToolUse
-from otel_tokens.model import PICO, REPORTED, Totals, dollars
+from otel_tokens.model import PICO, REPORTED, BudgetEvent, Totals, dollars
 from otel_tokens.report.layout import (
     Bar,
     Cell,
@@ -32,6 +32,7 @@ from otel_tokens.report.wording import (
     price,
 )
 
+_UNCHECKED = {"unpriced": "a model had no price", "store_unavailable": "its store did not answer"}
 _TREND_FROM = 8  # Calls. Fewer are easy to read as numbers.
 
 
@@ -147,20 +148,28 @@ def tools(summary: Summary, rows: int | None) -> Section | None:
     return _section("Tools", ["", "Calls", "Definition", "Results", "Lifetime", "Cost"], first_rows(lines, rows))
 
 
+def _trip(event: BudgetEvent) -> str:
+    show = price if event.unit == "usd" else number
+    limit = price(event.limit) if event.unit == "usd" else plural(event.limit, event.unit.replace("_", " ")[:-1])
+    used = f"{show(event.used)} of {limit}{f' per {event.per}' if event.per else ''} used"
+    outcome = "went ahead" if event.action == "warn" else "was refused"
+    if event.reason in _UNCHECKED:
+        return f"{_UNCHECKED[event.reason]}, and a call {outcome}"
+    if event.reason == "cut_short":
+        return f"{used}; a reply was cut short to fit"
+    if event.unit == "call_input_tokens":
+        return f"a call with {number(event.needed)} input tokens, over the limit of {number(event.limit)}, {outcome}"
+    if event.kind != "exceeded":
+        return f"{used} when it warned"
+    return f"{used}; a call that needed {show(event.needed)} {outcome}" if event.needed else f"{used}, over the limit"
+
+
 def budgets(summary: Summary, rows: int | None) -> Section | None:
     lines = []
     for event, times in summary.budgets:
-        show = price if event.unit == "usd" else number
-        unit = "" if event.unit == "usd" else " " + event.unit.replace("_", " ")
-        text = f"{event.name}: {show(event.used)} of {show(event.limit)}{unit} used"
-        if event.kind != "exceeded":
-            lines.append(Line(f"{text} when it warned."))
-        elif not event.needed:
-            lines.append(Line(f"{text}, over the limit.", "bad"))
-        else:
-            outcome = "went over, and was let through" if event.action == "warn" else "was refused"
-            repeats = f" ({times:,} times)" if times > 1 else ""
-            lines.append(Line(f"{text}; a call that needed {show(event.needed)} {outcome}{repeats}.", "bad"))
+        name = f"{event.name} for {event.key}" if event.key else event.name
+        repeats = f" ({times:,} times)" if times > 1 else ""
+        lines.append(Line(f"{name}: {_trip(event)}{repeats}.", "bad" if event.kind == "exceeded" else ""))
     if rows is not None and len(lines) > rows + 1:
         lines[rows:] = [Line(f"And {len(lines) - rows:,} more.", "quiet")]
     return Section("Budgets", lines)

@@ -1,9 +1,10 @@
 """Reads saved spans: our own, and the GenAI and OpenInference spans of other instrumentation."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from otel_tokens.model import PARTIAL, PICO, REPORTED, BudgetEvent, Cost, Endpoint, Turn, Usage
+from otel_tokens.model import PARTIAL, PICO, REPORTED, BlockRecord, BudgetEvent, Cost, Endpoint, Turn, Usage
 from otel_tokens.telemetry import names, record
 
 Attributes = Mapping[str, Any]
@@ -38,6 +39,8 @@ _COST = ("gen_ai.usage.cost", "operation.cost", "llm.cost.total")
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
 _LARGEST_COUNT = 2**53
+_BLOCK_TYPES = tuple(BlockRecord.__annotations__.values())
+_NUMERIC = re.compile(r"_tokens$|\.tokens\.|token_count|cost|context\.(window|size)|budget\.(limit|used|needed)")
 
 
 class RunSpan(NamedTuple):
@@ -61,14 +64,15 @@ def own_turn(attributes: Attributes, start: float, duration: float) -> Turn | No
     if not _flag(attributes.get(names.BILLED, True)):
         return None
     turn = record.decode(attributes, start, duration)
+    if not _is_sound(turn):
+        raise ValueError(f"{names.RECORD} is damaged")
     _check(turn)
     return turn
 
 
 def is_model_call(attributes: Attributes) -> bool:
-    """Whether another tool's span stands for a call that went through, with token counts or without."""
-    is_call = attributes.get(names.OPERATION) in _MODEL_OPERATIONS or attributes.get(_SPAN_KIND) in ("LLM", "EMBEDDING")
-    return is_call and names.ERROR_TYPE not in attributes
+    """Whether another tool's span stands for a call, with token counts or without."""
+    return attributes.get(names.OPERATION) in _MODEL_OPERATIONS or attributes.get(_SPAN_KIND) in ("LLM", "EMBEDDING")
 
 
 def foreign_turn(attributes: Attributes, start: float, duration: float) -> Turn | None:
@@ -117,16 +121,19 @@ def run_of(span_name: str, attributes: Attributes) -> RunSpan | None:
         for key, value in attributes.items()
         if key.startswith(names.RUN_LABEL)
     }
-    return RunSpan(run_id, str(name), str(get(names.RUN_PARENT_ID, "")), labels, int(get(names.RUN + "calls", 0)))
+    calls = int(_amount(get(names.RUN + "calls", 0)))
+    return RunSpan(run_id, str(name), str(get(names.RUN_PARENT_ID, "")), labels, calls)
 
 
 def budget_event_of(span_name: str, attributes: Attributes) -> tuple[str, BudgetEvent] | None:
     """The event, and the id of its run."""
     if span_name not in ("budget.warning", "budget.exceeded") or names.BUDGET + "unit" not in attributes:
         return None
-    name, unit, action = (str(attributes.get(names.BUDGET + key, "")) for key in ("name", "unit", "action"))
-    limit, used, needed = (float(attributes.get(names.BUDGET + key, 0)) for key in ("limit", "used", "needed"))
-    event = BudgetEvent(span_name.removeprefix("budget."), name, unit, limit, used, needed, action)
+    given: dict[str, Any] = {"kind": span_name.removeprefix("budget.")}
+    for field in BudgetEvent._fields[1:]:
+        value = attributes.get(names.BUDGET + field, BudgetEvent._field_defaults.get(field, ""))
+        given[field] = _amount(value or 0) if field in ("limit", "used", "needed") else str(value)
+    event = BudgetEvent(**given)
     return str(attributes.get(names.RUN_ID, "")), event
 
 
@@ -139,9 +146,26 @@ def _flag(value: Any) -> bool:
     return value.lower() == "true" if isinstance(value, str) else bool(value)
 
 
+def bad_number(attributes: Attributes) -> str:
+    """Says which number keeps a span from being read, if one does."""
+    for key, value in attributes.items():
+        if _NUMERIC.search(str(key)):
+            try:
+                _amount(value)
+            except (ValueError, TypeError, OverflowError):
+                return f"{key} must be a number, zero or more, not {str(value)[:40]!r}"
+    return ""
+
+
+def _amount(value: Any) -> float:
+    if not 0 <= (amount := float(value)) <= _LARGEST_COUNT:
+        raise ValueError("a number is negative, or too large to be true")
+    return amount
+
+
 def _check(turn: Turn) -> None:
     """A count below zero would pay for other calls, and let a run pass a gate."""
-    usage = turn.usage
+    usage, cost = turn.usage, turn.cost or Cost(0)
     counts = (
         usage.input_tokens,
         usage.output_tokens,
@@ -150,8 +174,22 @@ def _check(turn: Turn) -> None:
         usage.reasoning_tokens,
         turn.context_tokens,
         turn.window,
-        turn.cost.total // 10**6 if turn.cost else 0,
+        *(amount // 10**6 for amount in cost if amount is not None),
         *turn.categories.values(),
     )
-    if min(counts) < 0 or max(counts) > _LARGEST_COUNT:
-        raise ValueError("a token count or a cost is negative, or too large to be true")
+    _amount(min(counts))
+    _amount(max(counts))
+
+
+def _is_sound(turn: Turn) -> bool:
+    """The analysis trusts its types, and a file can hold anything."""
+    if not isinstance(turn.called, list | tuple) or not set(map(type, turn.called)) <= {str}:
+        return False
+    if (delta := turn.delta) is None:
+        return True
+    return (
+        tuple(map(type, delta[:3])) == (str, int, str)
+        and set(map(type, delta.dropped)) <= {int}
+        and all(tuple(map(type, block)) == _BLOCK_TYPES and abs(block.tokens) < _LARGEST_COUNT for block in delta.added)
+        and (delta.change is None or tuple(map(type, delta.change)) == (str, str, int))
+    )

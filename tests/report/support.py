@@ -88,3 +88,14 @@ def as_json(*arguments, **options):
     result = cli(*arguments, "--json", **options)
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
+
+
+def flat(text):
+    """Text without its line breaks and padding."""
+    return " ".join(text.split())
+
+
+def section(text, title):
+    """The lines under a heading, each without its padding."""
+    block = next(block for block in text.split("\n\n") if block.startswith(title))
+    return [flat(line) for line in block.splitlines()[1:]]
