@@ -66,7 +66,7 @@ def _reachable(value: Any, packages: set[str]) -> Iterator[Any]:
         yield vars(value).get("__wrapped__")
         if (value.__module__ or "").partition(".")[0] in packages:
             yield from _referred_to(value)
-    elif kind.__module__.startswith("langchain_core.runnables"):
+    elif any(base.__name__ == "Runnable" for base in kind.__mro__):
         yield from vars(value).values()
     elif kind.__module__ in ("builtins", "functools") or issubclass(kind, wrapt.FunctionWrapper):
         yield from (getattr(value, name, None) for name in ("__wrapped__", "fget", "func"))

@@ -15,7 +15,15 @@ from otel_tokens.tools import SpanFrame, ToolFrame
 
 _RUNNABLE_MODULES = ("base", "branch", "configurable", "fallbacks", "passthrough", "router")
 _CONTROL_FLOW = ("GraphBubbleUp", "GraphInterrupt")
-_LAZY_METHODS = ("stream", "astream", "astream_events", "astream_log", "batch_as_completed", "abatch_as_completed")
+_LAZY_METHODS = (
+    "stream",
+    "astream",
+    "stream_events",
+    "astream_events",
+    "astream_log",
+    "batch_as_completed",
+    "abatch_as_completed",
+)
 
 
 def patch(module: ModuleType) -> None:

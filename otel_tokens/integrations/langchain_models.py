@@ -123,7 +123,10 @@ def _generate(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     if admit:
         stand_in.model_call.admit()
-    return stand_in.call(wrapped, args, kwargs)
+        wrapped, kwargs = stand_in.capped(wrapped, kwargs)
+    result = stand_in.call(wrapped, args, kwargs)
+    stand_in.model_call.raise_if_cut_short(result)
+    return result
 
 
 async def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
@@ -132,7 +135,11 @@ async def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> A
         return await wrapped(*args, **kwargs)
     if admit:
         await stand_in.model_call.admit_async()
-    return await stand_in.call_async(wrapped, args, kwargs)
+        wrapped, kwargs = stand_in.capped(wrapped, kwargs)
+    result = await stand_in.call_async(wrapped, args, kwargs)
+    await stand_in.model_call.settled()
+    stand_in.model_call.raise_if_cut_short(result)
+    return result
 
 
 def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
@@ -142,7 +149,9 @@ def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
         return
     if admit:
         stand_in.model_call.admit()
+        wrapped, kwargs = stand_in.capped(wrapped, kwargs)
     yield from lazy.stepped(stand_in.read(partial(wrapped, *args, **kwargs)), lambda: stand_in)
+    stand_in.model_call.raise_if_cut_short(None)
 
 
 async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
@@ -153,11 +162,13 @@ async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Asy
         return
     if admit:
         await stand_in.model_call.admit_async()
-    async with aclosing(
-        lazy.stepped(stand_in.read_async(partial(wrapped, *args, **kwargs)), lambda: stand_in)
-    ) as chunks:
-        async for chunk in chunks:
+        wrapped, kwargs = stand_in.capped(wrapped, kwargs)
+    chunks = stand_in.read_async(partial(wrapped, *args, **kwargs))
+    async with aclosing(lazy.stepped(chunks, lambda: stand_in)) as steps:
+        async for chunk in steps:
             yield chunk
+    await stand_in.model_call.settled()
+    stand_in.model_call.raise_if_cut_short(None)
 
 
 _WRAPPERS = {

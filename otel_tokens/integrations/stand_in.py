@@ -1,17 +1,20 @@
 """Accounts for a LangChain model that has no instrumented SDK beneath it, from LangChain's messages and usage."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from copy import copy
+from types import MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from otel_tokens import finalizers
+from otel_tokens.admission import budgets_over
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats import langchain_messages, openai_completions
-from otel_tokens.formats.values import mapping, sequence, text
-from otel_tokens.guard import fault
+from otel_tokens.formats.values import count, mapping, sequence, text
+from otel_tokens.guard import fault, warn_once
 from otel_tokens.integrations.delegation import seems_to_delegate
-from otel_tokens.model import Endpoint, Json, Reply, Request
+from otel_tokens.model import Endpoint, Json, Reply, Request, Usage
 from otel_tokens.scope import Frame
 
 _PROVIDERS = {  # LangChain's names, where the conventions have another.
@@ -24,6 +27,7 @@ _PROVIDERS = {  # LangChain's names, where the conventions have another.
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
+_CAP_FIELDS = ("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "num_predict")
 _MAX_MODELS = 256
 
 # By class and model name: True once it has been seen to delegate, False while it has only ever worked alone.
@@ -45,10 +49,35 @@ class StandIn(Frame):
 
     def needs_admission(self) -> bool:
         """A wrapper has no price of its own, so a dollar budget would refuse it. The call inside it is admitted."""
-        if not self.scope.budgets:
+        call = self.model_call
+        if not budgets_over(call.engine, call.scope):
             return False
-        known = self._history.get(self.model_call.request.model)
-        return not (seems_to_delegate(self.model) if known is None else known)
+        if (known := self._history.get(call.request.model)) is not None:
+            return not known
+        tariff = call.engine.prices.tariff(call.endpoint, call.request.model, call.started / 1e9)
+        return tariff.cost(Usage(1)) is not None or not seems_to_delegate(self.model)
+
+    def capped(self, method: Any, kwargs: Json) -> tuple[Any, Json]:
+        """The method and options to call under a strict budget.
+
+        Not every model takes a cap as an option, so it is set on a copy of the model.
+        """
+        if not (cap := self.model_call.capped_fields.get("max_tokens")):
+            return method, kwargs
+        try:
+            if field := next((name for name in _CAP_FIELDS if name in vars(self.model)), None):
+                cap = min(cap, count(kwargs.get(field) or vars(self.model)[field]) or cap)
+                if field in kwargs:
+                    return method, kwargs | {field: cap}
+                twin = copy(self.model)
+                vars(twin)[field] = cap
+                method, self.model = MethodType(method.__func__, twin), twin
+                return method, kwargs
+            warn_once(f"{type(self.model).__name__} has no max_tokens, so a strict budget cannot cap its replies.")
+        except Exception:
+            fault("capping a request")
+        self.model_call.capped_fields.clear()
+        return method, kwargs
 
     def __call__(self) -> None:
         self._delegated = True
@@ -91,6 +120,7 @@ class StandIn(Frame):
         if isinstance(chunk, dict) and chunk.get("event") == "message-finish":  # Nothing is read past it.
             self._body["complete"] = True
             self.close()
+            self.model_call.raise_if_cut_short(None)
 
     def end(self, error: BaseException | None, result: Any) -> None:
         finalizers.unfinished.discard(self._drop)
@@ -126,7 +156,7 @@ def _read(model: Any, is_chat: bool, stream: bool, args: Any, kwargs: Json) -> t
         described = {}
     body = {
         **options,
-        "model": text(described.get("ls_model_name")) or text(vars(model).get("model_id")) or text(model._llm_type),
+        "model": text(described.get("ls_model_name")) or text(vars(model).get("model_id")) or type(model).__name__,
         "temperature": described.get("ls_temperature"),
         "max_tokens": described.get("ls_max_tokens"),
         "stream": stream,

@@ -42,8 +42,9 @@ class ChatLocal(BaseChatModel):
 
     def _ending(self, options):
         self.seen.append(options)
-        cut = options.get("max_tokens", 30) < 30
-        usage = {**self.usage, "output_tokens": options["max_tokens"]} if cut else self.usage
+        cap = options.get("max_tokens", self.max_tokens)
+        cut = cap is not None and cap < self.usage["output_tokens"]
+        usage = {**self.usage, "output_tokens": cap} if cut else self.usage
         return {"usage_metadata": usage, "response_metadata": {"finish_reason": "length" if cut else "stop"}}
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):

@@ -34,6 +34,15 @@ def test_a_refusal_reaches_the_caller_and_nothing_is_sent(server, captured, ask)
     assert not server.received
 
 
+@every_way
+@pytest.mark.parametrize("make", [chat_openai, chat_anthropic])
+def test_a_reply_that_a_strict_budget_cut_short_raises(server, captured, make, ask):
+    server.script(output=4000)
+    with otel_tokens.budget(tokens=1000, strict=True) as budget, pytest.raises(otel_tokens.BudgetExceeded):
+        ask(make(server), "hello")
+    assert 100 < budget.used.output_tokens < 1000
+
+
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "batch"])
 def test_with_retry_does_not_retry_a_refusal(server, captured, way):
     attempts = []

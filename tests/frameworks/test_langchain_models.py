@@ -55,6 +55,24 @@ def test_a_dollar_budget_refuses_it_without_a_price_and_charges_it_with_one(capt
 
 
 @every_way
+@either_kind
+@pytest.mark.parametrize("options", [{}, {"max_tokens": 5000}])
+def test_a_strict_budget_caps_its_reply(captured, kind, ask, options):
+    model = kind(usage={"input_tokens": 9, "output_tokens": 4000, "total_tokens": 0})
+    with otel_tokens.budget(tokens=1000, strict=True) as budget, pytest.raises(otel_tokens.BudgetExceeded):
+        ask(model.bind(**options) if options else model, "hello")
+    assert 100 < budget.used.output_tokens < 1000
+    assert len(captured.calls) == 1
+    assert model.max_tokens is None
+
+
+def test_a_strict_budget_says_when_it_cannot_cap(captured, caplog):
+    with otel_tokens.budget(tokens=1000, strict=True):
+        assert FakeListChatModel(responses=["fine"]).invoke("hello").content == "fine"
+    assert "FakeListChatModel has no max_tokens" in caplog.text
+
+
+@every_way
 def test_without_usage_it_is_estimated(captured, ask):
     ask(FakeListChatModel(responses=["a few words of an answer"]), "hello there " * 50)
     (span,) = captured.spans
@@ -262,6 +280,16 @@ def test_a_model_that_only_looks_like_a_wrapper_is_charged_and_then_admitted(ser
         model.invoke("hello")
         with pytest.raises(otel_tokens.BudgetExceeded):
             model.invoke("hello")
+
+
+def test_a_model_with_a_price_is_admitted_even_if_it_looks_like_a_wrapper(server, captured):
+    class Priced(ChatLocal):
+        spare: Any = None
+
+    model = Priced(model="gpt-4o", spare=chat_openai(server))
+    with otel_tokens.budget(tokens=10), pytest.raises(otel_tokens.BudgetExceeded):
+        model.invoke("hello " * 100)
+    assert not model.seen
 
 
 def test_a_model_that_embeds_its_prompt_keeps_its_own_bill(server, captured):

@@ -6,6 +6,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
+import langgraph.types
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import MemorySaver
@@ -135,6 +136,10 @@ def test_the_thread_id_is_the_conversation_id(captured):
     assert not any("gen_ai.conversation.id" in span.attributes for span in captured.spans[8:])
 
 
+needs_command = pytest.mark.skipif(not hasattr(langgraph.types, "interrupt"), reason="this release has no commands")
+
+
+@needs_command
 def test_an_interrupt_in_a_tool_of_a_subgraph_is_no_error(captured):
     from langgraph.types import Command, interrupt
 
@@ -151,6 +156,7 @@ def test_an_interrupt_in_a_tool_of_a_subgraph_is_no_error(captured):
     assert errors(captured) == {}
 
 
+@needs_command
 def test_a_command_to_the_parent_is_no_error(captured):
     from langgraph.types import Command
 

@@ -138,6 +138,17 @@ def test_an_agent_used_as_a_tool_is_a_sub_agent_under_the_same_budget(server, ca
     assert len(server.received) == 4
 
 
+@every_way
+def test_a_reply_that_a_strict_budget_cut_short_raises(server, captured, agent, start):
+    server.script(output=4000)
+    # In a stream the SDK sees `response.incomplete` first, and raises an error of its own.
+    raised = (otel_tokens.BudgetExceeded, *[agents.ModelBehaviorError] * (start is run_streamed))
+    with otel_tokens.budget(tokens=1000, strict=True) as budget, pytest.raises(raised):
+        start(agent("guide"), "hello")
+    assert 100 < budget.used.output_tokens < 1000
+    assert len(captured.named("budget.exceeded")) == 1
+
+
 def test_an_agent_has_its_own_findings(server, captured, agent):
     server.script(tool_calls=[("transfer_to_guide", {})])
     for _ in range(3):
