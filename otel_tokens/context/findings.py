@@ -1,131 +1,55 @@
 """Finds waste in the lifetimes of blocks. Each token that was sent is claimed by one finding at most."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
-from otel_tokens.context.lifetimes import Life, Thread, token_rates
-from otel_tokens.model import MEDIA, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, dollars
+from otel_tokens.context.cache_breaks import find_cache_breaks, merge_cache_breaks
+from otel_tokens.context.claims import Claims, subject_of
+from otel_tokens.context.claims import Finding as Finding
+from otel_tokens.context.lifetimes import Life, Thread
+from otel_tokens.model import MEDIA, PICO, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, dollars
 
 MIN_BLOCK = 200  # Tokens; smaller blocks are never reported.
 MIN_WASTE = 500  # Tokens at stake in a duplicate, stale or refetched block.
 LONG_LIVED_SIZE, LONG_LIVED_SENDS, LONG_LIVED_TOKENS = 500, 6, 10_000
 UNUSED_CALLS, UNUSED_TOKENS = 5, 2000  # Unused tools are reported after this many calls, or once they cost this much.
-MIN_CACHED = 1024  # Providers cache no shorter prefix.
-
-_CACHE_CUTS = {
-    "system_numbers": "A clock, date or id in the system prompt changes between calls; move it to the last message.",
-    "system_changed": "Keep the system prompt fixed, and put what changes in the last message.",
-    "schema_changed": "Keep the output schema the same on every turn.",
-    "tool_removed": "Keep {subject} in the tool list, and limit its use with tool_choice.",
-    "tool_added": "Define {subject} from the first turn on, or load it as a deferred tool.",
-    "tool_changed": "Keep the description and schema of {subject} fixed.",
-    "tools_reordered": "Send the tools in a fixed order.",
-    "settings_changed": "Keep tool_choice and the thinking settings the same on every turn.",
-    "history_edited": "Append to the history; trim it in a few large steps, not on every turn.",
-    "model_changed": "Keep one model for the whole conversation.",
-    "unknown": "The prompt's start did not change; check cache markers, the cache key and the time between calls.",
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    kind: str
-    subject: str  # A tool's name, or else a category.
-    turns: tuple[int, ...]  # First and last turn of the conversation, from 1; for cache_break, each turn hit.
-    tokens: int  # At stake.
-    cost: float | None  # Dollars paid for those tokens; None without a price.
-    saving_tokens: int  # What the cut saves.
-    saving_cost: float | None
-    detail: str
-    cut: str
-    agent: str = ""
-    conversation: str = ""
-    call_id: str = ""
-    cause: str = ""  # For cache_break.
-    net_tokens: int = 0  # For refetch: what the eviction gained, or lost if negative.
-
-
-class _Claims:
-    """Findings of one conversation, and the tokens that they have claimed on each turn."""
-
-    def __init__(self, thread: Thread) -> None:
-        self.thread = thread
-        self.priced = thread.priced
-        self.findings: list[Finding] = []
-        self.steps = [0] * (len(thread.turns) + 1)
-        self.free_until: dict[Life, int] = {}
-        self.last_used: dict[Life, int] = {}  # For a block that was asked for again: the turn of the last request.
-        self._cached: dict[int, int] = {}  # What is left of a turn's cache read after the cuts so far.
-
-    def take(self, life: Life, first: int, end: int) -> tuple[int, float]:
-        tokens = 0
-        for start, stop, size in life.stretches(first, end):
-            self.steps[start] += size
-            self.steps[stop] -= size
-            tokens += size * (stop - start)
-        return tokens, self.thread.cost(life, first, end)
-
-    def _rebilling(self, life: Life, turn: int) -> float:
-        """Cutting a block out on this turn stops the cache there, and what follows it is billed in full once."""
-        call = self.thread.turns[turn]
-        offset = self.thread.turns[life.first].usage.input_tokens
-        cached = self._cached.get(turn, call.usage.cache_read_tokens)
-        self._cached[turn] = min(cached, offset)
-        cached_rate, full_rate = token_rates(call)
-        return max(0, cached - offset) * (full_rate - cached_rate)
-
-    def money(self, picodollars: float) -> float | None:
-        return dollars(round(picodollars)) if self.priced else None
-
-    def report(self, kind: str, life: Life, first: int, end: int, detail: str, cut: str, needed: int = 0) -> None:
-        """`needed` is how many of the sends the cut keeps."""
-        tokens, cost = self.take(life, first, end)
-        kept = sum(size * (stop - start) for start, stop, size in life.stretches(first, first + needed))
-        saving = self.thread.cost(life, first + needed, end)
-        if first + needed > life.first:
-            saving = max(0.0, saving - self._rebilling(life, first + needed))
-        self.free_until[life] = first
-        self.findings.append(
-            Finding(
-                kind,
-                _subject(life),
-                (first + 1, end),
-                tokens,
-                self.money(cost),
-                tokens - kept,
-                self.money(saving),
-                detail,
-                cut,
-                self.thread.agent,
-                self.thread.id,
-                life.block.call_id,
-            )
-        )
 
 
 def find(threads: Sequence[Thread]) -> list[Finding]:
     """Largest saving first."""
-    claims = [_Claims(thread) for thread in threads]
+    claims = [Claims(thread) for thread in threads]
     findings = list(_unused_tools(claims))
+    uncaching = 0.0
     for each in claims:
         large = [life for life in each.thread.lives if life.block.tokens >= MIN_BLOCK]
         refetched = _duplicates(each, large)
         _stale(each)
         _long_lived(each, large)
         claimed = list(accumulate(each.steps))
+        uncaching += each.uncaching(claimed)
         _refetches(each, refetched, claimed)
-        _cache_breaks(each, claimed)
+        find_cache_breaks(each, claimed)
         findings += each.findings
-    findings = _merge_cache_breaks(findings)
+    findings = merge_cache_breaks(_less(findings, uncaching / PICO))
     return sorted(findings, key=lambda finding: (-(finding.saving_cost or 0), -finding.saving_tokens, -finding.tokens))
 
 
-def _subject(life: Life) -> str:
-    return life.block.tool or life.block.category
+def _less(findings: list[Finding], side_effect: float) -> list[Finding]:
+    """Take what the cuts would cost together out of their savings, in proportion."""
+    total = sum(finding.saving_cost or 0 for finding in findings if finding.saving_tokens)
+    if not (side_effect and total):
+        return findings
+    kept = max(0.0, 1 - side_effect / total)
+    return [
+        replace(each, saving_cost=round(each.saving_cost * kept, 12))
+        if each.saving_cost and each.saving_tokens
+        else each
+        for each in findings
+    ]
 
 
-def _duplicates(claims: _Claims, large: list[Life]) -> list[tuple[Life, Life]]:
+def _duplicates(claims: Claims, large: list[Life]) -> list[tuple[Life, Life]]:
     """Returns the (evicted, fetched again) pairs that it meets."""
     latest: dict[int, Life] = {}  # Of each content, the copy that stays longest.
     refetched = []
@@ -149,7 +73,7 @@ def _duplicates(claims: _Claims, large: list[Life]) -> list[tuple[Life, Life]]:
     return refetched
 
 
-def _stale(claims: _Claims) -> None:
+def _stale(claims: Claims) -> None:
     current: dict[int, list[Life]] = {}
     for life in claims.thread.lives:
         block = life.block
@@ -170,7 +94,7 @@ def _stale(claims: _Claims) -> None:
                 claims.report("stale", old, life.first, old.end, detail, cut)
 
 
-def _long_lived(claims: _Claims, large: list[Life]) -> None:
+def _long_lived(claims: Claims, large: list[Life]) -> None:
     for life in large:
         block, end = life.block, claims.free_until.get(life, life.end)
         sends, used = end - life.first, claims.last_used.get(life, life.first)
@@ -186,7 +110,7 @@ def _long_lived(claims: _Claims, large: list[Life]) -> None:
             claims.report("long_lived", life, life.first, end, detail, cut, used + 1 - life.first)
 
 
-def _refetches(claims: _Claims, refetched: list[tuple[Life, Life]], claimed: list[int]) -> None:
+def _refetches(claims: Claims, refetched: list[tuple[Life, Life]], claimed: list[int]) -> None:
     """Evicting saved the block on each turn without it, and cost the extra call that asked for it again."""
     thread = claims.thread
     arrivals: dict[int, set[str]] = {}
@@ -208,7 +132,7 @@ def _refetches(claims: _Claims, refetched: list[tuple[Life, Life]], claimed: lis
         claims.findings.append(
             Finding(
                 "refetch",
-                _subject(again),
+                subject_of(again),
                 (evicted.end + 1, again.first + 1),
                 size,
                 claims.money(thread.cost(again, again.first, again.first + 1)),
@@ -224,13 +148,13 @@ def _refetches(claims: _Claims, refetched: list[tuple[Life, Life]], claimed: lis
         )
 
 
-def _unused_tools(claims: list[_Claims]) -> Iterator[Finding]:
-    by_agent: dict[str, list[_Claims]] = {}
+def _unused_tools(claims: list[Claims]) -> Iterator[Finding]:
+    by_agent: dict[str, list[Claims]] = {}
     for each in claims:
         by_agent.setdefault(each.thread.agent, []).append(each)
     for agent, group in by_agent.items():
         excused: set[str] = set()
-        defined: dict[str, list[tuple[_Claims, Life]]] = {}
+        defined: dict[str, list[tuple[Claims, Life]]] = {}
         for each in group:
             excused.update(name for turn in each.thread.turns for name in turn.called)
             for life in each.thread.lives:
@@ -253,64 +177,3 @@ def _unused_tools(claims: list[_Claims]) -> Iterator[Finding]:
             cut = f"Leave {name} out of this agent's tools, or load it on demand."
             if tokens:
                 yield Finding("unused_tool", name, turns, tokens, cost, tokens, cost, detail, cut, agent)
-
-
-def _cache_breaks(claims: _Claims, claimed: list[int]) -> None:
-    thread = claims.thread
-    caching = any(turn.usage.cache_read_tokens or turn.usage.cache_write_tokens for turn in thread.turns)
-    changes = [turn.delta.change if turn.delta else None for turn in thread.turns]
-    if not caching and any(not change and n >= MIN_CACHED for change, n in zip(changes, thread.resent, strict=True)):
-        return  # It served nothing even from an unchanged prefix, so there is no cache to break.
-    for index, (turn, change) in enumerate(zip(thread.turns, changes, strict=True)):
-        # Anthropic caches only when asked; the others do it unasked for models that have a cached price.
-        automatic = turn.provider != "anthropic" and "claude" not in turn.model
-        if not (caching or turn.cache_diagnosis or (automatic and turn.cost and turn.cost.cached_rate is not None)):
-            continue
-        reusable = min(change.reusable if change else thread.resent[index], turn.usage.input_tokens)
-        missed = reusable - turn.usage.cache_read_tokens
-        # Caches work in whole pages, and stop at the app's last marker.
-        if missed < MIN_CACHED or (not change and missed < reusable / 2):
-            continue
-        cause, subject = change[:2] if change else ("unknown", "unknown")
-        cached_rate, full_rate = token_rates(turn)
-        unclaimed = max(0, min(missed, turn.usage.input_tokens - turn.usage.cache_read_tokens - claimed[index]))
-        diagnosis = f"; the provider says {turn.cache_diagnosis}" if turn.cache_diagnosis else ""
-        claims.findings.append(
-            Finding(
-                "cache_break",
-                subject,
-                (index + 1,),
-                missed,
-                claims.money(missed * full_rate),
-                0,
-                claims.money(unclaimed * (full_rate - cached_rate)),
-                f"billed again at the full price ({cause.replace('_', ' ')}){diagnosis}",
-                _CACHE_CUTS.get(cause, _CACHE_CUTS["unknown"]).format(subject=subject),
-                thread.agent,
-                thread.id,
-                cause=cause,
-            )
-        )
-
-
-def _merge_cache_breaks(findings: list[Finding]) -> list[Finding]:
-    """One cause that strikes on every turn is one finding."""
-    groups: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in findings:
-        if finding.kind == "cache_break":
-            subject = "" if finding.cause == "history_edited" else finding.subject
-            groups.setdefault((finding.agent, finding.cause, subject), []).append(finding)
-    merged = [finding for finding in findings if finding.kind != "cache_break"]
-    for group in groups.values():
-        tokens, priced = sum(each.tokens for each in group), all(each.cost is not None for each in group)
-        merged.append(
-            replace(
-                group[0],
-                turns=tuple(sorted({each.turns[0] for each in group})),
-                tokens=tokens,
-                cost=round(sum(each.cost or 0 for each in group), 12) if priced else None,
-                saving_cost=round(sum(each.saving_cost or 0 for each in group), 12) if priced else None,
-                detail=f"{tokens:,} tokens {max((each.detail for each in group), key=len)}",
-            )
-        )
-    return merged
