@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from otel_tokens import lifecycle
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
     from otel_tokens.budgets.rules import Budget
+    from otel_tokens.model import BudgetEvent
     from otel_tokens.runs import Run
 
 
@@ -29,7 +32,22 @@ def instrument(
     keep_anthropic_span: bool | None = None,
     save: str | os.PathLike[str] | None = None,
     live: bool | None = None,
-    **options: Any,
+    budget_scope: str | None = None,
+    budget_tokens: int | None = None,
+    budget_input_tokens: int | None = None,
+    budget_output_tokens: int | None = None,
+    budget_usd: float | Decimal | None = None,
+    budget_calls: int | None = None,
+    budget_call_input_tokens: int | None = None,
+    budget_name: str | None = None,
+    budget_key: object = None,
+    budget_per: str | None = None,
+    budget_store: str | None = None,
+    budget_warn_at: float | None = None,
+    budget_action: str | None = None,
+    budget_strict: bool | None = None,
+    budget_on_store_error: str | None = None,
+    budget_on_event: Callable[[BudgetEvent], object] | str | None = None,
 ) -> None:
     """Count the model calls of every supported library that the app imports, before or after this call.
 
@@ -47,12 +65,13 @@ def instrument(
         keep_anthropic_span: Keep the anthropic SDK's own model-call span in place of ours.
         save: A file to append every span to, as OTLP JSON lines, for `otel-tokens report`.
         live: Print a line to stderr after each call.
+        budget_scope: What the other `budget_*` options limit: the "process" (the default), or each top-level "run".
+            They are the arguments of `budget()`.
 
     Raises:
         ConfigurationError: An option, a variable or the price file cannot be used. Nothing has changed.
     """
-    given = dict(locals())
-    lifecycle.instrument({**given.pop("options"), **given})
+    lifecycle.instrument(locals())
 
 
 def uninstrument() -> None:
@@ -75,8 +94,40 @@ def run(name: str = "", *, labels: Mapping[str, Any] | None = None, conversation
     return Run(name, labels, conversation_id)
 
 
-def budget(**options: Any) -> Budget:
-    """Limits for every call inside it."""
+def budget(
+    *,
+    tokens: int | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+    usd: float | Decimal | None = None,
+    calls: int | None = None,
+    call_input_tokens: int | None = None,
+    name: str = "budget",
+    key: object = None,
+    per: str | None = None,
+    store: str | None = None,
+    warn_at: float | None = 0.8,
+    action: str = "block",
+    strict: bool = False,
+    on_store_error: str = "block",
+    on_event: Callable[[BudgetEvent], object] | None = None,
+) -> Budget:
+    """Limits for every model call inside it. A call that does not fit raises BudgetExceeded before it is sent.
+
+    Args:
+        tokens: Input and output together; `input_tokens`, `output_tokens`, `usd` and `calls` are further limits.
+        call_input_tokens: The most input that any one call may have.
+        name: What telemetry and messages call it.
+        key: Whose budget it is, such as a tenant's id. Equal name, key, period and store make one shared budget.
+        per: "minute", "hour", "day" or "month", for a budget that starts afresh.
+        store: A redis:// or sqlite:/// URL, to share it between processes.
+        warn_at: The share of a limit at which it warns; None for no warning.
+        action: "block", or "warn" to report a breach and let the call through.
+        strict: Cap each reply's length at what is left.
+        on_store_error: "block" or "allow" calls while the store is down.
+        on_event: Called with each warning and breach.
+    """
+    options = dict(locals())
     from otel_tokens.budgets.rules import Budget
 
     lifecycle.ensure()

@@ -9,10 +9,10 @@ import re
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_tokens import finalizers, imports, integrations
 from otel_tokens.guard import fault, log
@@ -21,8 +21,10 @@ from otel_tokens.telemetry.export import save
 from otel_tokens.telemetry.export.delivery import Delivery
 from otel_tokens.telemetry.export.destinations import SIGNALS, Destination, destinations
 
+if TYPE_CHECKING:
+    from otel_tokens.engine import Engine
+
 PROVIDERS = {"traces": "tracer_provider", "metrics": "meter_provider", "logs": "logger_provider"}
-BUDGET_PREFIX = f"{PREFIX}BUDGET_"
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Setup:
 
 _setup: Setup | None = None
 _delivery: Delivery | None = None
-_running: tuple[Setup, object] | None = None  # Our engine, and what it was built from.
+_running: "tuple[Setup, Engine] | None" = None  # Our engine, and what it was built from.
 _first_use = threading.RLock()
 
 
@@ -49,7 +51,9 @@ def instrument(options: Mapping[str, Any]) -> None:
     before = _setup.options if _setup else {}
     options = before | {name: value for name, value in options.items() if value is not None}
     if not is_instrumented() or options != before:
-        _apply(check(options))
+        setup = check(options)
+        _check_budget(setup.settings)
+        _apply(setup)
     _watch()
 
 
@@ -67,9 +71,7 @@ def ensure() -> None:
     if engine.active is None:
         with _first_use:
             if _setup is None:
-                setup = _check_leniently({})
-                setup.implicit, setup.destinations = True, {signal: [] for signal in SIGNALS}
-                _apply(setup)
+                _apply(replace(_check_leniently({}, exports=False), implicit=True))
             _start()
 
 
@@ -112,40 +114,64 @@ def check(options: dict[str, Any], exports: bool = True) -> Setup:
 
 
 def check_from_outside() -> Setup:
-    """Check the variables for another process. A tokenizer may be in the app's own code, so it is left to the app."""
-    setup = check({"tokenizer": len})
+    """Check the variables for another process."""
+    # Functions may be in the app's own code, so they are left to the app.
+    functions = (name for name in ("tokenizer", "budget_on_event") if os.environ.get(PREFIX + name.upper(), "").strip())
+    setup = check(dict.fromkeys(functions, len))
+    _check_budget(setup.settings)
     for destination in chain(*setup.destinations.values()):
         if not destination.protocol:
             destination.load()
     return setup
 
 
-def _check_leniently(options: dict[str, Any]) -> Setup:
-    """Do without each variable that cannot be used, and say so. A budget that cannot be read lets nothing through."""
-    hidden: dict[str, str] = {}
-    exports, refuses = True, False
+def _check_budget(settings: Settings) -> None:
+    """Only an engine can tell whether a budget's options fit together."""
+    if settings.budget_options or settings.budget_scope != "process":
+        from opentelemetry.metrics import NoOpMeterProvider
+        from opentelemetry.trace import NoOpTracerProvider
+
+        from otel_tokens.engine import Engine
+
+        Engine(settings, NoOpTracerProvider(), NoOpMeterProvider())
+
+
+def _check_leniently(options: dict[str, Any], exports: bool = True) -> Setup:
+    """Do without each variable that cannot be used, and say so."""
     try:
-        while True:
-            try:
-                setup = check(options | ({"budget_calls": 0} if refuses else {}), exports)
-            except ConfigurationError as error:
-                named = (name for name in re.findall(r"OTEL_\w+", str(error)) if name in os.environ)
-                variable = next(named, f"{PREFIX}PRICES")
-                if not variable.startswith(PREFIX) and exports:
-                    exports, outcome = False, "Nothing is exported"
-                elif variable not in os.environ:
-                    raise
-                else:
-                    hidden[variable] = os.environ.pop(variable)
-                    is_budget = "BUDG" in variable
-                    refuses |= is_budget
-                    outcome = "Every model call is refused until it is fixed" if is_budget else "It is ignored"
-                log.error("otel-tokens: %s. %s.", str(error).rstrip("."), outcome)
-            else:
-                setup.options = options
-                return setup
+        return check(options, exports)
+    except ConfigurationError as error:
+        problem = error
+    named = (name for name in re.findall(r"OTEL_\w+", str(problem)) if name in os.environ)
+    variable = next(named, f"{PREFIX}PRICES")  # A price file's errors name the file.
+    if exports and not variable.startswith(PREFIX):
+        _say(problem, "Nothing is exported")
+        return _check_leniently(options, exports=False)
+    if variable not in os.environ:
+        raise problem
+    value = os.environ.pop(variable)
+    try:
+        setup = _check_leniently(options, exports)
     finally:
-        os.environ.update(hidden)
+        os.environ[variable] = value
+    if "BUDG" in variable:  # However the rest of it is spelt.
+        setup.settings = _with_closed_budget(setup.settings, problem)
+    else:
+        _say(problem, "It is ignored")
+    return setup
+
+
+def _with_closed_budget(settings: Settings, problem: ConfigurationError) -> Settings:
+    """A limit that cannot be read has no room, rather than no end."""
+    warns = settings.budget_action == "warn"
+    _say(problem, f"The budget counts as spent{'' if warns else ', and refuses every model call,'} until that is fixed")
+    closed: dict[str, Any] = {f"budget_{name}": None for name in settings.budget_options if name != "action"}
+    closed |= {"budget_scope": "process", "budget_calls": 0, "budget_name": f"unusable {PREFIX}BUDGET_* variables"}
+    return replace(settings, **closed)
+
+
+def _say(problem: ConfigurationError, outcome: str) -> None:
+    log.error("otel-tokens: %s. %s.", str(problem).rstrip("."), outcome)
 
 
 def _apply(setup: Setup) -> None:
@@ -181,11 +207,24 @@ def _start(_: object = None) -> None:
         # An engine that is not ours belongs to `testing.capture()`, and keeps its place.
         is_outdated = _running and engine.active is _running[1] and setup is not _running[0]
         if setup and delivery and (engine.active is None or is_outdated):
-            started = engine.Engine(setup.settings, *routing.providers(delivery, _sinks(setup)))
+            providers = routing.providers(delivery, _sinks(setup))
+            try:
+                started = engine.Engine(setup.settings, *providers)
+            except ConfigurationError as problem:
+                started = engine.Engine(_with_closed_budget(setup.settings, problem), *providers)
+            if engine.active:
+                _carry_budget_over(engine.active, started)
             integrations.install()
             _running, engine.active = (setup, started), started
     except Exception:
         fault("starting")
+
+
+def _carry_budget_over(old: "Engine", new: "Engine") -> None:
+    """New options for other things do not refill the process's budget."""
+    if old.process_budget and new.process_budget and old.settings.budget_options == new.settings.budget_options:
+        new.process_budget = old.process_budget
+        new.budget_metrics.declare(old.process_budget.terms, lasting=True)
 
 
 def _sinks(setup: Setup) -> list[Any]:

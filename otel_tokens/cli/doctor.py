@@ -21,13 +21,13 @@ from otel_tokens.report.wording import printable
 from otel_tokens.settings import PREFIX, ConfigurationError
 from otel_tokens.telemetry.export.destinations import GRPC, HTTP, Destination, destinations, otlp_variable
 
-_LIBRARIES = {  # The package that each distribution holds.
-    "openai": "openai",
-    "anthropic": "anthropic",
-    "google-genai": "google.genai",
-    "langchain-core": "langchain_core",
+_LIBRARIES = {  # The module that each must have. Others that we patch come and go with releases and extras.
+    "openai": "openai._base_client",
+    "anthropic": "anthropic._base_client",
+    "google-genai": "google.genai._api_client",
+    "langchain-core": "langchain_core.language_models.chat_models",
     "langchain": "langchain",
-    "langgraph": "langgraph",
+    "langgraph": "langgraph.pregel",
     "openai-agents": "agents",
 }
 _SECRET_NAME = re.compile(r"HEADERS|KEY|SECRET|PASSWORD|AUTH|CREDENTIAL|TOKEN(?![SI])", re.IGNORECASE)
@@ -71,19 +71,19 @@ def _libraries() -> Iterator[Line]:
     """Import and patch each one, as an app would."""
     log.addHandler(warnings := BufferingHandler(1000))
     integrations.install()
-    for name, package in _LIBRARIES.items():
+    for name, required in _LIBRARIES.items():
         try:
             title = f"{name} {metadata.version(name)}"
         except metadata.PackageNotFoundError:
             yield Line(NOTE, f"{name} is not installed")
             continue
         problems = []
-        modules = [module for module in integrations.INTEGRATIONS if f"{module}.".startswith(f"{package}.")]
-        for module in modules:
+        package = required.partition(".")[0]
+        for module in {required, *(each for each in integrations.INTEGRATIONS if each.partition(".")[0] == package)}:
             try:
                 import_module(module)
             except Exception as error:
-                if not (name == "langchain" and isinstance(error, ModuleNotFoundError)):  # Middleware came with 1.0.
+                if module == required:
                     problems.append(f"importing {module} failed: {error!r}")
         problems += [r.getMessage().removeprefix("otel-tokens: ") for r in warnings.buffer if r.levelno > logging.INFO]
         warnings.flush()
@@ -112,7 +112,7 @@ def _settings() -> Iterator[Line]:
             variable = PREFIX + option.name.upper()
             if variable in variables:
                 yield Line(NOTE, f"{option.name} = {_shown(variable, variables.pop(variable))}, from {variable}")
-            elif option.name != "tokenizer" and (value := getattr(settings, option.name)) not in (None, "", ()):
+            elif (value := getattr(settings, option.name)) not in (None, "", ()):
                 yield Line(NOTE, f"{option.name} = {value}")
     for name, value in variables.items():
         yield Line(NOTE, f"{name}={_shown(name, value)}")

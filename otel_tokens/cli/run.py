@@ -62,9 +62,9 @@ def run(
         bill = Path(folder, "bill.jsonl")
         try:
             set_variables(endpoint, protocol)
-            _set_budget(limits, Path(folder, "budget.sqlite"))
+            _set_limits(limits)
             _prepend(BILL_VARIABLE, bill)
-            live = _check_settings(save) or live
+            live = _check_settings(save, Path(folder, "budget.sqlite")) or live
         except ConfigurationError as error:
             raise _Refusal(_in_terms_of_flags(str(error), limits | {"endpoint": endpoint})) from None
         if save and not append:
@@ -84,18 +84,15 @@ def _prepend(variable: str, path: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, (str(path), os.environ.get(variable))))
 
 
-def _set_budget(limits: dict[str, str | None], store: Path) -> None:
+def _set_limits(limits: dict[str, str | None]) -> None:
     for name, limit in limits.items():
         if limit is not None:
             if not limit.strip():  # An empty variable would mean no limit.
                 raise ConfigurationError(f"{PREFIX}{name.upper()}: expected a number")
             os.environ[PREFIX + name.upper()] = limit
-    is_set = {name for name, value in os.environ.items() if name.startswith(f"{PREFIX}BUDGET_") and value.strip()}
-    if is_set and f"{PREFIX}BUDGET_STORE" not in is_set:
-        os.environ[f"{PREFIX}BUDGET_STORE"] = f"sqlite:///{store.as_posix().lstrip('/')}"
 
 
-def _check_settings(save: str | None) -> bool:
+def _check_settings(save: str | None, store: Path) -> bool:
     """Check what the command will read, and return whether live lines are wanted, which we print for it."""
     if save is not None:
         os.environ[f"{PREFIX}SAVE"] = writable(save, "--save")
@@ -103,6 +100,8 @@ def _check_settings(save: str | None) -> bool:
     for name in ("save", "prices"):  # A child may change its directory.
         if path := getattr(setup.settings, name):
             os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))
+    if setup.settings.budget_options and not setup.settings.budget_store:
+        os.environ[f"{PREFIX}BUDGET_STORE"] = f"sqlite:///{store.as_posix().lstrip('/')}"
     os.environ.pop(f"{PREFIX}LIVE", None)
     return setup.settings.live
 

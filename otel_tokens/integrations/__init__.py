@@ -22,6 +22,20 @@ INTEGRATIONS = {
     "langchain.agents.middleware.tool_retry": "langchain",
     "langgraph.pregel": "langgraph",
     "agents": "openai_agents",
+    "openai.resources.responses.responses": "openai_websockets",
+    "openai.resources.beta.responses.responses": "openai_websockets",
+    "agents.models.openai_responses": "openai_websockets",
+    "openai.resources.realtime.realtime": "realtime",
+    "openai.resources.realtime.translations.translations": "realtime",
+    "openai.resources.beta.realtime.realtime": "realtime",
+    "openai.resources.live.live": "realtime",
+    "openai.resources.live.forks": "realtime",
+    "agents.realtime.openai_realtime": "realtime",
+    "google.genai.live": "realtime",
+    "google.genai.live_music": "realtime",
+    "google.genai._interactions_websocket": "realtime",
+    "google.genai._gaos.basesdk": "gemini_interactions",
+    "anthropic.lib.tools._beta_runner": "anthropic_runner",
 }
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (*(name for name, ours in INTEGRATIONS.items() if ours != "threads"), "otel_tokens.engine")

@@ -46,10 +46,17 @@ class _Tracer:
             _meter().also_record_in(meters)
         tracer = self._apps or delivery.tracer(names.SCOPE, __version__) or _NO_TRACER
         span = tracer.start_span(name, context, kind, attributes, start_time=start_time)
+        return self.copy(span, name, context, kind, attributes, start_time)
+
+    def copy(
+        self, span: trace.Span, name: str, context: Context, kind: trace.SpanKind, attributes: Any, start: int | None
+    ) -> trace.Span:
+        """`span`, with a copy of it going to the sinks. INVALID_SPAN makes one for the sinks alone."""
+        delivery = self._delivery
         if self._sinks:
             from otel_tokens.telemetry.export.copies import CopiedSpan
 
-            span = CopiedSpan(span, self._sinks, name, context, kind, attributes, start_time)
+            span = CopiedSpan(span, self._sinks, name, context, kind, attributes, start)
             if not delivery.in_use:
                 delivery.use()
         if delivery.in_use and span.is_recording():

@@ -1,0 +1,189 @@
+"""`otel-tokens run`, as a user's shell would start it."""
+
+import os
+import signal
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from otel_tokens.report.load import load
+from tests.export.apps import AUTO, OTEL_TOKENS, TIMEOUT, Apps, saved_names
+from tests.export.receiver import Receiver
+
+NO_CALLS = "otel-tokens: no model calls were seen.\n"
+
+
+def run(*options):
+    return (*OTEL_TOKENS, "run", *options, "--")
+
+
+@pytest.fixture
+def apps(tmp_path, server):
+    return Apps(tmp_path, server)
+
+
+def test_the_bill_and_the_budget_cover_every_kind_of_child(apps, server):
+    source = """
+        import multiprocessing, subprocess
+
+        if __name__ == "__main__":
+            ask()
+            for method in ("fork", "spawn"):
+                child = multiprocessing.get_context(method).Process(target=ask)
+                child.start()
+                child.join()
+            subprocess.run(f"cd / && {sys.executable} -c 'import sys; sys.path += sys.argv[1:]; import app; app.ask()' "
+                           + os.getcwd(), shell=True, check=True)
+            try:
+                ask()
+            except Exception as error:
+                print(type(error).__name__)
+    """
+    (apps.folder / "run.jsonl").write_text("an earlier run\n")
+    result = apps.run(source, run("--live", "--save", "run.jsonl", "--budget-calls", "4"))
+    assert result.stdout == "BudgetExceeded\n" and len(server.bills) == 4
+    live = [line.split(" | ")[0] for line in result.stderr.splitlines() if line.startswith("otel-tokens: call")]
+    assert live == [f"otel-tokens: call {number}" for number in (1, 2, 3, 4)]
+    tokens = sum(bill.input + bill.output for bill in server.bills)
+    assert f"{tokens} tokens in 4 calls" in result.stderr
+    assert sum(turn.usage.total_tokens for turn in load([str(apps.folder / "run.jsonl")]).turns) == tokens
+
+
+def test_an_app_keeps_its_provider_and_its_options_and_the_bill_sees_what_it_samples_out(apps):
+    source = """
+        import otel_tokens
+        from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+
+        names = own_provider(sampler=ALWAYS_OFF)
+        otel_tokens.instrument(save="mine.jsonl", prices={"gpt-4o": {"input": 0, "output": 1_000_000}})
+        ask(max_tokens=7)
+        assert names() == []
+    """
+    result = apps.run(source, run("--live"))
+    assert "session $7.0000" in result.stderr and "in 1 call" in result.stderr and "Overriding" not in result.stderr
+    assert saved_names(apps.folder / "mine.jsonl") == ["chat gpt-4o"]
+
+
+@pytest.mark.parametrize(("protocol", "path", "inside"), [("grpc", "", ()), ("http/protobuf", "/v1/traces", AUTO)])
+def test_an_endpoint_gets_each_span_once(apps, protocol, path, inside):
+    source = """
+        import otel_tokens
+        from opentelemetry import trace
+
+        with trace.get_tracer("app").start_as_current_span("request"), otel_tokens.run("job"):
+            pass
+    """
+    with Receiver(protocol) as receiver:
+        apps.run(source, (*run("--endpoint", receiver.url + path, "--save", "run.jsonl"), *inside))
+    assert receiver.names == ["invoke_agent job", "request"]
+    assert saved_names(apps.folder / "run.jsonl") == ["invoke_agent job"]
+
+
+def test_without_an_endpoint_no_exporter_is_made_and_append_keeps_the_file(apps):
+    source = """
+        import otel_tokens
+        from otel_tokens import lifecycle
+
+        otel_tokens.instrument()
+        assert not any(lifecycle.check({}).destinations.values())
+        with otel_tokens.run("job"):
+            pass
+    """
+    for _ in range(2):
+        apps.run(source, run("--save", "run.jsonl", "--append"))
+    assert saved_names(apps.folder / "run.jsonl") == ["invoke_agent job"] * 2
+
+
+def test_streams_status_and_an_existing_sitecustomize_pass_through_an_idle_process(apps):
+    (site := apps.folder / "site").mkdir()
+    (site / "sitecustomize.py").write_text("greeting = 'hello'")
+    source = """
+        import sitecustomize
+        assert not {"opentelemetry", "wrapt", "logging", "otel_tokens.lifecycle"} & sys.modules.keys()
+        print(sitecustomize.greeting, sys.stdin.read())
+        print("complaint", file=sys.stderr)
+        sys.exit(7)
+    """
+    result = apps.run(source, run(), {"PYTHONPATH": str(site)}, status=7, stdin="world")
+    assert (result.stdout, result.stderr) == ("hello world\n", "complaint\n" + NO_CALLS)
+
+
+def test_another_environment_runs_with_one_line(apps):
+    venv.create(apps.folder / "bare", symlinks=True)
+    source = """
+        import subprocess
+        subprocess.run([sys.executable, "-c", "print('child')"])
+    """
+    result = apps.run(source, run(), python=apps.folder / "bare/bin/python")
+    line, last = result.stderr.splitlines(keepends=True)
+    assert "it is not installed for" in line and "no budget applies" in line
+    assert (result.stdout, last) == ("child\n", NO_CALLS)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_an_interrupt_reaches_the_command_exactly_once(apps, send):
+    source = """
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited := [signal.SIGINT, signal.SIGUSR1])
+        print("ready", flush=True)
+        for _ in range(2):
+            print(signal.sigwait(awaited).name, flush=True)
+    """
+    with apps.start(source, run()) as process:
+        process.stdout.readline()
+        if send is os.killpg:
+            process.send_signal(signal.SIGSTOP)  # So that a second interrupt could not merge with the first.
+        send(process.pid, signal.SIGINT)
+        assert process.stdout.readline() == "SIGINT\n"
+        process.send_signal(signal.SIGCONT)
+        process.send_signal(signal.SIGUSR1)
+        assert process.communicate(timeout=TIMEOUT)[0] == "SIGUSR1\n"
+
+
+def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
+    source = """
+        import otel_tokens, time
+        with otel_tokens.run("fixer"):
+            ask()
+            print("ready", flush=True)
+            time.sleep(600)
+    """
+    with apps.start(source, run()) as process:
+        process.stdout.readline()
+        process.terminate()
+        bill = process.communicate(timeout=TIMEOUT)[1]
+    assert process.returncode == -signal.SIGTERM
+    assert "fixer" in bill and "in 1 call" in bill
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "message"),
+    [
+        (["--budget-usd", "$5"], {}, "--budget-usd: expected a plain number"),
+        (["--budget-tokens", ""], {}, "--budget-tokens: expected a number"),
+        (["--endpoint", "http://collector:port"], {}, "--endpoint: expected a URL"),
+        (["--save", "missing/run.jsonl"], {}, "--save: cannot write to missing/run.jsonl"),
+        ([], {"OTEL_TOKENS_PRICE": "x"}, "OTEL_TOKENS_PRICE is not an otel-tokens setting"),
+        ([], {"OTEL_TOKENS_BUDGET_PER": "day"}, "a budget needs a limit"),
+        ([], {"OTEL_TRACES_EXPORTER": "jaeger"}, "OTEL_TRACES_EXPORTER: no exporter 'jaeger' is installed"),
+    ],
+)
+def test_bad_settings_stop_it_before_the_command_and_lose_nothing(apps, options, variables, message):
+    (apps.folder / "run.jsonl").write_text("kept")
+    result = apps.run("print('started')", run("--save", "run.jsonl", *options), variables, status=2)
+    assert message in result.stderr and result.stdout == ""
+    assert (apps.folder / "run.jsonl").read_text() == "kept"
+
+
+def test_a_missing_command_has_the_shells_status(tmp_path):
+    result = subprocess.run([*run(), "agent.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 127 and "Did you mean `python agent.py`?" in result.stderr
+
+
+def test_help_imports_no_subcommand():
+    code = "import sys; from otel_tokens.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    *shown, modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert {line.split()[0] for line in shown[-4:]} == {"run", "report", "diff", "doctor"}
+    assert not {"opentelemetry", "rich", "otel_tokens.cli.run"} & set(modules.split())
