@@ -1,6 +1,7 @@
 """Joins a call to its budgets: quotes it, caps it where they are strict, charges it, and sends out their signals."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, Self
 
 from opentelemetry.context import Context
@@ -56,6 +57,12 @@ class Admission(Hold):
             fault("capping a request")
         return self
 
+    def again(self) -> Self:
+        """For a further bill of the same call, which goes to the same periods and was made under the same cap."""
+        further = copy(self)
+        further._cut = None
+        return further
+
     def has_cut(self, reply: Reply) -> bool:
         """Whether it was our cap that ended the reply, and not a lower one of the server's."""
         if not (reply.truncated and self.capped_fields):
@@ -69,8 +76,8 @@ class Admission(Hold):
             error.reply = reply_object
             raise error
 
-    def charge(self, model: str, reply: Reply | None, turn: Turn | None) -> None:
-        """`reply` is None when nothing was billed. A second charge replaces the first."""
+    def charge(self, model: str, reply: Reply | None, turn: Turn | None, replaces: bool) -> None:
+        """`reply` is None when nothing was billed. `replaces`: in place of the charge made before `again()`."""
         quote = self.quote
         if reply is None:
             spend = NOTHING
@@ -92,7 +99,7 @@ class Admission(Hold):
             self._cut = trips.cut_short(self.tightest, needed, quote.most)
             self.expect(self._cut)
         before, self.charged = self.charged, spend
-        self.settle(spend if before is NOTHING else minus(spend, before))
+        self.settle(minus(spend, before) if replaces else spend)
         if self._cut:
             self.announce(self._cut)
 

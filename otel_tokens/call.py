@@ -48,7 +48,6 @@ class Call:
         self._clock = time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
         self._admission: Admission | None = None
-        self._earlier: Admission | None = None  # Of the call that this one resumes.
         self._opening: Attributes | None = None
         self._attributes: Attributes = {}
         self._content: Attributes | None = None
@@ -88,6 +87,11 @@ class Call:
             return None
         quote = quote_for(self.engine, budgets, self.request, self.endpoint, self.estimate, self.started / 1e9)
         return Admission(self.engine, budgets, quote, self.scope.run, self.context)
+
+    @property
+    def has_budgets(self) -> bool:
+        """The process's budget, and the one for each run, are not in `scope`."""
+        return bool(self.scope.budgets or self.engine.process_budget or self.engine.run_budget)
 
     @property
     def capped_fields(self) -> Json:
@@ -226,11 +230,10 @@ class Call:
 
     def _settle(self, reply: Reply | None) -> None:
         try:
-            admission = self._admission
-            if admission is None and reply:  # Billed without having been admitted.
-                admission = self._admission = self._earlier if self.replaces else self._new_admission()
-            if admission:
-                admission.charge(self.request.model, reply, self.turn)
+            if self._admission is None and reply:  # Billed without having been admitted.
+                self._admission = self._new_admission()
+            if self._admission:
+                self._admission.charge(self.request.model, reply, self.turn, self.replaces is not None)
         except Exception:
             fault("settling a budget")
 
@@ -263,7 +266,7 @@ class Call:
         """A further call in this one's scope, for a bill that arrives later. It is charged, and never refused."""
         with scope.Frame(self.scope._replace(on_call=None), self.context):
             call = Call(self.engine, self.request, self.endpoint)
-        call._earlier = self._admission
+        call._admission = self._admission and self._admission.again()
         return call
 
 

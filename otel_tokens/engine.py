@@ -38,7 +38,8 @@ def _configured_budget(settings: Settings) -> Budget | None:
             options.pop("store", None)  # A run lives in one process.
             if "key" in options or "per" in options:
                 raise ConfigurationError("a budget for each run is not shared, so it takes no key and no period")
-        return Budget(**{"name": settings.budget_scope} | options)
+        options.setdefault("name", settings.budget_scope)
+        return Budget(**options)
     except ConfigurationError as error:
         raise ConfigurationError(f"OTEL_TOKENS_BUDGET_*: {error}") from None
 

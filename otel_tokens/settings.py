@@ -81,9 +81,9 @@ def _share(value: Any) -> Decimal:
 
 
 def _key(value: Any) -> str:
-    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+    if (text := str(value)) == object.__repr__(value):
         raise ValueError("expected text or an id; this object is known only by its address")
-    if len(text := str(value)) > MAX_NAME_LENGTH:
+    if len(text) > MAX_NAME_LENGTH:
         raise ValueError(f"expected at most {MAX_NAME_LENGTH} characters")
     return text
 

@@ -146,7 +146,7 @@ class Hold:
         self._trips += (trip,)
 
     def settle(self, spend: Amounts) -> None:
-        """Can be called again to correct the charge, which then goes to the same periods."""
+        """Only the first settlement has a hold to drop; a further one is a further charge."""
         if self._ticket < _first_own_ticket:
             return
         answers = [(accounts, store.settle(self._ticket, accounts, spend)) for store, accounts in self._groups.items()]

@@ -1,0 +1,109 @@
+"""What budgets add to a call: `python -m benchmarks.budgets`. Needs redis-server.
+
+A call's whole life is driven without an SDK, whose own cost would drown a few microseconds. Rounds with and without
+three nested budgets alternate, and the median difference in process CPU time is reported.
+"""
+
+import signal
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+
+import otel_tokens
+from otel_tokens.call import Call
+from otel_tokens.engine import Engine
+from otel_tokens.formats import openai_chat
+from otel_tokens.model import Endpoint, Reply, Usage
+from otel_tokens.settings import Settings
+from tests.budgets.support import RedisServer
+
+ENGINE = Engine(Settings(), TracerProvider(), MeterProvider([InMemoryMetricReader()]))
+ENDPOINT = Endpoint("openai", "api.openai.com", 443, "https://api.openai.com/v1/")
+BODY = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is the capital of Peru?"}]}
+
+
+def begin():
+    call = Call(ENGINE, openai_chat.read_request(BODY), ENDPOINT)
+    call.admit()
+    return call
+
+
+def call_once():
+    call = begin()
+    with call:
+        pass
+    call.finish(Reply(model="gpt-4o", usage=Usage(14, 8), finish_reasons=("stop",)))
+
+
+def nested(**options):
+    stack = ExitStack()
+    for name in ("tenant", "task", "step"):
+        stack.enter_context(otel_tokens.budget(tokens=10**12, usd=10**6, calls=10**9, name=name, **options))
+    return stack
+
+
+def microseconds(calls, clock):
+    start = clock()
+    for _ in range(calls):
+        call_once()
+    return (clock() - start) / calls * 1e6
+
+
+def added(rounds, calls, clock=time.process_time, **options):
+    differences = []
+    for _ in range(rounds):
+        without = microseconds(calls, clock)
+        with nested(**options):
+            differences.append(microseconds(calls, clock) - without)
+    return statistics.median(differences)
+
+
+def round_trips(redis, calls=500):
+    """Replies that the server wrote, by its own count."""
+    with redis.client() as admin, nested(store=redis.url):
+        call_once()
+        before = admin.info("stats")["total_writes_processed"]
+        microseconds(calls, time.process_time)
+        return (admin.info("stats")["total_writes_processed"] - before - 1) / calls
+
+
+def seconds_to_refuse(redis):
+    start = time.perf_counter()
+    try:
+        with nested(store=redis.url):
+            call_once()
+    except otel_tokens.BudgetExceeded:
+        return time.perf_counter() - start
+    raise AssertionError("the call went through")
+
+
+def main():
+    microseconds(500, time.process_time)
+    print(f"memory                       {added(101, 200):7.1f} µs of CPU a call")
+    print(f"memory, shared by key        {added(101, 200, key='acme', per='day'):7.1f} µs")
+    print(f"memory, strict               {added(101, 200, strict=True):7.1f} µs")
+    with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
+        for label, store in (("SQLite", f"sqlite://{folder}/budgets.db"), ("Redis", redis.url)):
+            cpu, wall = (added(11, 50, clock, store=store) for clock in (time.process_time, time.perf_counter))
+            print(f"{label:28} {cpu:7.0f} µs of CPU, {wall:.0f} µs on the clock")
+        print(f"Redis round trips            {round_trips(redis):7.2f} a call")
+        for count in (100, 1000):
+            with nested(store=redis.url):
+                in_flight = [begin() for _ in range(count)]
+            wall = added(11, 50, time.perf_counter, store=redis.url)
+            print(f"Redis, {count:4} calls in flight  {wall:7.0f} µs on the clock")
+            for call in in_flight:
+                call.cancel()
+        redis.process.send_signal(signal.SIGSTOP)
+        print(f"Redis frozen: refused after  {seconds_to_refuse(redis):7.3f} s")
+        redis.stop()
+        print(f"Redis stopped: refused after {seconds_to_refuse(redis):7.3f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Every store against a model that keeps nothing but lists of what happened."""
+
+import itertools
+import uuid
+from decimal import Decimal
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import otel_tokens
+from otel_tokens.budgets.ledger import UNITS, Quote
+from otel_tokens.budgets.remote import Pending
+
+# Far past 2**53 picodollars, where a double would lose the last ones.
+ALREADY_SPENT = 123_456_789_000_000_000_001
+counts = st.integers(0, 60)
+limits = st.dictionaries(st.sampled_from(UNITS), st.integers(0, 300), min_size=1)
+terms = st.tuples(st.sampled_from("ab"), limits, st.sampled_from(["block", "strict", "warn"]))
+tickets = itertools.count(10**9)
+
+
+def answer(given):
+    return given.wait() if isinstance(given, Pending) else given
+
+
+def amounts(sent, written, cost):
+    return (sent + written, sent, written, cost, 1)
+
+
+def total(rows):
+    return tuple(map(sum, zip((0,) * 5, *rows, strict=True)))
+
+
+def test_the_ledger_agrees_with_a_simple_model(store, clock):
+    class Machine(RuleBasedStateMachine):
+        @initialize(given=st.lists(terms, min_size=1, max_size=3))
+        def make_budgets(self, given):
+            name = uuid.uuid4().hex
+            self.given, self.budgets, self.charges, self.calls = [], [], [], {}
+            for key, most, mode in given:
+                most = {unit: n + ALREADY_SPENT if unit == "usd" else n for unit, n in most.items()}
+                options = {unit: Decimal(n).scaleb(-12) if unit == "usd" else n for unit, n in most.items()}
+                options |= {"strict": True} if mode == "strict" else {"action": mode}
+                self.given.append((key, most, mode))
+                self.budgets.append(otel_tokens.budget(**options, name=name, key=key, per="day", store=store))
+            self.store = self.budgets[0].store
+            self.next_day()
+
+        def pots(self):
+            return {(key, clock[0]) for key, _, _ in self.given}
+
+        def accounts(self):
+            return [budget.account() for budget in self.budgets]
+
+        def used(self, key):
+            return total(spend for pots, spend in self.charges if (key, clock[0]) in pots)
+
+        def held(self, key):
+            return total(held[key, clock[0]] for _, held in self.calls.values() if (key, clock[0]) in held)
+
+        def fits(self, key, most, wanted):
+            taken = total([self.used(key), self.held(key), wanted])
+            return all(taken[UNITS.index(unit)] <= limit for unit, limit in most.items())
+
+        @rule()
+        def next_day(self):
+            clock[0] += 86400
+            self.charge((0, 0, 0, ALREADY_SPENT, 0))
+
+        @rule(spend=st.tuples(*[st.integers(-20, 20)] * 5))
+        def charge(self, spend):
+            answer(self.store.settle(next(tickets), self.accounts(), spend))
+            self.charges.append((self.pots(), spend))
+
+        @rule(sent=counts, cost=counts, rate=st.integers(0, 5), likely=counts, least=st.integers(1, 16), more=counts)
+        def reserve(self, sent, cost, rate, likely, least, more):
+            def at(output):
+                return amounts(sent, output, cost + rate * output)
+
+            strict = [(key, most) for key, most, mode in self.given if mode == "strict"]
+            need, longest = (sent, sent, 1, cost, 1), least + more if strict else 0
+            ticket, accounts = next(tickets), self.accounts()
+            quote = Quote(need, sent, cost, rate, likely, True, least if strict else 0, longest)
+            verdict = answer(self.store.reserve(ticket, accounts, quote))
+
+            short = [not self.fits(key, most, at(least) if m == "strict" else need) for key, most, m in self.given]
+            assert [any(each.account is account for each in verdict.shortfalls) for account in accounts] == short
+            assert verdict.admitted == all(mode == "warn" for _, _, mode in itertools.compress(self.given, short))
+            if verdict.admitted:
+                output = max(n for n in range(longest + 1) if all(self.fits(*each, at(n)) for each in strict))
+                assert (verdict.output, bool(verdict.tightest)) == (output, output < longest)
+                likely = min(likely, output) if strict else likely
+                held = {pot: at(output if pot[0] in dict(strict) else likely) for pot in self.pots()}
+                self.calls[ticket] = accounts, held
+
+        @precondition(lambda self: self.calls)
+        @rule(which=counts, spend=st.builds(amounts, counts, counts, counts) | st.just((0,) * 5))
+        def settle(self, which, spend):
+            ticket = list(self.calls)[which % len(self.calls)]
+            accounts, held = self.calls.pop(ticket)
+            answer(self.store.settle(ticket, accounts, spend))
+            self.charges.append((held.keys(), spend))
+
+        @invariant()
+        def agrees(self):
+            for (key, _, _), account in zip(self.given, self.accounts(), strict=True):
+                ledger = answer(self.store.read(account))
+                assert (tuple(ledger.used), tuple(ledger.held)) == (self.used(key), self.held(key))
+
+        def teardown(self):
+            for ticket, (accounts, _) in getattr(self, "calls", {}).items():
+                answer(self.store.settle(ticket, accounts, (0,) * 5))
+
+    run_state_machine_as_test(Machine, settings=settings(max_examples=30, stateful_step_count=25))

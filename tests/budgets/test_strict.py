@@ -1,0 +1,220 @@
+import asyncio
+import inspect
+import pickle
+
+import openai
+import pydantic
+import pytest
+
+import otel_tokens
+from otel_tokens import BudgetExceeded
+from tests.budgets.support import attribute, chat, holds_nothing, prompt
+from tests.support.model_server import Script
+
+CHAT = {"model": "test-model", "messages": prompt()}
+RESPONSES = {"model": "test-model", "input": "hi"}
+MESSAGES = CHAT | {"max_tokens": 4000}
+
+
+class Answer(pydantic.BaseModel):
+    value: int
+
+
+async def done(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+async def drain(items):
+    return [item async for item in items] if hasattr(items, "__aiter__") else list(items)
+
+
+async def inside(manager, use):
+    if hasattr(manager, "__aenter__"):
+        async with manager as entered:
+            return await use(entered)
+    with manager as entered:
+        return await use(entered)
+
+
+async def parsed(response):
+    return await done((await done(response)).parse())
+
+
+async def streamed(stream):
+    return await drain(await done(stream))
+
+
+async def raw_streamed(response):
+    return await drain(await parsed(response))
+
+
+WAYS = {
+    "plain": lambda api, body: done(api.create(**body)),
+    "raw": lambda api, body: done(api.with_raw_response.create(**body)),
+    "stream": lambda api, body: streamed(api.create(**body, stream=True)),
+    "raw stream": lambda api, body: raw_streamed(api.with_raw_response.create(**body, stream=True)),
+    "helper": lambda api, body: inside(api.stream(**body), drain),
+    "streaming response": lambda api, body: inside(api.with_streaming_response.create(**body), parsed),
+    "streaming json": lambda api, body: inside(api.with_streaming_response.create(**body), lambda r: done(r.json())),
+    "streaming lines": lambda api, body: inside(
+        api.with_streaming_response.create(**body, stream=True), lambda response: drain(response.iter_lines())
+    ),
+}
+APIS = {
+    "chat": ("openai", lambda client: client.chat.completions, CHAT, "response_format"),
+    "responses": ("openai", lambda client: client.responses, RESPONSES, "text_format"),
+    "messages": ("anthropic", lambda client: client.messages, MESSAGES, "output_format"),
+}
+
+
+@pytest.mark.parametrize("prefix", ["", "async_"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_reply_cut_by_our_cap_raises_however_it_is_read(server, captured, api, prefix):
+    sdk, resource_of, body, schema = APIS[api]
+    ways = WAYS | {"parse": lambda api, body: done(api.parse(**body, **{schema: Answer}))}
+
+    async def scenario():
+        resource = resource_of(getattr(server, prefix + sdk)())
+        for way, use in ways.items():
+            server.script(output=20, text='{"value": 1}')
+            with otel_tokens.budget(output_tokens=50, strict=True):
+                assert await use(resource, body), way
+            server.script(output=500, text='{"val')
+            with otel_tokens.budget(output_tokens=50, strict=True) as limited, pytest.raises(BudgetExceeded) as caught:
+                await use(resource, body)
+                pytest.fail(way)
+            assert (server.bills[-1].output, caught.value.reason) == (50, "cut_short"), way
+            assert caught.value.reply is not None, way
+            assert pickle.loads(pickle.dumps(caught.value)).limit == 50
+            assert holds_nothing(limited)
+
+    asyncio.run(scenario())
+    assert [attribute(span, "reason") for span in captured.named("budget.exceeded")] == ["cut_short"] * len(ways)
+
+
+def test_the_error_carries_the_reply(client, server):
+    server.respond = lambda body: Script(output=500, text="half of it")
+    with otel_tokens.budget(output_tokens=50, strict=True), pytest.raises(BudgetExceeded) as plain:
+        chat(client)
+    with otel_tokens.budget(output_tokens=50, strict=True), pytest.raises(BudgetExceeded) as raw:
+        client.chat.completions.with_raw_response.create(**CHAT)
+    assert plain.value.reply.choices[0].message.content == "half of it"
+    assert raw.value.reply.parse().choices[0].message.content == "half of it"
+    assert pickle.loads(pickle.dumps(plain.value)).reply == plain.value.reply
+
+
+@pytest.mark.parametrize(("unit", "limit"), [("tokens", 400), ("output_tokens", 300), ("usd", 0.0031)])
+def test_the_cap_is_what_is_left(budget, client, server, unit, limit):
+    server.respond = lambda body: Script(output=10_000)
+    with budget(**{unit: limit}, strict=True) as limited:
+        with pytest.raises(BudgetExceeded, match="cut short"):
+            chat(client, 93, max_tokens=64_000)
+        with pytest.raises(BudgetExceeded, match="Nothing was sent"):
+            chat(client, 93)
+    assert server.received[0].body["max_tokens"] == pytest.approx(300, abs=5)
+    assert getattr(limited.used, unit) == pytest.approx(limit, rel=0.02)
+
+
+def test_the_tightest_strict_budget_caps_and_only_strict_ones_hold_it_all(budget, client, server):
+    with (
+        budget(output_tokens=5000, strict=True) as wide,
+        budget(output_tokens=10) as lenient,
+        otel_tokens.budget(output_tokens=9000, strict=True),
+        budget(output_tokens=2000, strict=True),
+        chat(client, stream=True),
+    ):
+        assert wide.balance().held.output_tokens == server.received[0].body["max_tokens"] == 2000
+        assert lenient.balance().held.output_tokens == 500
+
+
+def test_a_cap_of_the_apps_or_the_servers_is_not_ours(client, server):
+    server.script(output=500)
+    choice = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": "cut"}}
+    server.script(body={"choices": [choice], "usage": {"prompt_tokens": 8, "completion_tokens": 100}})
+    with otel_tokens.budget(tokens=1000, strict=True):
+        assert chat(client, max_tokens=20).choices[0].finish_reason == "length"
+        assert chat(client).choices[0].finish_reason == "length"
+    assert server.received[0].body["max_tokens"] == 20
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ({"model": "gpt-5"}, {"max_completion_tokens": 100}),
+        ({"model": "gpt-oss-20b"}, {"max_tokens": 100}),
+        ({"max_completion_tokens": 900}, {"max_completion_tokens": 100}),
+        ({"max_completion_tokens": 900, "max_tokens": 900}, {"max_completion_tokens": 100, "max_tokens": 100}),
+        ({"extra_body": {"max_tokens": 900}}, {"max_tokens": 100}),
+        ({"n": 4, "max_tokens": 50}, {"max_tokens": 25}),
+    ],
+)
+def test_which_field_is_capped(client, server, options, sent):
+    before = repr(options)
+    with otel_tokens.budget(output_tokens=100, strict=True):
+        chat(client, **options)
+    assert {key: value for key, value in server.received[0].body.items() if key.startswith("max_")} == sent
+    assert repr(options) == before
+
+
+def test_less_room_than_the_smallest_cap_is_a_refusal(budget, client, server):
+    with budget(output_tokens=15, strict=True), pytest.raises(BudgetExceeded) as caught:
+        client.responses.create(**RESPONSES)
+    assert (caught.value.needed, server.received) == (16, [])
+
+
+def test_the_thinking_budget_stays_below_the_cap(server, captured):
+    with otel_tokens.budget(output_tokens=2000, strict=True):
+        server.anthropic().messages.create(**MESSAGES, thinking={"type": "enabled", "budget_tokens": 3000})
+    body = server.received[0].body
+    assert (body["max_tokens"], body["thinking"]["budget_tokens"]) == (2000, 1999)
+
+
+def test_cache_writes_do_not_carry_spend_past_a_money_limit(server, captured):
+    server.script(input=2007, cache_write=2007, output=10_000)
+    body = MESSAGES | {"model": "claude-sonnet-4-5", "messages": prompt(2000)}
+    with otel_tokens.budget(usd=0.01, strict=True) as limited, pytest.raises(BudgetExceeded, match="cut short"):
+        server.anthropic().messages.create(**body)
+    assert limited.used.usd == pytest.approx(0.01, rel=0.02)
+
+
+def test_no_cap_is_added_when_the_whole_window_fits(client, server):
+    with otel_tokens.budget(tokens=500_000, strict=True):
+        chat(client, model="gpt-4o")
+    assert server.received[0].body.keys() == {"model", "messages"}
+
+
+def complaint(message):
+    return Script(status=400, body={"error": {"message": message}})
+
+
+def test_a_cap_above_what_the_model_can_write_is_taken_back(client, server):
+    too_large = complaint("max_tokens is too large: 49990. This model supports at most 16384 completion tokens.")
+    server.respond = lambda body: too_large if body.get("max_completion_tokens", 0) > 16384 else Script()
+    with otel_tokens.budget(tokens=50_000, strict=True) as limited:
+        assert list(chat(client, model="gpt-4o", stream=True))
+        chat(client, model="gpt-4o")
+    assert ["max_completion_tokens" in received.body for received in server.received] == [True, False, False]
+    assert "stream_options" in server.received[1].body
+    assert limited.used.calls == 2
+
+
+def test_a_deployment_that_wants_the_newer_field_gets_it(client, server):
+    server.scripts.append(complaint("'max_tokens' is not supported. Use 'max_completion_tokens' instead."))
+    server.script(output=500)
+    with otel_tokens.budget(output_tokens=100, strict=True), pytest.raises(BudgetExceeded, match="cut short"):
+        chat(client)
+    assert server.received[1].body == CHAT | {"max_completion_tokens": 100}
+
+
+def test_any_other_complaint_never_lifts_the_cap(client, server):
+    server.scripts.append(complaint("Unknown parameter: max_tokens"))
+    with otel_tokens.budget(output_tokens=100, strict=True), pytest.raises(openai.BadRequestError):
+        chat(client)
+    assert len(server.received) == 1
+
+
+def test_a_dropped_stream_is_still_closed_at_once(client, server):
+    server.script(stall_after=2)
+    with otel_tokens.budget(tokens=100, strict=True) as limited:
+        next(client.chat.completions.with_raw_response.create(**CHAT, stream=True).parse())
+    assert limited.used.calls == 1

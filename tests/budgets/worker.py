@@ -1,0 +1,75 @@
+"""An app in a process of its own: `python -m tests.budgets.worker JOB [ARGUMENT...]`."""
+
+import asyncio
+import multiprocessing
+import os
+import sys
+import threading
+
+import openai
+
+import otel_tokens
+from otel_tokens.budgets import remote
+from otel_tokens.testing import capture
+from tests.budgets.support import PRICES, chat, words
+
+
+def until_refused():
+    client = openai.OpenAI(max_retries=0)
+    for _ in range(1000):
+        try:
+            chat(client, 50, max_tokens=40)
+        except otel_tokens.BudgetExceeded as error:
+            assert error.reason in ("limit", "cut_short"), error
+            return
+    raise AssertionError("never refused")
+
+
+def race(processes):
+    """Forks after instrumenting, and after the store's thread has started."""
+    chat(openai.OpenAI(max_retries=0), 50, max_tokens=40)
+    children = [multiprocessing.get_context("fork").Process(target=until_refused) for _ in range(int(processes))]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0] * len(children)
+
+
+def one_call(lease):
+    remote.LEASE_SECONDS = float(lease)
+    chat(openai.OpenAI(max_retries=0))
+
+
+def stream_then_leave():
+    """The settlement is still queued when a multiprocessing child leaves, without atexit."""
+
+    async def read():
+        async for _ in await chat(openai.AsyncOpenAI(max_retries=0), stream=True):
+            pass
+
+    child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(read()))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def fork_mid_call():
+    """The child neither holds nor pays for the stream that its parent has open."""
+    with otel_tokens.budget(calls=1) as private:
+        stream = chat(openai.OpenAI(max_retries=0), stream=True)
+        if (child := os.fork()) == 0:
+            try:
+                stream.close()
+                thread = threading.Thread(target=chat, args=(openai.OpenAI(max_retries=0),))
+                thread.start()
+                thread.join()
+            finally:
+                os._exit(0 if private.used.calls == 1 and not any(private.balance().held) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        stream.close()
+
+
+if __name__ == "__main__":
+    with capture(prices=PRICES, tokenizer=words):
+        globals()[sys.argv[1]](*sys.argv[2:])
