@@ -1,6 +1,6 @@
 """`otel-tokens run` puts this folder on PYTHONPATH, so every Python process under it starts here.
 
-Any version of Python may read this, with or without otel-tokens installed.
+Any version of Python 3 may read this, with or without otel-tokens installed.
 """
 
 import os

@@ -41,7 +41,7 @@ class Apps:
         self.folder, self.server = folder, server
 
     @contextmanager
-    def start(self, source, before=(), env=None, python=sys.executable):
+    def start(self, source, before=(), env=None, python=sys.executable, pass_fds=()):
         (self.folder / "app.py").write_text(_PRELUDE + textwrap.dedent(source))
         with subprocess.Popen(
             [*map(str, before), str(python), "app.py"],
@@ -51,6 +51,7 @@ class Apps:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            pass_fds=pass_fds,
             start_new_session=True,
         ) as process:
             try:

@@ -1,0 +1,114 @@
+"""The package as users install it: in a clean environment outside the checkout, with only its declared dependencies."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.export.apps import BIN, TIMEOUT, Apps
+from tests.export.receiver import PROTOCOLS, Receiver, attributes
+
+ROOT = Path(__file__).parents[2]
+UV = shutil.which("uv", path=BIN) or "uv"
+
+
+def _environment(folder, *requirements):
+    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder / "venv"], check=True)
+    install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder / "venv/bin/python"]
+    subprocess.run([*install, *requirements], check=True, cwd=folder)
+    return folder / "venv/bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([UV, "build", "--quiet", "--out-dir", folder, ROOT], check=True)  # By way of the sdist.
+    (built,) = folder.glob("*.whl")
+    return f"otel-tokens[openai] @ {built.as_uri()}"
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    from_git = f"otel-tokens[openai] @ git+{ROOT.as_uri()}"
+    requirement = request.getfixturevalue("wheel") if request.param == "wheel" else from_git
+    return _environment(tmp_path_factory.mktemp(request.param), requirement)
+
+
+@pytest.fixture(scope="module")
+def server_stack(wheel, tmp_path_factory):
+    return _environment(tmp_path_factory.mktemp("stack"), wheel, "gunicorn")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("way", ["otel-tokens run --", "opentelemetry-instrument", "instrument()"])
+def test_spans_reach_a_receiver(installed, tmp_path, server, protocol, way):
+    source = "ask(); print(sys.modules['otel_tokens'].__file__)"
+    program, *arguments = way.split()
+    before = (installed / program, *arguments)
+    if way == "instrument()":
+        source, before = f"import otel_tokens; otel_tokens.instrument(); {source}", ()
+    with Receiver(protocol) as receiver:
+        result = Apps(tmp_path, server).run(source, before, receiver.variables, python=installed / "python")
+    assert Path(result.stdout.strip()).is_relative_to(installed.parent)
+    (span,) = receiver.spans
+    assert attributes(span)["gen_ai.usage.input_tokens"] == server.bills[0].input
+    assert attributes(span)["otel_tokens.cost.usd"] > 0 and receiver.total("otel_tokens.calls") == 1
+    assert "in 1 call" in result.stderr if arguments else result.stderr == ""
+
+
+def test_a_distro_keeps_its_place(wheel, tmp_path, server):
+    scripts = _environment(tmp_path, wheel, "opentelemetry-distro")
+    source = "ask(); from opentelemetry import trace; print(type(trace.get_tracer_provider()).__module__)"
+    with Receiver("grpc") as receiver:
+        before = [scripts / "opentelemetry-instrument"]
+        result = Apps(tmp_path, server).run(source, before, receiver.variables, python=scripts / "python")
+    assert (result.stdout, result.stderr) == ("opentelemetry.sdk.trace\n", "")
+    assert receiver.names == ["chat gpt-4o"] and receiver.total("otel_tokens.calls") == 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_pre_forking_server_exports_every_call_once(server_stack, tmp_path, server, protocol):
+    """The master calls a model and exports before it forks, and workers are replaced as they go."""
+    source = """
+        import otel_tokens
+        from gunicorn.app.base import BaseApplication
+
+        otel_tokens.instrument()
+        ask("warm-up")
+        otel_tokens.flush()
+
+        def serve(environ, start_response):
+            ask()
+            start_response("200 OK", [])
+            return [b"done"]
+
+        class Server(BaseApplication):
+            def load_config(self):
+                options = {"bind": os.environ["BIND"], "workers": 3, "max_requests": 10, "loglevel": "warning"}
+                for name, value in (options | {"preload_app": True, "control_socket_disable": True}).items():
+                    if name in self.cfg.settings:
+                        self.cfg.set(name, value)
+
+            def load(self):
+                return serve
+
+        Server().run()
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, Receiver(protocol) as receiver:
+        variables = receiver.variables | {"BIND": f"fd://{listener.fileno()}"}
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        apps = Apps(tmp_path, server)
+        with apps.start(source, (), variables, server_stack / "python", [listener.fileno()]) as master:
+            with ThreadPoolExecutor(4) as pool:
+                answers = list(pool.map(lambda _: urllib.request.urlopen(url, timeout=TIMEOUT).read(), range(100)))
+            master.send_signal(signal.SIGTERM)
+            assert master.communicate(timeout=TIMEOUT) == ("", "")
+    assert answers == [b"done"] * 100
+    assert receiver.names == ["chat gpt-4o"] * 100 + ["chat warm-up"]
+    assert receiver.total("otel_tokens.calls") == receiver.total("gen_ai.client.operation.duration") == 101
