@@ -5,10 +5,13 @@ function calling is a call of its own. Streams are watched as parsed chunks, whi
 or requests carries them.
 """
 
+import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from copy import copy
 from functools import partial
+from importlib import import_module
+from json import JSONDecodeError
 from types import ModuleType
 from typing import Any
 
@@ -36,14 +39,14 @@ _uncounted_route = uncounted.by_path(
     {
         "Google Imagen and other predict calls": ".*:predict",
         "Google video generation": ".*:predictLongRunning",
-        "Gemini batches, until their results are read from the Gemini API": (
-            ".*:batchGenerateContent|.*:asyncBatchEmbedContent|batchPredictionJobs"
-        ),
+        "Gemini batches, until their results are read into memory": ".*:batchGenerateContent",
+        "Gemini embedding batches and Vertex AI batch jobs": ".*:asyncBatchEmbedContent|batchPredictionJobs",
         "creating and storing Gemini caches": "cachedContents",
         "Gemini tuning": "tuningJobs|tunedModels",
         "indexing for Gemini file search": ".*:importFile|.*:uploadToFileSearchStore",
     }
 )
+_CAP_RANGE = re.compile(r"maxOutputTokens value of (\d+).*? to (\d+) \(exclusive\)")
 _MAX_CACHES = 1000
 
 _cache_sizes: dict[str, int] = {}  # Tokens by the id of a cache that this process created or looked up.
@@ -112,9 +115,15 @@ def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         return _note_resource(client, http_request, wrapped(*args, **kwargs))
     call.admit()
     with call:
-        _apply_cap(call, http_request)
-        response = wrapped(*args, **kwargs)
-    return _received(call, response)
+        http_request.data = _body_to_send(call)
+        try:
+            response = wrapped(*args, **kwargs)
+        except Exception as error:
+            if not _drops_cap(call, http_request, error):
+                raise
+            response = wrapped(*args, **kwargs)
+    _raise_if_cut_short(call, _received(call, response))
+    return response
 
 
 async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -124,29 +133,59 @@ async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> A
         return _note_resource(client, http_request, await wrapped(*args, **kwargs))
     await call.admit_async()
     with call:
-        _apply_cap(call, http_request)
-        response = await wrapped(*args, **kwargs)
-    return _received(call, response)
+        http_request.data = _body_to_send(call)
+        try:
+            response = await wrapped(*args, **kwargs)
+        except Exception as error:
+            if not _drops_cap(call, http_request, error):
+                raise
+            response = await wrapped(*args, **kwargs)
+    body = _received(call, response)
+    await call.settled()
+    _raise_if_cut_short(call, body)
+    return response
 
 
-def _apply_cap(call: Call, http_request: Any) -> None:
-    if call.capped_fields:
-        http_request.data = http_request.data | call.capped_fields
+def _body_to_send(call: Call) -> Json:
+    return call.request.body | call.capped_fields if call.capped_fields else call.request.body
 
 
-def _received(call: Call, response: Any) -> Any:
+def _drops_cap(call: Call, http_request: Any, error: Exception) -> bool:
+    """Vertex AI rejects a cap above the most that the model can write, and such a model needs none."""
+    if not (call.capped_fields and (found := _CAP_RANGE.search(str(error)))):
+        return False
+    cap, complaint = {"max_output_tokens": int(found[1])}, f"max_output_tokens is at most {int(found[2]) - 1}"
+    if call.engine.quoter.recap(call.request, call.endpoint, cap, complaint) is None:
+        return False
+    call.capped_fields.clear()
+    http_request.data = call.request.body
+    return True
+
+
+def _raise_if_cut_short(call: Call, body: Json) -> None:
+    """The exception carries the reply, which the SDK has had no chance to parse."""
+    if call.capped_fields and body:
+        reply: Any = body
+        try:
+            reply = import_module("google.genai.types").GenerateContentResponse._from_response(response=body, kwargs={})
+        except Exception:
+            fault("parsing a reply that was cut short")
+        call.raise_if_cut_short(reply)
+
+
+def _received(call: Call, response: Any) -> Json:
+    """The body of a whole reply; of a stream, nothing yet."""
     body, reply = {}, Reply()
     try:
         if call.request.stream:
             _Stream(call, response)
-            return response
+            return {}
         body = _body_of(response)
         reply = call.request.format.read_reply(body)
     except Exception:
         fault("reading a reply")
     call.finish(reply)
-    call.raise_if_cut_short(body)
-    return response
+    return body
 
 
 def _body_of(response: Any) -> Json:
@@ -175,7 +214,7 @@ class _Stream:
             self._end(error)
             raise
         self._end()
-        self._call.raise_if_cut_short(self._body)
+        _raise_if_cut_short(self._call, self._body)
 
     async def _pass_async(self, twin: Any) -> AsyncIterator[Any]:
         chunks = twin.async_segments()
@@ -188,7 +227,8 @@ class _Stream:
             await chunks.aclose()
             raise
         self._end()
-        self._call.raise_if_cut_short(self._body)
+        await self._call.settled()
+        _raise_if_cut_short(self._call, self._body)
 
     def _take(self, chunk: Any) -> None:
         if self._call.first_chunk is None:
@@ -212,6 +252,9 @@ class _Stream:
 
     def _report(self, error: BaseException | None, dropped: bool) -> None:
         try:
+            # The SDK cannot parse a stream that comes as a JSON array over several lines, yet it is billed.
+            if error and isinstance(error.__cause__, JSONDecodeError):
+                gemini.fold(self._body, parse_object(error.__cause__.doc.encode()))
             reply = gemini.read_reply(self._body)
         except Exception:
             fault("reading a reply")

@@ -66,7 +66,9 @@ async def _request_async(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     await call.admit_async()
     with call:
         response = await wrapped(*args, **_capped(call, kwargs))
-    return _received(call, response)
+    _received(call, response)
+    await call.settled()
+    return response
 
 
 def _capped(call: Call, kwargs: Any) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from otel_tokens import call as calls
 from otel_tokens import engine as engines
+from otel_tokens.admission import admit_uncounted, admit_uncounted_async
 from otel_tokens.formats.values import mapping, mappings, text
 from otel_tokens.guard import fault, warn_once
 from otel_tokens.integrations.patching import Wrapper, wrap
@@ -28,7 +28,7 @@ def only_stops_work(options: Any) -> bool:
 
 
 def report(name: str) -> None:
-    warn_once(f"uncounted: {name}. This is billed, and missing from totals and budgets; a spent budget refuses it.")
+    warn_once(f"uncounted: {name}. Totals and budgets miss what this is billed; a spent budget still refuses it.")
 
 
 def _described(describe: Describe | str, args: Any, kwargs: Any) -> str | None:
@@ -43,7 +43,7 @@ def gate(describe: Describe | str) -> Wrapper:
     def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if (engine := engines.active) and (name := _described(describe, args, kwargs)):
             report(name)
-            calls.admit_uncounted(engine)
+            admit_uncounted(engine)
         return wrapped(*args, **kwargs)
 
     return wrapper
@@ -63,7 +63,7 @@ def gate_async(describe: Describe | str) -> Wrapper:
     async def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if (engine := engines.active) and (name := _described(describe, args, kwargs)):
             report(name)
-            await calls.admit_uncounted_async(engine)
+            await admit_uncounted_async(engine)
         return await wrapped(*args, **kwargs)
 
     return wrapper

@@ -44,19 +44,23 @@ _SPECIAL = {
 _OWN_KEYS = {"web_search": "web_searches_kcount"}
 _CONTEXT_KEYS = {"batch": ("processing",), "fast": ("speed", "service_tier")}
 
+# These sellers take half off in these tiers for every model, also where the catalogue lists no such price.
+_HALF_PRICE = {"batch": ("openai", "anthropic", "google", "azure"), "flex": ("openai", "google")}
+
 
 def find(endpoint: Endpoint, names: tuple[str, ...], at: float, tier: str) -> Tariff:
     providers = get_snapshot().providers
+    if endpoint.provider == "aws.bedrock" and names[0] in names[-1]:
+        names = names[::-1]  # The price depends on the inference profile, such as "global.", which replies leave out.
     for name in filter(None, names):
         for provider, reference in _sellers(providers, endpoint, name.lower()):
             if model := provider.find_model(reference, all_providers=providers):
-                # A reseller's fallback to the maker's list price does not extend to the maker's tiers,
-                # except that Azure gives OpenAI's discount on batches.
-                has_tiers = tier and (
-                    any(model is own for own in provider.models) or (provider.id, tier) == ("azure", "batch")
-                )
+                # A reseller's fallback to the maker's list price does not extend to the maker's tiers.
+                has_tiers = tier and any(model is own for own in provider.models)
                 context = dict.fromkeys(_CONTEXT_KEYS.get(tier, ("service_tier",)), tier) if has_tiers else None
                 tariff = _tariff(model.get_prices(datetime.fromtimestamp(at, UTC), context), model.context_window or 0)
+                if provider.id in _HALF_PRICE.get(tier, ()):
+                    tariff.halved = not (has_tiers and any(tier in v.when.values() for v in model.price_variants or ()))
                 if model.price_variants or not isinstance(model.prices, types.ModelPrice):
                     tariff.minute = at // 60
                 return tariff
