@@ -35,7 +35,7 @@ OPENAI = OPENAI._replace(shared_system=3, named=4, named_name=1, serial=18, sche
 REASONER = OPENAI._replace(request=2, call=7, result=7, tools=98, shared_system=0, named=0, named_name=0, serial=0)
 CLAUDE = Framing(4, 3, 0, 3, 0, 25, 22, 1, 12, 20, 20, tool=3, thinking=29, schema=130, schema_text=1)
 GEMINI = Framing(0, 1, 1, 1, call=6, further_call=6, call_name=2, argument=3, result=6, further_result=6)
-CHATML = Framing(10, 5, 5, 5, 1, 16, 12, 1, 0, 11, 7, 70, 70, tool=1, schema_text=0.3)
+CHATML = Framing(4, 5, 5, 5, 1, 16, 12, 1, 0, 11, 7, 70, 70, tool=1, schema_text=0.3)
 
 
 def claude(tools: int, forced: int, **changes: float) -> Framing:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 from otel_tokens.context.blocks import Block
+from otel_tokens.context.families import Framing
 from otel_tokens.context.text_model import digit_count
 from otel_tokens.model import OVERHEAD, SYSTEM, TOOL_DEFINITIONS, Fixed, Hosted, Media, Sealed
 
@@ -16,7 +17,7 @@ TEXT, ACCENTED, SCRIPT, DIGITS, SCHEMA, FRAMING, REQUEST, PREAMBLE, UNSEEN = ran
 # Standard deviations by kind, as shares of the estimate: of the factor for a family that we know, for one that we do
 # not, and of a single bill around the factor. Media, ciphertext and hosted tools differ too much to learn from.
 _KNOWN = (0.01, 0.1, 0.1, 0.0, 0.015, 0.01, 0.01, 0.02, 0.0)
-_UNKNOWN = (0.12, 0.4, 0.5, 0.3, 0.15, 0.4, 2.0, 0.8, 0.0)
+_UNKNOWN = (0.12, 0.4, 0.5, 0.3, 0.15, 0.4, 30.0, 200.0, 0.0)  # REQUEST and PREAMBLE in tokens.
 _NOISE = (0.05, 0.12, 0.12, 0.03, 0.04, 0.05, 0.1, 0.02, 1.0)
 _ROUNDING = 0.15  # Variance per token, which is most of the error of a short text.
 _FLOOR = 0.03  # The share of its first variance that a factor keeps, so that it can still follow a change.
@@ -24,20 +25,24 @@ _SURPRISE = 3.0  # Standard deviations.
 # An odd bill teaches nothing. When surprises outnumber the other bills, the model is not what its name suggests.
 _PATIENCE = 3
 _MOST_TRUST = 10
-_LEAST, _MOST = 0.2, 30.0
+_LEAST = (0.2, 0.2, 0.2, -0.2, 0.2, 0.2, 0.01, 0.01, 0.001)  # The smallest factors.
 _KIND_OF_FIXED = {OVERHEAD: REQUEST, TOOL_DEFINITIONS: PREAMBLE}
 _KIND_OF: dict[type, int] = {Media: UNSEEN, Sealed: UNSEEN, Hosted: UNSEEN}
 
 
 class Calibration:
-    def __init__(self, known_text: bool, known_template: bool, shared_system: float) -> None:
+    def __init__(self, known_text: bool, known_template: bool, frame: Framing) -> None:
+        self._unknown = [deviation**2 for deviation in _UNKNOWN]
+        self._unknown[REQUEST] /= max(1, frame.request) ** 2
+        self._unknown[PREAMBLE] /= max(1, frame.tools) ** 2
         self.factors = [0.0 if kind == DIGITS else 1.0 for kind in range(9)]  # DIGITS is an extra for each digit.
         self.variances = [
-            (_KNOWN if (known_text if kind <= DIGITS else known_template) else _UNKNOWN)[kind] ** 2 for kind in range(9)
+            _KNOWN[kind] ** 2 if (known_text if kind <= DIGITS else known_template) else self._unknown[kind]
+            for kind in range(9)
         ]
-        self.floors = [variance * _FLOOR for variance in self.variances]
+        self._floors = [min(variance, 1.0) * _FLOOR for variance in self.variances]
         self.counts_digits = not known_text  # Some vocabularies take three digits at a time, and others one.
-        self.shared_system = shared_system
+        self.shared_system = frame.shared_system
         self._trust: dict[tuple[bool, bool], int] = {}  # Kept apart for first calls, with and without tools.
 
     def learn(self, forecast: "Forecast", billed: int) -> None:
@@ -52,13 +57,13 @@ class Calibration:
         else:
             self._trust[sort] = 0
             for kind in amounts:
-                self.variances[kind] = max(self.variances[kind], _UNKNOWN[kind] ** 2)
+                self.variances[kind] = max(self.variances[kind], self._unknown[kind])
             variance = sum(self.doubts(amounts).values())
         factors, variances = self.factors, self.variances
         for kind, amount in amounts.items():
             gain = variances[kind] * amount / variance
-            factors[kind] = min(_MOST, max(-_LEAST if kind == DIGITS else _LEAST, factors[kind] + gain * gap))
-            variances[kind] = max(self.floors[kind], variances[kind] * (1 - gain * amount))
+            factors[kind] = max(_LEAST[kind], factors[kind] + gain * gap)
+            variances[kind] = max(self._floors[kind], variances[kind] * (1 - gain * amount))
 
     def doubts(self, amounts: dict[int, float]) -> dict[int, float]:
         """The variance, in tokens, of each kind's part of a bill."""
@@ -103,7 +108,7 @@ class Forecast:
         tokens, factors = 0.0, calibration.factors
         for kind, amount in amounts.items():
             tokens += factors[kind] * amount
-        self.amounts, self.tokens = amounts, tokens
+        self.amounts, self.tokens = amounts, max(tokens, 1.0) if amounts else 0.0
         self.doubts = calibration.doubts(amounts)
         self.variance = sum(self.doubts.values())
 
@@ -121,7 +126,7 @@ class Forecast:
         factors = self.calibration.factors.copy()
         for kind, doubt in self.doubts.items():
             factor = factors[kind] + gap * doubt / self.variance / self.amounts[kind]
-            factors[kind] = max(factor, -_LEAST if kind == DIGITS else 0.001 if kind == UNSEEN else _LEAST)
+            factors[kind] = max(factor, _LEAST[kind])
         framing = factors[FRAMING]
         weights = [
             block.estimate * factors[kind] + block.frame_estimate * framing

@@ -284,7 +284,7 @@ FRAMING: dict[str, dict[str, float]] = {
         "schema_text": 1.0,
     },
     "generic": {
-        "request": 10.0,
+        "request": 4.0,
         "message": 5.0,
         "system": 5.0,
         "assistant": 5.0,

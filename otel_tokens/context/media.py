@@ -1,4 +1,4 @@
-"""What images, audio, video and documents cost, by each provider's published rule."""
+"""What images, audio, video and documents cost, by each provider's rule and by recorded bills."""
 
 import re
 from collections.abc import Callable
@@ -57,8 +57,9 @@ _RULES = {
     r"gemini-2": Rule(lambda width, height, quality: 64 if quality == "low" else 258, 258, 32),
     r"gemini": Rule(lambda width, height, quality: _GEMINI_LEVELS.get(quality, 1100), 530, 25, 90),
     r"gpt-4o-mini": Rule(partial(_tiles, 2833, 5667)),
-    r"gpt-(?:4-1|5(?:-\d)?)-mini": Rule(partial(_patches, 32, 2048, 1536, 1.62)),
-    r"gpt-(?:4-1|5(?:-\d)?)-nano": Rule(partial(_patches, 32, 2048, 1536, 2.46)),
+    r"gpt-4-1-mini": Rule(partial(_patches, 32, 2048, 1536, 1.62)),
+    r"gpt-4-1-nano": Rule(partial(_patches, 32, 2048, 1536, 2.46)),
+    r"gpt-5(?:-\d)?-(?:mini|nano)": Rule(partial(_patches, 32, 2048, 1536, 1.2)),
     r"\bo4-mini": Rule(partial(_patches, 32, 2048, 1536, 1.72)),
     r"\bo[13]\b": Rule(partial(_tiles, 75, 150)),
     r"gpt-(?:5-[2-9](?!\d)|[6-9])": Rule(_patches_by_detail),

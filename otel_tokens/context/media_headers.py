@@ -17,6 +17,8 @@ _MP3_KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),  # MPEG 1
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
 }
+_MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f](\0...)", re.DOTALL)
+_MP3_FRAME_SECONDS = (1152 / 44_100, 1152 / 48_000, 1152 / 32_000, 0.0)
 _BASE64 = re.compile(r"(?:data:[^,]{0,200},)?(?=[A-Za-z0-9+/_-]{32})(?!file[-_])")
 
 
@@ -77,9 +79,12 @@ def audio_seconds(file: Encoded) -> float:
     if head.startswith(b"ID3"):
         start = min(file.size, 10 + sum(byte << shift for byte, shift in zip(head[6:10], (21, 14, 7, 0), strict=True)))
         head = file.read(start, 4).ljust(4, b"\0")
-    is_mp3 = head[0] == 0xFF and head[1] & 0xE6 == 0xE2
-    kilobits = _MP3_KILOBITS[bool(head[1] & 0x08)][head[2] >> 4] if is_mp3 else 0
-    return (file.size - start) / (kilobits * 125 or _USUAL_BYTES_PER_SECOND)
+    if head[0] != 0xFF or head[1] & 0xE6 != 0xE2:  # Not MP3.
+        return file.size / _USUAL_BYTES_PER_SECOND
+    first_version = bool(head[1] & 0x08)
+    if frames := _MP3_FRAMES.search(file.read(start, 48)):  # Where the bit rate varies, the first frame counts them.
+        return int.from_bytes(frames[1]) * _MP3_FRAME_SECONDS[head[2] >> 2 & 3]
+    return (file.size - start) / (_MP3_KILOBITS[first_version][head[2] >> 4] * 125 or _USUAL_BYTES_PER_SECOND)
 
 
 def pdf_pages(file: Encoded) -> int:

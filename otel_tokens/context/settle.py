@@ -5,7 +5,7 @@ from itertools import accumulate, islice
 
 from otel_tokens.context.align import Alignment
 from otel_tokens.context.blocks import Block, tally
-from otel_tokens.context.calibration import Forecast
+from otel_tokens.context.calibration import FRAMING, Forecast
 from otel_tokens.context.families import family_of
 from otel_tokens.model import MEDIA, REASONING, TOOL_DEFINITIONS, USER, Reply
 
@@ -84,14 +84,14 @@ class Sizes:
 
     def _settle_reasoning(self, spent: int, billed: int | None) -> None:
         sizer, forecast = self.aligned.prompt.sizer, self.forecast
-        keeps = sizer.keeps_reasoning
+        keeps, gap = sizer.keeps_reasoning, -float(spent)
         if billed is not None:
             gap = billed - self.kept - self.server - forecast.tokens
             keeps = abs(gap) <= abs(gap + spent)
             if spent > forecast.margin:  # Less would be lost in the error of the estimate.
                 sizer.keeps_reasoning = keeps
         if not keeps:
-            self._drop_reasoning()
+            self._drop_reasoning(gap + spent)
 
     def _kept_in_doubt(self, billed: int, room: int) -> bool:
         """Were the older blocks never billed, or does the bill differ a little with nothing new to explain it?"""
@@ -99,15 +99,35 @@ class Sizes:
             return billed <= self.expected * _PLAUSIBLE + _SLACK
         return not self.forecast.tokens and 0 < room <= _SLACK
 
-    def _drop_reasoning(self) -> None:
+    def _drop_reasoning(self, gap: float) -> None:
+        """`gap` is what the bill holds beyond the forecast, once the reasoning is gone."""
         aligned, fresh = self.aligned, set(self.aligned.fresh)
         aligned.blocks = blocks = aligned.blocks.copy()
-        for index, block in enumerate(blocks):
-            if block.category == REASONING and block.tokens and block not in fresh:
+        left, beside = self.totals[REASONING], []
+        for index in range(len(blocks) - 1, -1, -1):
+            if not left:
+                break
+            if (block := blocks[index]) in fresh or not block.tokens:
+                continue
+            if block.category == REASONING:
+                left -= block.tokens
                 blocks[index] = block.copy()
                 blocks[index].tokens, blocks[index].estimate = 0, 0
-        self.kept -= self.totals.pop(REASONING)
+            else:
+                beside.append(index)
+        spent = self.totals.pop(REASONING)
+        self.kept -= spent
         self.resized = True
+        # The reasoning shared its bills with these blocks, so they were sized wrongly by as much as it was.
+        weights = [blocks[index].tokens + blocks[index].framing for index in beside]
+        if weights and abs(gap) > self.forecast.margin and -sum(weights) < gap <= spent:
+            tally(self.totals, [blocks[index] for index in beside], -1)
+            twins = [blocks[index].copy() for index in beside]
+            _spread(twins, sum(weights) + round(gap), weights, self.forecast.calibration.factors[FRAMING])
+            tally(self.totals, twins)
+            self.kept += round(gap)
+            for index, twin in zip(beside, twins, strict=True):
+                blocks[index] = twin
 
     def _resize_all(self, billed: int) -> None:
         aligned = self.aligned

@@ -68,7 +68,7 @@ class Sizer:
         }
         self._further = {TOOL_CALLS: frame.further_call, TOOL_RESULTS: frame.further_result, REASONING: 0}
         known_text = bool(tokenizer) or family.vocabulary != "generic"
-        self.calibration = Calibration(known_text, not family.open_weights, frame.shared_system)
+        self.calibration = Calibration(known_text, not family.open_weights, frame)
         self._plain = _fixed_parts(round(frame.request), 0)
 
     @property
