@@ -1,19 +1,26 @@
 """How an app calls Gemini."""
 
+from google.genai.types import GenerateContentConfig
+
 from tests.contract.drivers import PROMPT, Driver, resolved
 from tests.support.gemini import GeminiServer
+
+RAW = {"should_return_http_response": True}
+HAS_RAW = RAW.keys() <= GenerateContentConfig.model_fields.keys()
 
 
 class Gemini(Driver):
     name, provider, operation, model = "gemini", "gcp.gemini", "generate_content", "gemini-2.5-flash"
-    plain_modes, stream_modes = ("plain", "chat", "raw"), ("stream", "chat_stream")
+    plain_modes = ("plain", "chat", "raw") if HAS_RAW else ("plain", "chat")
+    stream_modes = ("stream", "chat_stream")
     server_class = GeminiServer
     reports_input_first = True
 
     async def open(self, server, mode, is_async, stack):
         client = server.gemini(vertexai=self.provider == "gcp.vertex_ai")
-        stack.callback(client.close)
-        stack.push_async_callback(client.aio.aclose)
+        stack.callback(lambda: client)  # Dropping a client closes its connections.
+        if hasattr(client.aio, "aclose"):  # The oldest supported release has none.
+            stack.push_async_callback(client.aio.aclose)
         return await resolved(self.call(client.aio if is_async else client, mode))
 
     def call(self, client, mode):
@@ -21,7 +28,7 @@ class Gemini(Driver):
             chat = client.chats.create(model=self.model)
             return (chat.send_message if mode == "chat" else chat.send_message_stream)(PROMPT)
         method = client.models.generate_content_stream if mode == "stream" else client.models.generate_content
-        return method(model=self.model, contents=PROMPT, config={"should_return_http_response": mode == "raw" or None})
+        return method(model=self.model, contents=PROMPT, config=RAW if mode == "raw" else None)
 
 
 class Vertex(Gemini):

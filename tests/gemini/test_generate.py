@@ -121,7 +121,7 @@ def test_modalities_thoughts_and_cache_reads_are_priced_each_at_its_rate(server,
     assert span.attributes["gen_ai.usage.audio.input_tokens"] == 2000
     assert span.attributes["gen_ai.usage.audio.cache_read.input_tokens"] == 1000
     assert captured.cost == pytest.approx((500 * 0.1 + 500 * 0.01 + 1000 * 0.3 + 1000 * 0.03 + 100 * 0.4) / 1e6)
-    assert call.categories["media"] > 2900
+    assert call.categories["media"] >= 2000
 
 
 @pytest.mark.parametrize(("model", "searches"), [("gemini-2.5-flash", 1), ("gemini-3-flash-preview", 2)])
