@@ -23,15 +23,15 @@ from otel_tokens.testing import capture
 from tests.report.support import TOOLS, otlp, source_code, work
 from tests.support.model_server import ModelServer
 
-TURNS = 25
+TURNS = 25  # Calls in a run. Runs of a single call, where nothing is shared, are measured too.
 COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
 
 
-def record() -> tuple[str, set[str]]:
+def record(turns: int) -> tuple[str, set[str]]:
     """One run as a line of OTLP JSON, and the ids in it."""
     fetch = otel_tokens.tool(source_code)
     steps = [
-        (TOOLS[n % 3], f"file {n % 10}", lambda n=n: fetch(f"f{n % 10}", 5 + n * 7 % 90)) for n in range(TURNS - 1)
+        (TOOLS[n % 3], f"file {n % 10}", lambda n=n: fetch(f"f{n % 10}", 5 + n * 7 % 90)) for n in range(turns - 1)
     ]
     with ModelServer() as server, capture() as captured, otel_tokens.run("coder") as run:
         work(server, steps)
@@ -39,11 +39,11 @@ def record() -> tuple[str, set[str]]:
     return otlp(captured.spans), {run.id, f"{captured.spans[0].context.trace_id:032x}", *conversations}
 
 
-def write(path: Path, line: str, ids: set[str], calls: int) -> None:
+def write(path: Path, line: str, ids: set[str], copies: int) -> None:
     pieces = re.split(f"({'|'.join(ids)})", json.dumps(json.loads(line), separators=(",", ":")) + "\n")
     originals = pieces[1::2]
     with path.open("w") as file:
-        for copy in range(calls // TURNS):
+        for copy in range(copies):
             pieces[1::2] = [f"{original[:-6]}{copy:06x}" for original in originals]
             file.write("".join(pieces))
 
@@ -69,16 +69,17 @@ def show(what: str, *arguments: str, expect: str) -> None:
 def main() -> None:
     for command in (["--help"], ["report", "--help"]):
         print(f"{' '.join(command):<44} {statistics.median(measure(*command)[0] for _ in range(9)) * 1000:6.0f} ms CPU")
-    line, ids = record()
     with tempfile.TemporaryDirectory() as folder:
         path, page = Path(folder, "spans.jsonl"), str(Path(folder, "page.html"))
         for calls in map(int, sys.argv[1:] or [100_000]):
-            write(path, line, ids, calls)
+            write(path, *record(TURNS), calls // TURNS)
             size, expect = f"{calls:,} calls, {path.stat().st_size / 1e6:,.0f} MB", f"in {calls:,} calls"
             show(size, "report", str(path), expect=expect)
             if calls <= 100_000:
                 show("  with --html", "report", str(path), "--html", page, expect=expect)
                 show("  with --json", "report", str(path), "--json", expect=f'"calls": {calls},')
+                write(path, *record(1), calls)
+                show("  as runs of one call", "report", str(path), expect=expect)
         path.write_text("[" * 10_000_000)
         show("refusing ten million brackets", "report", str(path), expect="nested too deeply")
         os.truncate(path, 2_000_000_000)

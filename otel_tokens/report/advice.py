@@ -63,7 +63,7 @@ def item_of(group: Sequence[Finding], summary: Summary) -> Item:
             detail += f" ({_turns(first.turns)})"
         if len(group) > 1:
             detail += f", and {len(group) - 1:,} more like it"
-            cut = re.sub(r"^Replace it (.*) after turn \d+, which", r"Replace each \1 after the turn that", cut)
+            cut = re.sub(r"^Replace it (.*) after turn \d+, which", r"Replace each \1 after the last turn that", cut)
     detail = f"In {where}: {detail}." if where else f"{detail}."
     return Item(title, saving_of(group), detail, cut)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from otel_tokens.context.analysis import Analysis, Growth, growth
 from otel_tokens.context.lifetimes import Life, Thread
 from otel_tokens.context.servers import server_of
-from otel_tokens.model import STATIC, BudgetEvent, Totals, Turn, dollars
+from otel_tokens.model import PICO, STATIC, BudgetEvent, Totals, Turn
 from otel_tokens.report import samples
 from otel_tokens.report.recording import Recording
 from otel_tokens.report.wording import UNCLASSIFIED
@@ -35,10 +35,17 @@ class Consumer:
     tool: str
     conversation: str
     first_turn: int
-    size: int
-    sends: int
-    tokens: int
-    cost: float | None
+    size: int = 0
+    sends: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+
+    def add(self, thread: Thread, life: Life, priced: bool, sends: int) -> None:
+        self.sends += sends
+        self.tokens += life.tokens
+        self.size = round(self.tokens / (self.sends or 1))
+        known = priced and self.cost is not None
+        self.cost = (self.cost or 0) + thread.cost(life, life.first, life.end) / PICO if known else None
 
 
 @dataclass(slots=True)
@@ -163,33 +170,34 @@ class Summary:
     @cached_property
     def consumers(self) -> list[Consumer]:
         """Most lifetime tokens first."""
-        fixed: dict[tuple[str, str, str], list[tuple[Thread, Life]]] = {}
-        single = []
+        fixed: dict[tuple[str, str, str], Consumer] = {}
         for thread in self.analysis.threads:
+            counted: dict[tuple[str, str, str], int] = {}  # A system prompt can be several blocks on one turn.
+            priced = thread.priced
             for life in thread.lives:
                 if life.block.category in STATIC:
-                    fixed.setdefault((thread.agent, life.block.category, life.block.tool), []).append((thread, life))
-                else:
-                    single.append((thread, life))
-        largest = heapq.nlargest(MAX_CONSUMERS, single, key=lambda stay: stay[1].sizes[-1][1] * stay[1].sends)
-        groups = heapq.nlargest(MAX_CONSUMERS, fixed.values(), key=lambda stays: sum(life.tokens for _, life in stays))
-        consumers = [self._consumer(stays) for stays in (*groups, *([stay] for stay in largest))]
+                    key = (thread.agent, life.block.category, life.block.tool)
+                    if (consumer := fixed.get(key)) is None:
+                        consumer = fixed[key] = self._consumer(thread, life)
+                    elif key not in counted:
+                        consumer.conversation = thread.agent
+                    until = counted.get(key, 0)
+                    counted[key] = max(until, life.end)
+                    consumer.add(thread, life, priced, counted[key] - max(until, life.first))
+        stays = (
+            (thread, life)
+            for thread in self.analysis.threads
+            for life in thread.lives
+            if life.block.category not in STATIC
+        )
+        consumers = list(fixed.values())
+        for thread, life in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].sizes[-1][1] * stay[1].sends):
+            consumers.append(self._consumer(thread, life))
+            consumers[-1].add(thread, life, thread.priced, life.sends)
         return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
 
-    def _consumer(self, stays: list[tuple[Thread, Life]]) -> Consumer:
-        thread, first = stays[0]
-        spans: dict[Thread, set[int]] = {}
-        for each, life in stays if len(stays) > 1 else ():  # A system prompt can be several blocks on one turn.
-            spans.setdefault(each, set()).update(range(life.first, life.end))
-        sends = sum(map(len, spans.values())) or first.sends
-        tokens = sum(life.tokens for _, life in stays)
-        priced = all(each.priced for each in spans or [thread])
-        cost = dollars(sum(each.cost(life, life.first, life.end) for each, life in stays)) if priced else None
-        where = thread.agent if len(spans) > 1 else self.conversations[thread.id]
-        block = first.block
-        return Consumer(
-            block.category, block.tool, where, first.first + 1, round(tokens / (sends or 1)), sends, tokens, cost
-        )
+    def _consumer(self, thread: Thread, life: Life) -> Consumer:
+        return Consumer(life.block.category, life.block.tool, self.conversations[thread.id], life.first + 1)
 
     @cached_property
     def servers(self) -> list[Server]:

@@ -138,7 +138,10 @@ def budget_event_of(span_name: str, attributes: Attributes) -> tuple[str, Budget
 
 
 def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
-    return next((attributes[key] for key in keys if attributes.get(key) is not None), None)
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return value
+    return None
 
 
 def _flag(value: Any) -> bool:

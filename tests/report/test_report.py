@@ -89,6 +89,16 @@ def test_json_adds_up_and_every_field_is_documented(coder):
     assert {field for field in fields if f"`{field}`" not in manual} == set()
 
 
+def test_a_prompt_that_starts_many_conversations_is_one_consumer(server, captured, tmp_path):
+    with otel_tokens.run("desk") as run:
+        for task in ("First question.", "Another matter entirely."):
+            work(server, [("read_file", task, "x = 1")], task=task)
+    top = as_json("report", save(tmp_path / "f", captured.spans))["consumers"][0]
+    assert (top["category"], top["conversation"], top["sends"]) == ("system", "desk", 4)
+    assert top["tokens"] == run.categories["system"]
+    assert top["cost_usd"] == pytest.approx(top["tokens"] * 2.5e-6)
+
+
 def test_estimates_and_unknown_prices_are_marked(server, captured):
     with otel_tokens.run() as guessed:
         ask(server, usage=False)
