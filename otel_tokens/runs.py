@@ -55,6 +55,7 @@ class Run(Scoped):
         self.started = self.ended = 0.0
         self.descendants: list[Run] = []
         self.budget_events: list[tuple[str, BudgetEvent]] = []  # Its own and its sub-agents', each with the run's id.
+        self.tool_names: Mapping[str, str] = {}  # Qualified names of the MCP tools that a framework knows of.
         self._budget: Budget | None = None  # The one that settings give each top-level run.
         self._blocks = 0
 

@@ -58,7 +58,7 @@ class ToolFrame(SpanFrame):
         self.arguments = arguments
         run = current.run
         span_name, opening = agents.tool_opening(name, call_id, run.name if run else "", current.conversation_id, kind)
-        if server := server_of(getattr(run, "tool_names", {}).get(name, name)):
+        if server := server_of(run.tool_names.get(name, name) if run else name):
             opening[frameworks.MCP_SERVER] = server
         super().__init__(current, span_name, opening)
         if by_framework:

@@ -81,7 +81,8 @@ class Forecast:
 
     def __init__(self, calibration: Calibration, blocks: Sequence[Block]) -> None:
         self.calibration, self.blocks = calibration, blocks
-        self.kinds = kinds = []
+        kinds: list[int] = []
+        self.kinds = kinds
         amounts: dict[int, float] = {}
         framing = 0.0
         for block in blocks:

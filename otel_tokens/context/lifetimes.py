@@ -27,6 +27,9 @@ class Life:
 
     def stretches(self, first: int, end: int) -> list[tuple[int, int, int]]:
         """(first, end, size) for each size that it had between two turns."""
+        if len(self.sizes) == 1:
+            first, end = max(first, self.first), min(end, self.end)
+            return [(first, end, self.sizes[0][1])] if first < end else []
         ends = [start for start, _ in self.sizes[1:]] + [self.end]
         clipped = ((max(a, first), min(b, end), size) for (a, size), b in zip(self.sizes, ends, strict=True))
         return [stretch for stretch in clipped if stretch[0] < stretch[1]]

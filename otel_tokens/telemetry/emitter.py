@@ -10,6 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from otel_tokens import __version__
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.export.delivery import logs_api
 from otel_tokens.telemetry.metrics import Metrics
 
 Attributes = dict[str, Any]
@@ -45,6 +46,12 @@ class Emitter:
         span = self.tracer.start_span(name, context, kind, attributes, start_time=start_time)
         return span, trace.set_span_in_context(span, context)
 
+    def start_unexported(self, name: str, context: Context, attributes: Attributes, start_time: int) -> Span:
+        """For a call that another library traces: a span for the save file and the live lines alone."""
+        copy = getattr(self.tracer, "copy", None)
+        span = trace.INVALID_SPAN
+        return copy(span, name, context, SpanKind.CLIENT, attributes, start_time) if copy else span
+
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs
         severity = logs.SeverityNumber.WARN if warning else None
@@ -52,10 +59,7 @@ class Emitter:
 
     @cached_property
     def _logs(self) -> tuple[Any, Any]:
-        try:
-            from opentelemetry import logs
-        except ImportError:  # Public since opentelemetry-api 1.46.
-            from opentelemetry import _logs as logs  # type: ignore[no-redef]
+        logs = logs_api()
         return logs, logs.get_logger(names.SCOPE, __version__, self._logger_provider)
 
 
