@@ -1,6 +1,9 @@
 """Export from the standard variables, to real receivers."""
 
 import signal
+import sys
+import threading
+import time
 
 import pytest
 
@@ -128,7 +131,7 @@ def test_a_full_queue_costs_one_line(apps):
     small = {"OTEL_BSP_MAX_QUEUE_SIZE": "10", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "5"}
     with dead_endpoint(hangs=True) as url:
         (line,) = apps.run(source, env={"OTEL_EXPORTER_OTLP_ENDPOINT": url} | small).stderr.splitlines()
-    assert "queue is full" in line
+    assert line.startswith("otel-tokens: traces could not be sent")
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -199,6 +202,7 @@ def test_an_apps_own_sigterm_handler_stays_in_charge(apps, http, installs):
     assert [(span.name, span.status.code) for span in http.spans] == [(AGENT, 0)]
 
 
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread once the main one ends")
 def test_a_thread_that_outlives_the_main_one_is_exported(apps, http):
     source = """
         import concurrent.futures.thread, otel_tokens, threading
@@ -234,6 +238,29 @@ def test_forked_workers_export_their_own_calls_and_not_their_parents(apps, recei
     assert receiver.names == ["chat parent"] * 3 + ["chat worker"] * 4, result.stderr
     assert receiver.total("otel_tokens.calls") == receiver.total("gen_ai.client.operation.duration") == 7
     assert result.stderr == ""
+
+
+def test_a_child_forked_during_a_grpc_export_can_export(apps):
+    source = """
+        import otel_tokens
+        otel_tokens.instrument()
+        with otel_tokens.run("parent"):
+            pass
+        input()
+        if not os.fork():
+            with otel_tokens.run("child"):
+                pass
+            os._exit(0)
+        os.wait()
+    """
+    with Receiver("grpc") as receiver:
+        take, exporting = receiver._take, threading.Event()
+        receiver._take = lambda *request: (exporting.set(), time.sleep(0.2), take(*request))[-1]
+        with apps.start(source, env=receiver.variables | {"OTEL_BSP_SCHEDULE_DELAY": "1"}) as process:
+            assert exporting.wait(TIMEOUT)
+            complaints = process.communicate("\n", TIMEOUT)[1]
+    assert receiver.names == ["invoke_agent child", "invoke_agent parent"]
+    assert "gRPC" not in complaints
 
 
 def test_another_exporter_can_be_named(apps):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from otel_tokens.telemetry.export.pipeline import Pipeline
 
 _SECONDS_TO_END_SPANS = 0.3
+_SECONDS_TO_BUILD = 10
 _MAX_TRACERS = 1000
 
 
@@ -68,11 +69,14 @@ class Delivery:
 
     def provider(self, signal: str) -> Any:
         """Our own provider, or None where the signal is not ours to export."""
-        if signal not in self._pipelines:
-            with self._lock:
+        # The wait is bounded because the building may itself wait for this thread, as for a resource detector.
+        if signal not in self._pipelines and (lock := self._lock).acquire(timeout=_SECONDS_TO_BUILD):
+            try:
                 if signal not in self._pipelines:
                     self._pipelines[signal] = self._build(signal)
-        pipeline = self._pipelines[signal]
+            finally:
+                lock.release()
+        pipeline = self._pipelines.get(signal)
         return pipeline and pipeline.provider
 
     def _build(self, signal: str) -> "Pipeline | None":
@@ -118,8 +122,12 @@ class Delivery:
             theirs = original.fget(proxy)
             if not isinstance(theirs, trace.NoOpTracer):
                 return theirs
-            scope = (proxy._instrumenting_module_name, proxy._instrumenting_library_version, proxy._schema_url)
-            return (not global_provider("traces") and self.tracer(*scope)) or theirs
+            try:
+                scope = (proxy._instrumenting_module_name, proxy._instrumenting_library_version, proxy._schema_url)
+                return (not global_provider("traces") and self.tracer(*scope)) or theirs
+            except Exception:
+                fault("exporting the app's own spans")
+                return theirs
 
         self._proxy_tracer = (trace.ProxyTracer, original)
         trace.ProxyTracer._tracer = property(tracer)

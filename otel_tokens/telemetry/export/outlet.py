@@ -5,11 +5,12 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from otel_tokens.guard import LOCK, log
-from otel_tokens.telemetry.export.destinations import Destination
+from otel_tokens.telemetry.export.destinations import GRPC, Destination
 
 # Exporters return only "failure". The cause is in what they log, and these find it there, best first.
 _CAUSES = (
@@ -21,6 +22,7 @@ _CAUSES = (
     (r"code: (\d{3})", r"HTTP status \1"),
     (r"Transient error ([\w ]+) encountered", r"\1"),
 )
+_SECONDS_BEFORE_FORK = 1
 _NOT_SERVED = ("gRPC status UNIMPLEMENTED", "HTTP status 404", "HTTP status 405", "HTTP status 501")
 
 
@@ -55,6 +57,8 @@ class Outlet:
         self._make, self._is_wanted = make, is_wanted
         self._exporters = {os.getpid(): make()}  # A child must neither use its parent's connection nor close it.
         self._closed = False
+        self.sending = threading.Lock()
+        _outlets.add(self)
         for kind in type(self._exporter).__mro__:
             if kind.__module__.startswith("opentelemetry.exporter."):
                 diversion.watch(kind.__module__)
@@ -71,7 +75,8 @@ class Outlet:
     def send(self, batch: Any) -> bool:
         diversion.messages = self.messages = []
         try:
-            result = self._exporter.export(batch)
+            with self.sending:
+                result = self._exporter.export(batch)
         except Exception as error:
             self.messages.append(repr(error))
             return False
@@ -115,3 +120,32 @@ class Outlet:
         self._closed = True
         if exporter := self._exporters.pop(os.getpid(), None):
             exporter.shutdown()
+
+
+class _Pause(threading.local):
+    """gRPC does not work in a child that was forked in the middle of a call, so a fork lets an export finish."""
+
+    paused: tuple[Outlet, ...] = ()
+
+    def begin(self) -> None:
+        for outlet in list(_outlets):
+            is_healthy = not (outlet.messages or _failing.get(outlet.destination.address))
+            patience = _SECONDS_BEFORE_FORK if is_healthy else 0
+            if outlet.destination.protocol == GRPC and outlet.sending.acquire(timeout=patience):
+                self.paused += (outlet,)
+
+    def end(self) -> None:
+        for outlet in self.paused:
+            outlet.sending.release()
+        self.paused = ()
+
+    def end_in_child(self) -> None:
+        self.paused = ()
+        for outlet in _outlets:
+            outlet.sending = threading.Lock()
+
+
+_outlets: weakref.WeakSet[Outlet] = weakref.WeakSet()
+_pause = _Pause()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause.begin, after_in_parent=_pause.end, after_in_child=_pause.end_in_child)

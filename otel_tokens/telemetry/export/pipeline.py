@@ -17,7 +17,7 @@ from otel_tokens.telemetry.export.destinations import Destination
 from otel_tokens.telemetry.export.outlet import Outlet, diversion
 from otel_tokens.telemetry.export.resource import resource
 
-PATIENCE = 1.6  # Seconds that a flush waits for an endpoint that takes nothing.
+PATIENCE = 1.5  # Seconds that a flush waits for an endpoint that takes nothing.
 LONGEST_FLUSH = 10.0
 _QUEUED_SPANS = 8192
 
