@@ -65,6 +65,7 @@ connectors:
           - key: deployment.environment.name
         attributes:
           - key: otel_tokens.budget.name
+            optional: true
           - key: otel_tokens.budget.unit
           - key: gen_ai.agent.name
             optional: true
@@ -95,6 +96,7 @@ exporters:
     without_scope_info: true
     resource_constant_labels:
       included: [service.name, deployment.environment.name]
+  nop:
 
 service:
   pipelines:
@@ -125,6 +127,9 @@ service:
       receivers: [otlp, signal_to_metrics]
       processors: [memory_limiter, filter/no_totals]
       exporters: [prometheus]
+    logs: # Nothing here stores logs, but an app prints errors when they are refused.
+      receivers: [otlp]
+      exporters: [nop]
   telemetry:
     metrics:
       level: none

@@ -1,4 +1,4 @@
-"""One-line accounts of a run and of a finding, for places that have no room for a report."""
+"""Short accounts of a run and of a finding, for places that have no room for a report."""
 
 from collections.abc import Sequence
 
@@ -27,8 +27,10 @@ def summary_line(totals: Totals, findings: Sequence[Finding]) -> str:
 
 
 def finding_line(finding: Finding) -> str:
+    """What it is and what the cut saves; the evidence; the cut. Jaeger wraps mid-word, so each sentence has a line."""
     savings = [f"{finding.saving_tokens:,} tokens"] if finding.saving_tokens else []
     if finding.saving_cost:
         savings.append(money(finding.saving_cost))
-    saves = f" Saves {', '.join(savings)}." if savings else ""
-    return f"{finding.kind} {finding.subject}: {finding.detail}. {finding.cut}{saves}"
+    saves = f": save {', '.join(savings)}" if savings else ""
+    subject = "" if finding.subject == "unknown" else f" {finding.subject}"
+    return f"{finding.kind}{subject}{saves}\n{finding.detail}.\n" + finding.cut.replace(". ", ".\n")

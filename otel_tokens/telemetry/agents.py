@@ -1,6 +1,7 @@
 """The attributes of agent, workflow, tool and retrieval spans."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from otel_tokens.model import PICO, Totals
 from otel_tokens.telemetry import names
@@ -8,6 +9,7 @@ from otel_tokens.telemetry.emitter import Attributes
 
 MAX_LABELS = 32
 TOP_FINDINGS = 5
+_TOP_CATEGORIES = 4
 _RUN_CATEGORY = {category: f"{names.RUN}tokens.{category}" for category in names.CATEGORY}
 
 
@@ -50,6 +52,8 @@ def run_totals(totals: Totals, own: Totals, summary: str) -> Attributes:
     for category, tokens in totals.categories.items():
         if tokens:
             attributes[_RUN_CATEGORY[category]] = tokens
+    if totals.categories and usage.input_tokens:
+        attributes["otel_tokens.run.breakdown"] = _breakdown(totals)
     if own.calls != totals.calls:
         for key, mine, whole in (
             ("calls", own.calls, totals.calls),
@@ -62,6 +66,17 @@ def run_totals(totals: Totals, own: Totals, summary: str) -> Attributes:
             attributes["otel_tokens.run.own.cost_usd"] = own.known_cost / PICO
             attributes["otel_tokens.run.subagents.cost_usd"] = (totals.known_cost - own.known_cost) / PICO
     return attributes
+
+
+def _breakdown(totals: Totals) -> str:
+    """What ate the input, as a small table. Jaeger sorts tags by name and shows about ten, so this one comes first."""
+    sent = totals.usage.input_tokens
+    rows = sorted(totals.categories.items(), key=itemgetter(1), reverse=True)[:_TOP_CATEGORIES]
+    rows.append(("the rest", sent - sum(tokens for _, tokens in rows)))
+    about = "~" if totals.estimated_calls else ""
+    heading = f"{about}{sent:,} tokens in, {about}{totals.usage.output_tokens:,} out. The input was:"
+    width = len(f"{sent:,}")
+    return "\n".join([heading, *(f"{n:>{width},} {n / sent:4.0%}  {name}" for name, n in rows if n > 0)])
 
 
 def add_growth(

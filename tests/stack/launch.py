@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.stack.servers import HERE
-from tests.support.model_server import Script
+from tests.support.model_server import Script, default_tokenizer
 
 BIN = Path(sys.executable).parent
 READ, TEST = ("read_file", {"path": "billing.py"}), ("run_command", {"command": "pytest"})
@@ -14,10 +14,11 @@ STEPS = (READ, TEST, READ, TEST, READ, TEST)
 
 
 def fixer_model(body):
-    """A model that keeps reading the same file, and whose provider caches the first 1,024 tokens."""
+    """A model that keeps reading the same file, and whose provider caches what it was sent before."""
     turn = sum(message["role"] == "assistant" for message in body["messages"])
     calls = list(STEPS[turn : turn + 1])
-    return Script(text="Fixed.", tool_calls=calls, output=40 + turn, cache_read=1024 if turn > 1 else 0)
+    before = default_tokenizer(body | {"messages": body["messages"][:-2]})
+    return Script(text="Fixed.", tool_calls=calls, output=40 + turn, cache_read=before if before >= 1024 else 0)
 
 
 def call_budget(calls):

@@ -112,7 +112,11 @@ class Jaeger(OtlpServer):
 
 def _span(span):
     parent = next((reference["spanID"] for reference in span["references"]), None)
-    return span | {"name": span["operationName"], "parent": parent, "tags": {t["key"]: t["value"] for t in span["tags"]}}
+    return span | {
+        "name": span["operationName"],
+        "parent": parent,
+        "tags": {t["key"]: t["value"] for t in span["tags"]},
+    }
 
 
 class Collector(OtlpServer):

@@ -25,9 +25,8 @@ build() {
 
 has_prometheus() { has prometheus && has promtool && { has prometheus-alertmanager || has alertmanager; }; }
 if ! has_prometheus; then
-    if ! has apt-get || ((EUID != 0)); then
+    has apt-get && ((EUID == 0)) ||
         missing "prometheus, promtool and alertmanager on PATH. On Debian: sudo apt-get install prometheus prometheus-alertmanager"
-    fi
     apt-get update --quiet
     DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends prometheus prometheus-alertmanager
 fi

@@ -24,7 +24,9 @@ def test_a_trip_fires_when_the_app_samples_its_span_out(stack, jaeger, server, s
 
 def test_a_budget_that_is_nearly_spent_only_warns(stack, server, service):
     run("script", server, stack.collector, service, CALLS=9, **call_budget(10))
-    assert summary(stack, "BudgetNearlySpent", service).endswith("agent nightly: budget per-task is nearly out of calls")
+    assert summary(stack, "BudgetNearlySpent", service).endswith(
+        "agent nightly: budget per-task is nearly out of calls"
+    )
     assert not stack.prometheus.query(f'ALERTS{{alertname="BudgetExceeded", service_name="{service}"}}')
 
 

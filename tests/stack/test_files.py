@@ -33,7 +33,9 @@ def test_promtool_sees_every_alert_fire_and_not_fire():
 def test_compose_publishes_on_loopback_and_names_files_that_exist(files):
     services = compose(*files)
     assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
-    named = [name for service in services.values() for name in re.findall(r"=/config/(\S+)", " ".join(service["command"]))]
+    named = [
+        name for service in services.values() for name in re.findall(r"=/config/(\S+)", " ".join(service["command"]))
+    ]
     assert len(named) == 3 + len(files)
     assert all((CONFIG / name).is_file() for name in named)
 

@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 
 import openai
-from opentelemetry import metrics
 
 import otel_tokens
 
@@ -17,7 +16,7 @@ def work(runs):
             for call in range(int(os.environ.get("CALLS", 1))):
                 client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": f"Row {call}"}])
         if os.environ.get("FLUSH"):
-            metrics.get_meter_provider().force_flush()
+            otel_tokens.flush()
 
 
 runs, forks = int(os.environ.get("RUNS", 1)), int(os.environ.get("FORKS", 0))

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/exporter/nopexporter"
 	"go.opentelemetry.io/collector/exporter/otlpexporter"
 	"go.opentelemetry.io/collector/otelcol"
 	"go.opentelemetry.io/collector/processor/batchprocessor"
@@ -47,6 +48,7 @@ func components() (otelcol.Factories, error) {
 		Connectors: must(otelcol.MakeFactoryMap(signaltometricsconnector.NewFactory())),
 		Exporters: must(otelcol.MakeFactoryMap(
 			fileexporter.NewFactory(),
+			nopexporter.NewFactory(),
 			otlpexporter.NewFactory(),
 			prometheusexporter.NewFactory(),
 		)),
