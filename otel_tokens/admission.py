@@ -1,6 +1,5 @@
 """Joins a call to its budgets: quotes it, caps it where they are strict, charges it, and sends out their signals."""
 
-from collections.abc import Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -9,8 +8,8 @@ from opentelemetry.context import Context
 from otel_tokens import scope
 from otel_tokens.budgets import trips
 from otel_tokens.budgets.hold import Hold
-from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Quote, minus
-from otel_tokens.budgets.rules import Budget
+from otel_tokens.budgets.ledger import NOTHING, Quote, minus
+from otel_tokens.budgets.nest import Nest, nest_of
 from otel_tokens.budgets.trips import Trip
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault, warn_once
@@ -22,40 +21,36 @@ from otel_tokens.telemetry import budgets as signals
 _ONE_CALL = UNCOUNTED.amounts(0)
 
 
-def budgets_over(engine: Engine, current: scope.Scope) -> tuple[Budget, ...]:
-    """Outermost first."""
+def nest_over(engine: Engine, current: scope.Scope) -> Nest | None:
+    budgets = current.budgets
     if engine.process_budget:
-        return engine.process_budget, *current.budgets
-    if engine.run_budget and not current.run:
+        budgets = (engine.process_budget, *budgets)
+    elif engine.run_budget and not current.run:
         warn_once("a model call was made outside any run, so it gets a whole per-run budget to itself.")
-        return engine.run_budget.fresh(), *current.budgets
-    return current.budgets
+        budgets = (engine.run_budget.fresh(), *budgets)
+    return nest_of(budgets) if budgets else None
 
 
 class Admission(Hold):
     """Keeps no part of the request, because it may have to wait for a store long after the call."""
 
-    __slots__ = ("charged", "capped_fields", "_engine", "_run", "_context", "_cap", "_cut")
+    __slots__ = ("capped_fields", "_engine", "_run", "_context", "_charged", "_cap", "_cut")
 
-    def __init__(
-        self, engine: Engine, budgets: Sequence[Budget], quote: Quote, run: Run | None, context: Context
-    ) -> None:
-        super().__init__(budgets, quote)
+    def __init__(self, engine: Engine, nest: Nest, quote: Quote, run: Run | None, context: Context) -> None:
+        Hold.__init__(self, nest, quote, engine.budget_metrics, run.name if run else "")
         self._engine, self._run, self._context = engine, run, context
-        self.charged = NOTHING
         self.capped_fields: Json = {}
-        self._cap = 0
+        self._charged = NOTHING
+        self._cap = 0  # For each reply.
         self._cut: Trip | None = None
 
-    def capping(self, request: Request) -> Self:
-        """After `reserve`: work out the cap, if a strict budget has lowered the output."""
+    def cap(self, request: Request) -> None:
+        """After `reserve`, when a strict budget has lowered the output."""
         try:
-            if self.tightest:
-                self.capped_fields = request.format.cap_output(request.body, self.quote.most)
-                self._cap = cap_for_each_reply(request, self.quote.most)
+            self.capped_fields = request.format.cap_output(request.body, self.quote.most)
+            self._cap = cap_for_each_reply(request, self.quote.most)
         except Exception:
             fault("capping a request")
-        return self
 
     def again(self) -> Self:
         """For a further bill of the same call, which goes to the same periods and was made under the same cap."""
@@ -98,13 +93,10 @@ class Admission(Hold):
             needed = quote.amounts(quote.most + 1)[self.tightest.limit.unit]
             self._cut = trips.cut_short(self.tightest, needed, quote.most)
             self.expect(self._cut)
-        before, self.charged = self.charged, spend
+        before, self._charged = self._charged, spend
         self.settle(minus(spend, before) if replaces else spend)
         if self._cut:
             self.announce(self._cut)
-
-    def observe(self, accounts: Sequence[Account], totals: Sequence[Amounts]) -> None:
-        self._engine.budget_metrics.note(accounts, totals, self._run.name if self._run else "")
 
     def announce(self, trip: Trip) -> None:
         run, event = self._run, trip.event
@@ -123,9 +115,7 @@ class Admission(Hold):
                 warn_once(f"the on_event callback of budget {event.name!r} raised {type(error).__name__}.")
 
 
-def quote_for(
-    engine: Engine, budgets: Sequence[Budget], request: Request, endpoint: Endpoint, estimate: int, at: float
-) -> Quote:
+def quote_for(engine: Engine, nest: Nest, request: Request, endpoint: Endpoint, estimate: int, at: float) -> Quote:
     try:
         tier = request.body.get("speed") or request.body.get("service_tier")
         tariff = engine.prices.tariff(endpoint, request.model, at, tier if isinstance(tier, str) else "")
@@ -133,13 +123,11 @@ def quote_for(
     except Exception:
         fault("quoting a call")
         return Quote((estimate, estimate, 1, 1, 1), estimate)
-    for budget in budgets:
-        if budget.terms.strict:
-            try:
-                engine.quoter.make_strict(quote, request, endpoint, tariff)
-            except Exception:
-                fault("capping a request")
-            break
+    try:
+        if nest.strict:
+            engine.quoter.make_strict(quote, request, endpoint, tariff)
+    except Exception:
+        fault("capping a request")
     return quote
 
 
@@ -158,5 +146,5 @@ async def admit_uncounted_async(engine: Engine) -> None:
 
 def _uncounted(engine: Engine) -> Admission | None:
     current = scope.current.get()
-    budgets = budgets_over(engine, current)
-    return Admission(engine, budgets, UNCOUNTED, current.run, context_under(current.run)) if budgets else None
+    nest = nest_over(engine, current)
+    return Admission(engine, nest, UNCOUNTED, current.run, context_under(current.run)) if nest else None

@@ -15,9 +15,10 @@ from opentelemetry import context as otel_context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
 from otel_tokens import finalizers, scope
-from otel_tokens.admission import Admission, budgets_over, quote_for
+from otel_tokens.admission import Admission, nest_over, quote_for
 from otel_tokens.admission import admit_uncounted as admit_uncounted
 from otel_tokens.admission import admit_uncounted_async as admit_uncounted_async
+from otel_tokens.context import servers
 from otel_tokens.context.tracker import Plan
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault
@@ -28,7 +29,10 @@ from otel_tokens.telemetry import content
 from otel_tokens.telemetry.emitter import Attributes, end, error_type, is_suppressed
 
 # The request went out and no answer came back, so the provider may well have billed it.
-_LOST_REPLIES = frozenset(("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"))
+_LOST_REPLIES = {
+    *("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"),  # httpx
+    *("TimeoutError", "ServerDisconnectedError", "ClientPayloadError"),  # aiohttp
+}
 
 
 class Call:
@@ -55,7 +59,7 @@ class Call:
         self._plan: Plan | None = None
         self._sizer = engine.tracker.sizer(endpoint.host, request.model)
         self._conversation_id = current.conversation_id or request.conversation_id
-        if current.on_call:
+        if current.on_call and request.format.OPERATION != "embeddings":
             current.on_call()
         try:
             self.estimate = self._estimate()
@@ -75,18 +79,22 @@ class Call:
     def admit(self) -> None:
         if admission := self._new_admission():
             admission.reserve(self.request.model)
-            self._admission = admission.capping(self.request)
+            self._admission = admission
+            if admission.tightest:
+                admission.cap(self.request)
 
     async def admit_async(self) -> None:
         if admission := self._new_admission():
             await admission.reserve_async(self.request.model)
-            self._admission = admission.capping(self.request)
+            self._admission = admission
+            if admission.tightest:
+                admission.cap(self.request)
 
     def _new_admission(self) -> Admission | None:
-        if not (budgets := budgets_over(self.engine, self.scope)):
+        if not (nest := nest_over(self.engine, self.scope)):
             return None
-        quote = quote_for(self.engine, budgets, self.request, self.endpoint, self.estimate, self.started / 1e9)
-        return Admission(self.engine, budgets, quote, self.scope.run, self.context)
+        quote = quote_for(self.engine, nest, self.request, self.endpoint, self.estimate, self.started / 1e9)
+        return Admission(self.engine, nest, quote, self.scope.run, self.context)
 
     @property
     def has_budgets(self) -> bool:
@@ -115,8 +123,10 @@ class Call:
         request, emitter, run = self.request, self.engine.emitter, self.scope.run
         try:
             self._opening = call_spans.opening(request, self.endpoint)
-            if not self.muted:
-                name = f"{request.format.OPERATION} {request.model}".rstrip()
+            name = f"{request.format.OPERATION} {request.model}".rstrip()
+            if self.muted:
+                self.span = emitter.start_unexported(name, self.context, self._opening, self.started)
+            else:
                 self.span, self._span_context = emitter.start(
                     name, self.context, self._opening, SpanKind.CLIENT, self.started
                 )
@@ -181,7 +191,7 @@ class Call:
         request, run, start = self.request, self.scope.run, self.started / 1e9
         usage, source = reply.usage, REPORTED
         billed_input = usage.input_tokens if usage else 0
-        if not (usage and billed_input and reply.final):
+        if not (usage and (billed_input or "audio_seconds" in usage.details) and reply.final):
             usage, source = self._estimated_usage(reply), PARTIAL if usage else ESTIMATED
             if not (reply.finish_reasons or reply.pending or request.format.OPERATION == "embeddings"):
                 reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
@@ -207,6 +217,8 @@ class Call:
                 turn.categories = self.engine.tracker.expected_categories(self._plan)
             elif self._plan:
                 turn.categories, turn.delta = self.engine.tracker.commit(self._plan, billed_input or None, reply)
+            if run and run.tool_names:
+                servers.qualify(turn, run.tool_names)
         except Exception:
             fault("following a conversation")
         if run:

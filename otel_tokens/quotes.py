@@ -10,6 +10,7 @@ UNCOUNTED = Quote((1, 1, 1, 1, 1))  # Any limit with nothing left refuses it.
 
 _FIRST_GUESS = 500  # Output tokens, until the model has answered once.
 _LONGEST_REPLY = 1_000_000
+_GEMINI_CEILING = 65_536  # Far below its window, and Vertex AI rejects a higher cap.
 _MAX_MODELS = 1000
 _CEILING = re.compile(r"(?:at most|less than or equal to|<=|range of \w+ is \[1,)\W*(\d+)")
 _CAP_FIELD = re.compile(r"max_(?:completion_|output_)?tokens")
@@ -43,6 +44,8 @@ class Quoter:
         if quote.likely and (each := cap_for_each_reply(request, _LONGEST_REPLY)):
             replies = _LONGEST_REPLY // each
             ceiling = self._ceilings.get((endpoint.host, endpoint.port, request.model))
+            if "gemini-" in request.model:
+                ceiling = ceiling or _GEMINI_CEILING
             quote.most = min((request.max_output or ceiling or tariff.window or each) * replies, _LONGEST_REPLY)
             quote.least = min(cap_for_each_reply(request, 1) * replies, quote.most)
         body = repr(request.body) if (rates := tariff.rates(quote.input)) and rates.cache_write > rates.input else ""

@@ -1,6 +1,6 @@
 """What every store keeps and decides. `ledger.lua` is the same arithmetic for Redis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -15,7 +15,8 @@ Amounts = Sequence[int]  # One for each unit, with money in picodollars.
 NOTHING: Amounts = (0, 0, 0, 0, 0)
 
 
-class Limit(NamedTuple):
+@dataclass(slots=True, frozen=True)
+class Limit:
     unit: int
     most: int
     warn_from: int  # Above `most` when there is no warning.
@@ -54,6 +55,9 @@ class Account:
     ledger: Ledger | None = None  # Set in memory only.
 
 
+Totals = list[tuple[Account, Amounts]]  # What each account has used.
+
+
 @dataclass(slots=True)
 class Quote:
     """What a call asks of its budgets."""
@@ -89,12 +93,14 @@ class Standing(NamedTuple):
     held: int
 
 
-@dataclass(slots=True)
-class Verdict:
-    output: int  # The tokens that strict budgets have room for.
-    admitted: bool = True
+class Verdict(NamedTuple):
+    admitted: bool
     shortfalls: tuple[Standing, ...] = ()
-    tightest: Standing | None = None  # The limit that lowered `output`.
+    tightest: Standing | None = None  # The strict limit that lowers the output,
+    output: int = 0  # to this many tokens.
+
+
+FITS = Verdict(True)
 
 
 class StoreError(RuntimeError):
@@ -112,36 +118,37 @@ class Store(Protocol):
     ) -> "Verdict | StoreError | Pending[Verdict]":
         """Judge a call, and hold its share of every account if it is admitted."""
 
-    def settle(
-        self, ticket: int, accounts: Sequence[Account], spend: Amounts
-    ) -> "list[Amounts] | Pending[list[Amounts]]":
-        """Drop the ticket's hold, if there is one, and charge `spend`. The answer is what each account has used."""
+    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> "Totals | Pending[Totals]":
+        """Drop the ticket's hold, if there is one, and charge `spend`."""
 
     def read(self, account: Account) -> "Ledger | Pending[Ledger]": ...
 
 
-def judge(accounts: Sequence[Account], ledgers: Sequence[Ledger], quote: Quote) -> Verdict:
-    verdict = Verdict(quote.most)
-    for index, account in enumerate(accounts):
-        terms, ledger = account.terms, ledgers[index]
+def judge(ledgers: Iterable[tuple[Account, Ledger]], quote: Quote) -> Verdict:
+    verdict = FITS
+    for account, ledger in ledgers:
+        terms = account.terms
         used, held, strict = ledger.used, ledger.held, terms.strict
         need = quote.strict_need if strict else quote.need
         for limit in terms.limits:
-            unit = limit[0]
-            spare = limit[1] - used[unit] - held[unit] - need[unit]
+            unit = limit.unit
+            spare = limit.most - used[unit] - held[unit] - need[unit]
             if spare < 0:
-                verdict.shortfalls += (Standing(account, limit, used[unit], held[unit]),)
-                verdict.admitted = verdict.admitted and not terms.blocks
-            elif strict and (step := quote.per_output_token[unit]) and quote.least + spare // step < verdict.output:
-                verdict.output = quote.least + spare // step
-                verdict.tightest = Standing(account, limit, used[unit], held[unit])
+                shortfalls = (*verdict.shortfalls, Standing(account, limit, used[unit], held[unit]))
+                verdict = verdict._replace(admitted=verdict.admitted and not terms.blocks, shortfalls=shortfalls)
+            elif strict and (step := quote.per_output_token[unit]):
+                output = quote.least + spare // step
+                if output < (verdict.output or quote.most):
+                    tightest = Standing(account, limit, used[unit], held[unit])
+                    verdict = verdict._replace(tightest=tightest, output=output)
     return verdict
 
 
-def shares(accounts: Sequence[Account], quote: Quote, output: int) -> list[Amounts]:
+def shares(accounts: Sequence[Account], quote: Quote, verdict: Verdict) -> list[Amounts]:
     """What an admitted call holds of each account. Of those that share a ledger, a strict one decides."""
     if not quote.most:
         return [quote.amounts(quote.likely)] * len(accounts)
+    output = verdict.output or quote.most
     strict = {account.id or account for account in accounts if account.terms.strict}
     return [quote.amounts(output if (a.id or a) in strict else min(output, quote.likely)) for a in accounts]
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
+    FITS,
     NOTHING,
     Account,
     Amounts,
     Ledger,
     Quote,
     StoreError,
+    Totals,
     Verdict,
     judge,
     minus,
@@ -28,24 +30,26 @@ class MemoryStore:
 
     def reserve(self, ticket: int, accounts: Sequence[Account], quote: Quote) -> Verdict | StoreError:
         with LOCK:
-            ledgers = []
+            ledgers, hold, likely = [], {}, quote.amounts(quote.likely)
             for account in accounts:
-                ledgers.append(account.ledger or self._open(account))
-                if not account.ledger and account.terms.needs_store and account.terms.blocks:
-                    return StoreError(f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, or Redis")
-            verdict = judge(accounts, ledgers, quote)
-            if verdict.admitted:
-                hold = self._holds[ticket] = {}
-                for index, share in enumerate(shares(accounts, quote, verdict.output)):
-                    ledger = ledgers[index]
-                    if ledger not in hold:
-                        hold[ledger] = share
-                        ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
+                if (ledger := account.ledger) is None:
+                    ledger, terms = self._open(account), account.terms
+                    if not account.ledger and terms.needs_store and terms.blocks and terms.limits:
+                        return StoreError(f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, or Redis")
+                ledgers.append((account, ledger))
+                hold[ledger] = likely
+            verdict = judge(ledgers, quote)
+            if verdict is FITS or verdict.admitted:
+                if quote.most:
+                    held = zip(ledgers, shares(accounts, quote, verdict), strict=True)
+                    hold = {ledger: share for (_, ledger), share in held}
+                for ledger, share in hold.items():
+                    ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
+                self._holds[ticket] = hold
         return verdict
 
-    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> list[Amounts]:
-        charged: dict[Ledger, Amounts] = {}
-        totals = []
+    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> Totals:
+        totals, charged = [], []
         with LOCK:
             if hold := self._holds.pop(ticket, None):
                 for ledger, share in hold.items():
@@ -53,8 +57,9 @@ class MemoryStore:
             for account in accounts:
                 ledger = account.ledger or self._open(account)
                 if ledger not in charged:
-                    charged[ledger] = ledger.used = plus(ledger.used, spend)
-                totals.append(ledger.used)
+                    charged.append(ledger)
+                    ledger.used = plus(ledger.used, spend)
+                totals.append((account, ledger.used))
         return totals
 
     def read(self, account: Account) -> Ledger:

@@ -16,6 +16,7 @@ from otel_tokens.budgets.remote import RemoteStore, Step
 from otel_tokens.settings import ConfigurationError
 
 PREFIX = "otel_tokens:v1:"
+_SCRIPT = (files("otel_tokens.budgets") / "ledger.lua").read_text("utf-8")
 _TIMEOUT_SECONDS = 0.75
 _MICRO = 10**6  # Lua's doubles hold only $9,007 in picodollars, so money travels as microdollars and a remainder.
 
@@ -26,13 +27,8 @@ class RedisStore(RemoteStore):
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment and parts.scheme != "unix":
                 raise ValueError  # A piece of the password would be taken for the host.
-            self._client = redis.Redis.from_url(
-                url,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-            pool = self._client.connection_pool
+            self._url = url
+            pool = self._new_client().connection_pool
             pool.connection_class(**pool.connection_kwargs)  # Rejects a misspelt option without connecting.
             place = parts.path if parts.scheme == "unix" else f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
         except (ValueError, TypeError, redis.RedisError):
@@ -40,8 +36,19 @@ class RedisStore(RemoteStore):
                 "a budget's Redis URL cannot be read. Write it as redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
                 "with special characters in the password percent-encoded."
             ) from None
-        self._script = self._client.register_script((files(__package__) / "ledger.lua").read_text("utf-8"))
+        self.patience = pool.connection_kwargs["socket_timeout"] + 0.15  # The URL may allow a distant server more.
+        self._scripts: dict[str, Any] = {}
         super().__init__(f"Redis at {place}")
+
+    def _new_client(self) -> redis.Redis:
+        timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+        return redis.Redis.from_url(self._url, retry=Retry(NoBackoff(), 0), **timeouts)
+
+    def run_script(self, keys: list[str], arguments: Sequence[Any]) -> Any:
+        # A forked child makes its own client, and leaves its parent's alone: a lock in that one may be held.
+        if self.writer not in self._scripts:
+            self._scripts[self.writer] = self._new_client().register_script(_SCRIPT)
+        return self._scripts[self.writer](keys, arguments)
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
         keys, places = [f"{PREFIX}writer:{self.writer}"], {}
@@ -50,7 +57,7 @@ class RedisStore(RemoteStore):
             keys += f"{PREFIX}ledger:{name}", f"{PREFIX}holds:{name}"
         request = json.dumps([_encode(step, places) for step in steps])
         try:
-            answers = self._script(keys, (request, int(remote.LEASE_SECONDS * 1000)))
+            answers = self.run_script(keys, (request, int(remote.LEASE_SECONDS * 1000)))
         except (redis.RedisError, OSError) as error:
             # Only the type: a server's complaint can quote the command that held the password.
             raise StoreError(f"{self.place} cannot be used ({type(error).__name__})") from None
@@ -70,7 +77,7 @@ def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
         quote = step.detail
         for entry, account in zip(accounts, step.accounts, strict=True):
             terms = account.terms
-            limits = [(unit + 1, *divmod(most, _MICRO if unit == USD else 1)) for unit, most, _ in terms.limits]
+            limits = [(each.unit + 1, *divmod(each.most, _MICRO if each.unit == USD else 1)) for each in terms.limits]
             need = quote.strict_need if terms.strict else quote.need
             entry |= {"limits": limits, "need": need, "strict": terms.strict, "blocks": terms.blocks}
         encoded |= {"base": quote.amounts(0), "slope": quote.per_output_token}
@@ -80,7 +87,7 @@ def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
 
 def _decode(step: Step, answer: Any) -> Any:
     if step.kind == "settle":
-        return [_join(used) for used in answer]
+        return list(zip(step.accounts, map(_join, answer), strict=True))
     if step.kind == "read" and step.accounts:
         return Ledger(*map(_join, answer))
     if step.kind != "reserve":
@@ -93,7 +100,7 @@ def _decode(step: Step, answer: Any) -> Any:
 
     output, admitted, shortfalls, tightest = answer
     found = tuple(standing(*shortfall) for shortfall in shortfalls)
-    return Verdict(output, bool(admitted), found, standing(*tightest) if tightest else None)
+    return Verdict(bool(admitted), found, standing(*tightest), output) if tightest else Verdict(bool(admitted), found)
 
 
 def _split(amounts: Amounts) -> Amounts:

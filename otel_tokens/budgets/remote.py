@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from otel_tokens import finalizers
 from otel_tokens.budgets import periods
-from otel_tokens.budgets.ledger import Account, Amounts, Ledger, Quote, StoreError, Verdict, shares
+from otel_tokens.budgets.ledger import Account, Amounts, Ledger, Quote, StoreError, Totals, Verdict, shares
 from otel_tokens.guard import LOCK, after_fork, fault, warn_once
 
 LEASE_SECONDS = 30.0  # A hold that is not renewed for this long belongs to a dead process.
@@ -90,7 +90,7 @@ class Step:
 
 
 class RemoteStore:
-    patience = 0.9
+    patience: float  # Seconds that a caller waits on a store which answers nobody.
 
     def __init__(self, place: str) -> None:
         self.place = place
@@ -115,7 +115,7 @@ class RemoteStore:
     def reserve(self, ticket: int, accounts: Sequence[Account], quote: Quote) -> Pending[Verdict]:
         return self._ask("reserve", ticket, accounts, quote)
 
-    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> Pending[list[Amounts]]:
+    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> Pending[Totals]:
         return self._ask("settle", ticket, accounts, spend)
 
     def read(self, account: Account) -> Pending[Ledger]:
@@ -195,7 +195,7 @@ class RemoteStore:
             if self._backlog and self._backlog[0] is step:
                 self._backlog.popleft()
             if step.kind == "reserve" and answer.admitted:
-                self._in_flight[step.ticket] = step.accounts, shares(step.accounts, step.detail, answer.output)
+                self._in_flight[step.ticket] = step.accounts, shares(step.accounts, step.detail, answer)
             elif step.kind == "settle":
                 self._in_flight.pop(step.ticket, None)
             self._answer(step, answer)

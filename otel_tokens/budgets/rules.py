@@ -11,6 +11,7 @@ from opentelemetry.context import Context
 from otel_tokens import finalizers
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import UNITS, USD, Account, Amounts, Ledger, Limit, Store, StoreError, Terms
+from otel_tokens.budgets.nest import Nest
 from otel_tokens.budgets.remote import Pending
 from otel_tokens.budgets.stores import open_store
 from otel_tokens.guard import warn_once
@@ -83,6 +84,7 @@ class Budget(Scoped):
     def _set_up(self, terms: Terms, store: Store, shared: bool) -> None:
         super().__init__()
         self.name, self.terms, self.store, self._shared = terms.name, terms, store, shared
+        self.nest: Nest | None = None  # Of the last call that had this as its innermost budget.
         self._account = self._account_at(periods.now()) if shared else Account(terms, ledger=Ledger())
 
     def _account_at(self, now: float) -> Account:
@@ -122,7 +124,7 @@ class Budget(Scoped):
     def _balance(self, ledger: Ledger | StoreError) -> Balance:
         if isinstance(ledger, StoreError):
             raise StoreError(f"Budget {self.name!r} cannot be read: {ledger}")
-        left = {unit: shown(unit, max(0, most - ledger.used[unit])) for unit, most, _ in self.terms.limits}
+        left = {each.unit: shown(each.unit, max(0, each.most - ledger.used[each.unit])) for each in self.terms.limits}
         return Balance(_spent(ledger.used), _spent(ledger.held), Remaining._make(map(left.get, range(len(UNITS)))))
 
     def open(self, scope: Scope, context: Context) -> Frame:

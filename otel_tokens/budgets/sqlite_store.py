@@ -95,10 +95,10 @@ def _take(step: Step, rows: list[_Row], until: float) -> Any:
         for row in set(rows):
             row.release(step.ticket)
             row.used = plus(row.used, step.detail)
-        return [row.used for row in rows]
-    verdict = judge(step.accounts, rows, step.detail) if step.kind == "reserve" else None
+        return [(account, row.used) for account, row in zip(step.accounts, rows, strict=True)]
+    verdict = judge(zip(step.accounts, rows, strict=True), step.detail) if step.kind == "reserve" else None
     if verdict is None or verdict.admitted:
-        held = shares(step.accounts, step.detail, verdict.output) if verdict else step.detail
+        held = shares(step.accounts, step.detail, verdict) if verdict else step.detail
         for row, share in zip(rows, held, strict=True):
             row.hold(step.ticket, share, until)
     return verdict

@@ -14,7 +14,7 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import Attributes, Emitter, end, is_suppressed
 
 if TYPE_CHECKING:
-    from otel_tokens.budgets.ledger import Account, Terms
+    from otel_tokens.budgets.ledger import Account, Terms, Totals
 
 MAX_SERIES = 1000  # For each metric. Trips past it are counted under the name "other".
 _MAX_RECENT = 256
@@ -60,12 +60,12 @@ class BudgetMetrics:
         )
         meter.create_observable_gauge(names.BUDGET + "limit", [self._observe_limits], "", "That budget's limit.")
 
-    def note(self, accounts: "Sequence[Account]", totals: Sequence[Sequence[int]], agent: str) -> None:
-        with LOCK:
-            recent = self._recent
-            for index, account in enumerate(accounts):
-                recent[account, agent] = totals[index]
-            if len(recent) > _MAX_RECENT:
+    def note(self, totals: "Totals", agent: str) -> None:
+        recent = self._recent  # No lock: at worst a gauge misses one call, until the next.
+        for account, used in totals:
+            recent[account, agent] = used
+        if len(recent) > _MAX_RECENT:
+            with LOCK:
                 self._sort()
 
     def declare(self, terms: "Terms", lasting: bool) -> None:
@@ -86,11 +86,12 @@ class BudgetMetrics:
         self._trips = dict.fromkeys(self._trips, 0)
 
     def _sort(self) -> None:
-        now, recent, self._recent = time.time(), self._recent, {}
+        now, recent, self._recent = time.time(), self._recent.copy(), {}
         for (account, agent), used in recent.items():
             terms = account.terms
             self._start_at_zero(terms, agent)
-            for unit, most, _ in terms.limits:
+            for limit in terms.limits:
+                unit, most = limit.unit, limit.most
                 key = (terms.name, Spend._fields[unit])
                 level = self._levels.get(key)
                 if level is None:

@@ -10,7 +10,7 @@ import redis
 
 import otel_tokens
 from otel_tokens import BudgetExceeded
-from otel_tokens.budgets import remote
+from otel_tokens.budgets import memory, remote
 from tests.budgets.support import PASSWORD, attribute, chat, eventually, holds_nothing, start_worker
 
 
@@ -179,7 +179,7 @@ def test_a_frozen_redis_blocks_no_loop_and_doubles_no_charge(own_redis, server, 
 
 def test_a_settlement_whose_answer_was_lost_counts_once(own_redis, client, name):
     limited = otel_tokens.budget(calls=5, name=name, store=own_redis.url)
-    script, sent = limited.store._script, []
+    script, sent = limited.store.run_script, []
 
     def lose_the_second_answer(keys, arguments):
         sent.append(script(keys, arguments))
@@ -187,7 +187,7 @@ def test_a_settlement_whose_answer_was_lost_counts_once(own_redis, client, name)
             raise redis.ConnectionError
         return sent[-1]
 
-    limited.store._script = lose_the_second_answer
+    limited.store.run_script = lose_the_second_answer
     with limited:
         chat(client)
     eventually(lambda: len(sent) >= 3)
@@ -231,3 +231,11 @@ def test_a_sqlite_file_that_cannot_be_opened(client, server, tmp_path):
     with limited:
         chat(client)
     assert len(server.received) == limited.used.calls == 1
+
+
+def test_a_fault_of_ours_does_not_reach_the_app(client, faults, monkeypatch):
+    monkeypatch.setattr(memory, "judge", lambda *_: 1 / 0)
+    with otel_tokens.budget(calls=5) as limited:
+        assert chat(client).choices
+    assert ([stage for stage, _ in faults], limited.used.calls) == (["admitting a call"], 1)
+    faults.clear()

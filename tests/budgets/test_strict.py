@@ -177,9 +177,10 @@ def test_cache_writes_do_not_carry_spend_past_a_money_limit(server, captured):
     assert limited.used.usd == pytest.approx(0.01, rel=0.02)
 
 
-def test_no_cap_is_added_when_the_whole_window_fits(client, server):
+@pytest.mark.parametrize("model", ["gpt-4o", "gemini-2.5-pro"])
+def test_no_cap_is_added_when_the_longest_reply_fits(client, server, model):
     with otel_tokens.budget(tokens=500_000, strict=True):
-        chat(client, model="gpt-4o")
+        chat(client, model=model)
     assert server.received[0].body.keys() == {"model", "messages"}
 
 
