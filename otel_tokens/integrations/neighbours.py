@@ -73,7 +73,7 @@ def active(client: Any = None) -> list[Neighbour]:
     ]
 
 
-def _switched_on(base: type) -> Iterator[type]:
+def _switched_on(base: Any) -> Iterator[type]:
     for kind in base.__subclasses__():
         if getattr(vars(kind).get("_instance"), "is_instrumented_by_opentelemetry", False):
             yield kind
