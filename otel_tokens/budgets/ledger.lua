@@ -101,8 +101,10 @@ function take.reserve(step, is_new)
   return { output, admitted and 1 or 0, shortfalls, tightest }
 end
 
-function take.renew(step)
-  for a, account in ipairs(step.accounts) do hold(account, step.ticket, step.shares[a]) end
+function take.renew(step, is_new)
+  if is_new then
+    for a, account in ipairs(step.accounts) do hold(account, step.ticket, step.shares[a]) end
+  end
   return 0
 end
 
@@ -129,8 +131,10 @@ local last = tonumber(redis.call('GET', KEYS[1])) or 0
 redis.call('SET', KEYS[1], last, 'EX', WRITER_SECONDS)
 local answers = {}
 for index, step in ipairs(cjson.decode(ARGV[1])) do
-  answers[index] = take[step.kind](step, step.number > last)
-  if step.number > last then
+  -- A batch that timed out can arrive after those that followed it. A renewal is stale once a later step is in.
+  local is_renewal = step.kind == 'renew'
+  answers[index] = take[step.kind](step, step.number > last or (is_renewal and step.number == last))
+  if step.number > last and not is_renewal then
     last = step.number
     redis.call('SET', KEYS[1], last, 'EX', WRITER_SECONDS)
   end

@@ -1,7 +1,7 @@
 """Calendar periods in UTC."""
 
-import calendar
 import time
+from datetime import UTC, datetime
 
 now = time.time
 _SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
@@ -11,8 +11,9 @@ def bounds(per: str, at: float) -> tuple[int, int]:
     """When the period that holds `at` starts and ends, in seconds since the epoch."""
     if per == "month":
         year, month = time.gmtime(at)[:2]
-        start = calendar.timegm((year, month, 1, 0, 0, 0))
-        return start, start + calendar.monthrange(year, month)[1] * _SECONDS["day"]
+        first = datetime(year, month, 1, tzinfo=UTC)
+        following = first.replace(year=year + month // 12, month=month % 12 + 1)
+        return int(first.timestamp()), int(following.timestamp())
     start = int(at - at % _SECONDS[per])
     return start, start + _SECONDS[per]
 

@@ -86,7 +86,7 @@ class Step:
     accounts: Sequence[Account]
     detail: Any  # In that order: a Quote, the amounts held of each account, the amounts spent, nothing.
     answer: Pending[Any] | None = None
-    number: int = 0  # Rises in the order of sending, and stays the same in a retry.
+    number: int = 0  # Rises in the order of sending, and stays the same in a retry. A renewal borrows the latest.
 
 
 class RemoteStore:
@@ -108,7 +108,7 @@ class RemoteStore:
         self._inbox: SimpleQueue[Step] = SimpleQueue()
         self._backlog: deque[Step] = deque()
         self._in_flight: dict[str, tuple[Sequence[Account], list[Amounts]]] = {}
-        self._numbers = itertools.count(1)
+        self._numbered = 0
         self._unanswered: set[object] = set()
         self._started = False
 
@@ -159,7 +159,8 @@ class RemoteStore:
             now = time.monotonic()
             # After an outage, renewing also puts back the holds that lapsed or were lost.
             due = self.failing or not self._in_flight or now >= renewed + LEASE_SECONDS / 3
-            renewals = [Step("renew", ticket, *hold) for ticket, hold in self._in_flight.items()] if due else []
+            holds = self._in_flight.items() if due else ()
+            renewals = [Step("renew", ticket, *hold, number=self._numbered) for ticket, hold in holds]
             try:
                 answers = self.apply([*renewals, *steps])[len(renewals) :]
             except StoreError as error:
@@ -182,11 +183,15 @@ class RemoteStore:
         try:
             for _ in range(_MAX_BATCH):
                 step = self._inbox.get(timeout=wait)
-                step.number, wait = next(self._numbers), 0
-                steps.append(step)
+                steps.append(self._number(step))
+                wait = 0
         except Empty:
             pass
         return steps
+
+    def _number(self, step: Step) -> Step:
+        step.number = self._numbered = self._numbered + 1
+        return step
 
     def _deliver(self, steps: list[Step], answers: list[Any]) -> None:
         self.failing = False
@@ -203,11 +208,10 @@ class RemoteStore:
     def _fail(self, steps: list[Step], error: StoreError) -> None:
         """Everyone who is waiting hears of it at once. Settlements join the backlog, in order."""
         self.failing = True
-        fresh = steps[len(self._backlog) :] + [self._inbox.get() for _ in range(self._inbox.qsize())]
+        fresh = steps[len(self._backlog) :] + [self._number(self._inbox.get()) for _ in range(self._inbox.qsize())]
         for step in fresh:
             if step.kind == "settle":
                 self._in_flight.pop(step.ticket, None)
-                step.number = step.number or next(self._numbers)
                 # A hold that is never released lapses by itself, so only spend is worth a long queue.
                 if len(self._backlog) < (MAX_BACKLOG if any(step.detail) else _MAX_BATCH // 2):
                     self._backlog.append(step)

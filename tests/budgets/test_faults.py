@@ -194,6 +194,20 @@ def test_a_settlement_whose_answer_was_lost_counts_once(own_redis, client, name)
     assert limited.used.calls == 1
 
 
+def test_batches_that_arrive_again_late_change_nothing(own_redis, client, name, monkeypatch):
+    monkeypatch.setattr(remote, "LEASE_SECONDS", 0.3)
+    limited = otel_tokens.budget(calls=5, name=name, store=own_redis.url)
+    script, sent = limited.store.run_script, []
+    limited.store.run_script = lambda *batch: sent.append(batch) or script(*batch)
+    with limited, chat(client, stream=True):
+        eventually(lambda: '"renew"' in str(sent))
+    assert limited.used.calls == 1
+    for keys, (steps, _) in reversed(sent):
+        script(keys, (steps, 60_000))
+    assert limited.used.calls == 1
+    assert holds_nothing(limited)
+
+
 def test_redis_emptied_mid_call_starts_from_zero_and_never_below(own_redis, client, server, name, monkeypatch):
     monkeypatch.setattr(remote, "LEASE_SECONDS", 0.3)
     with otel_tokens.budget(calls=5, name=name, per="day", store=own_redis.url) as limited:
