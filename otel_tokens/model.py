@@ -160,7 +160,7 @@ class Format(Protocol):
     """One wire format; each is a module in `formats`."""
 
     OPERATION: str
-    MARKERS: tuple[bytes, ...]  # Stream events that hold none of these carry only content.
+    MARKERS: tuple[bytes, ...]  # What the stream events that start a tool call contain.
 
     def read_request(self, body: Json) -> Request: ...
 
@@ -253,6 +253,13 @@ class Totals:
     def cost(self) -> float | None:
         """Dollars, or None when any call has no price."""
         return None if self.unpriced_calls else self.known_cost / PICO
+
+    def copy(self) -> "Totals":
+        usage = Usage()
+        usage.add(self.usage)
+        return Totals(
+            self.calls, self.estimated_calls, self.unpriced_calls, self.known_cost, usage, dict(self.categories)
+        )
 
     def add(self, turn: Turn, sign: int = 1) -> None:
         self.calls += sign

@@ -48,8 +48,7 @@ class Run(Scoped):
         self.id = f"{_random.getrandbits(64):016x}"
         self.parent: Run | None = None
         self.owner = Owner(name)
-        self.totals = Totals()
-        self.own = Totals()
+        self.totals = self.own = Totals()  # One object, until a sub-agent makes a call.
         self.turns: list[Turn] = []
         self.span: trace.Span = trace.INVALID_SPAN
         self.started = self.ended = 0.0
@@ -114,10 +113,13 @@ class Run(Scoped):
         blocks = len(turn.delta.added) if turn.delta else 0
         run: Run | None = self
         with LOCK:
-            self.own.add(turn)
-            if replaces:
-                self.own.add(replaces, -1)
+            if self.own is not self.totals:
+                self.own.add(turn)
+                if replaces:
+                    self.own.add(replaces, -1)
             while run:
+                if run is not self and run.own is run.totals:
+                    run.own = run.totals.copy()
                 run.totals.add(turn)
                 if replaces:
                     run.totals.add(replaces, -1)

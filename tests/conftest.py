@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import otel_tokens
 from otel_tokens import guard
 from otel_tokens.testing import capture
 from tests.support.model_server import ModelServer
@@ -30,6 +31,7 @@ def faults():
     guard._said.clear()
     guard.fault_listeners.append(listen)
     yield caught
+    otel_tokens.uninstrument()  # A run or a budget patches by itself.
     guard.fault_listeners.remove(listen)
     if caught:
         raise AssertionError(f"the guard caught a fault while {caught[0][0]}") from caught[0][1]

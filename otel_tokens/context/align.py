@@ -15,11 +15,12 @@ _MAX_MISSES = 16  # After this many new items in a row, stop searching the old l
 class Prompt:
     """A request as one list, in the order that a prompt cache sees it."""
 
-    __slots__ = ("request", "sizer", "items", "tools", "first_message")
+    __slots__ = ("request", "sizer", "items", "tools", "first_message", "_read")
 
     def __init__(self, request: Request, sizer: Sizer, held: State | None = None) -> None:
         self.request, self.sizer = request, sizer
         self.tools = request.tools
+        self._read: dict[int, list[Part]] = {}
         self.items = [*request.tools, *sizer.request_parts(request), *request.preamble]
         if held and "thread" in request.body and not (request.tools or request.preamble):
             # An Anthropic thread holds the tools and the system prompt as well.
@@ -35,10 +36,13 @@ class Prompt:
             return self.request.format.tool_parts(item)
         if index < self.first_message:
             return [item]
+        if index in self._read:  # Matching has looked at it already.
+            return self._read[index]
         parts = self.request.format.message_parts(item)
         for part in parts:
-            if type(part.detail) is Deferred:
+            if part.detail is not None:  # It may hold a schema, which must come from our own copy of the item.
                 return [loaded for part in parts for loaded in self._loaded(part)]
+        self._read[index] = parts
         return parts
 
     def _loaded(self, part: Part) -> list[Part]:
@@ -51,21 +55,24 @@ class Prompt:
 class Alignment:
     """The prompt's blocks: those of `base` where they are still there, and unsized `fresh` ones for the rest."""
 
-    __slots__ = ("prompt", "base", "items", "counts", "blocks", "fresh", "dropped", "appended")
+    __slots__ = ("prompt", "base", "items", "counts", "blocks", "fresh", "dropped", "appended", "_has_reasoning")
 
-    def __init__(self, prompt: Prompt, base: State, appended: bool) -> None:
-        """`appended` says that the prompt is known to start with all of `base`."""
+    def __init__(self, prompt: Prompt, base: State, appended: bool, template: State | None = None) -> None:
+        """`appended`: the prompt starts with all of `base`. `template`: another conversation that starts alike."""
         self.prompt, self.base, self.appended = prompt, base, appended
         self.fresh: list[Block] = []
         self.dropped: list[Block] = []
+        self._has_reasoning = False
         if appended:
             self.items, self.counts, self.blocks = base.items.copy(), base.counts.copy(), base.blocks.copy()
-            for index in range(len(base.items), len(prompt.items)):
+            if template:
+                self._borrow(template)
+            for index in range(len(self.items), len(prompt.items)):
                 self._read(index, None)
         else:
             self.items, self.counts, self.blocks = [], [], []
             self._rebuild()
-        if len(self.fresh) > 1 and not prompt.sizer.keeps_reasoning:
+        if self._has_reasoning and not prompt.sizer.keeps_reasoning:
             self._forget_old_reasoning()
 
     def _read(self, index: int, pool: dict[Any, list[Block]] | None) -> None:
@@ -81,6 +88,8 @@ class Alignment:
             else:
                 block = Block(part, sizer.part(part), sizer.framing(part, first))
                 self.fresh.append(block)
+                if part.category == REASONING:
+                    self._has_reasoning = True
             self.blocks.append(block)
             first = False
 
@@ -113,10 +122,12 @@ class Alignment:
             if answered and block.category == REASONING:
                 block.estimate = 0
 
-    def start_over(self) -> None:
-        """Keep only the estimates of `base`, which turned out to be another conversation."""
-        self.fresh = self.blocks = [Block(block.part, block.estimate, block.frame_estimate) for block in self.blocks]
-        self.base, self.dropped, self.appended = State(), [], True
+    def _borrow(self, template: State) -> None:
+        """Take over its copies and estimates, so that the same tools and system prompt are read only once."""
+        shared = common_length(self.prompt.items, template.items)
+        self.items, self.counts = template.items[:shared], template.counts[:shared]
+        self.fresh = [Block(old.part, old.estimate, old.frame_estimate) for old in template.blocks[: sum(self.counts)]]
+        self.blocks = self.fresh.copy()
 
 
 def common_length(new: Sequence[Any], old: Sequence[Any]) -> int:

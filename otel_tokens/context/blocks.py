@@ -9,6 +9,7 @@ from otel_tokens.model import OVERHEAD, BlockRecord, Part
 
 next_serial = count(1).__next__
 _WHOLE = 100_000
+_ATOMS = frozenset((str, int, bool, type(None)))
 
 
 class Block:
@@ -84,13 +85,13 @@ def fingerprint(text: str) -> int:
 def snapshot(value: Any) -> Any:
     """Copy the containers and share the strings, so that the app's later edits show up in a comparison."""
     if isinstance(value, dict):
-        copy = dict(value)
+        copy = {**value}
         for key, item in value.items():
-            if type(item) is not str:
+            if type(item) not in _ATOMS:
                 copy[key] = snapshot(item)
         return copy
     if isinstance(value, list):
-        return [item if type(item) is str else snapshot(item) for item in value]
+        return [item if type(item) in _ATOMS else snapshot(item) for item in value]
     if type(value) is Part and isinstance(value.detail, dict):
         return value._replace(detail=snapshot(value.detail))
     return tuple(map(snapshot, value)) if type(value) is tuple else value

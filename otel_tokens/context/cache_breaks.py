@@ -49,7 +49,7 @@ def find_cache_breaks(claims: Claims, claimed: list[int]) -> None:
                 claims.money(missed * full_rate),
                 0,
                 claims.money(unclaimed * (full_rate - cached_rate)),
-                f"billed again at the full price ({cause.replace('_', ' ')}){diagnosis}",
+                f"billed again at the full price ({cause.replace('_', ' ') if change else 'cause unknown'}){diagnosis}",
                 _CACHE_CUTS.get(cause, _CACHE_CUTS["unknown"]).format(subject=subject),
                 thread.agent,
                 thread.id,

@@ -10,7 +10,7 @@ from otel_tokens.context.store import Conversation, Owner, Store
 from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, Part
 
 _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the previous call.
-_MAX_CANDIDATES = 1000
+_MAX_CANDIDATES, _FEW_CANDIDATES = 1000, 2
 _MAX_COMPARED = 16
 _SUMMARY = re.compile(
     r"^\W*summary\b|summary of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history)"
@@ -67,7 +67,11 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
         parts = prompt.parts(index, items[index])
         if not parts or parts[-1].category == SYSTEM:
             continue
-        candidates = [(each, each.state) for each in store.find(end_key(given_id, parts[-1]), _MAX_CANDIDATES)]
+        # Conversations that share only their opening are all equally good matches.
+        limit = _MAX_CANDIDATES if index > prompt.first_message + 1 else _FEW_CANDIDATES
+        if not (found := store.find(end_key(given_id, parts[-1]), limit)):
+            continue
+        candidates = [(each, each.state) for each in found]
         for conversation, state in candidates:
             if len(state.items) == index + 1 and extends(prompt, state):
                 return conversation, state, True
@@ -77,8 +81,8 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
             score = common_length(before, state.items[-2 : -2 - _MAX_COMPARED : -1]) + 1, conversation.owner is owner
             if score > best_score:
                 best, best_score = (conversation, state, False), score
-        if candidates:  # An exact match may still lie one turn further back.
-            earliest = max(earliest, index if parts[-1].call_id else index - 4)
+        # An exact match may still lie one turn further back.
+        earliest = max(earliest, index if parts[-1].call_id else index - 4)
     return best
 
 

@@ -53,7 +53,11 @@ class Store:
     def __len__(self) -> int:
         return len(self._weights)
 
-    def find(self, key: Hashable, limit: int = 1) -> list[Conversation]:
+    def newest(self, key: Hashable) -> Conversation | None:
+        with LOCK:
+            return next(reversed(self._index.get(key, ())), None)
+
+    def find(self, key: Hashable, limit: int) -> list[Conversation]:
         """Newest first."""
         if key not in self._index:
             return []

@@ -74,7 +74,7 @@ class Tracker:
 
     def _plan_held(self, request: Request, sizer: Sizer, owner: Owner, given_id: str) -> Plan:
         key = ("reply", request.previous_id) if request.previous_id else ("held", request.conversation_id)
-        for conversation in self.store.find(key):
+        if conversation := self.store.newest(key):
             state = conversation.replies.get(request.previous_id) if request.previous_id else conversation.state
             if state:
                 prompt = Prompt(request, sizer, state)
@@ -89,22 +89,19 @@ class Tracker:
         keys, first_text = matching.lasting_keys(prompt, given_id)
         template_key, opening_key, id_key = keys
         last = None if owner is self._nobody else owner.last
-        if last and opening_key in last.keys:
-            parent: Conversation | None = last
-        elif found := self.store.find(opening_key) or self.store.find(id_key):
-            parent = found[0]
-        else:
-            parent = matching.by_summary(self.store, template_key, first_text, owner) if last else None
+        parent = last if last and opening_key in last.keys else self.store.newest(opening_key)
+        if not parent and id_key:
+            parent = self.store.newest(id_key)
+        if not parent and last:
+            parent = matching.by_summary(self.store, template_key, first_text, owner)
 
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
         else:
-            template = next((each.state for each in self.store.find(template_key)), _NOTHING)
-            aligned = Alignment(prompt, template, False)
-            change = find_template_change(template, aligned.blocks)
-            aligned.start_over()
+            alike = self.store.newest(template_key)
+            aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
             plan = Plan(aligned, owner, given_id, None)
-            plan.change = change
+            plan.change = find_template_change(alike.state, aligned.blocks) if alike else None
             plan.history_unknown = prompt.request.hidden_input
         plan.keys = keys
         return plan
@@ -132,7 +129,7 @@ class Tracker:
         """Size the new blocks and remember the call. The categories add up to `billed`."""
         aligned, sizes, parent = plan.aligned, plan.sizes, plan.parent
         base, prompt, request = aligned.base, aligned.prompt, aligned.prompt.request
-        seen = parent.seen if parent else _fingerprints(aligned)
+        seen = parent.seen if parent else _fingerprints(aligned) if base.blocks else {}
         if aligned.fresh:
             self._classifier.label(aligned.fresh, aligned.blocks, seen)
         sent = min(reply.prompt_tokens or billed, billed) if billed else None
@@ -148,7 +145,7 @@ class Tracker:
             prompt.first_message,
             request.model,
             1,
-            base.weight + weigh(aligned.fresh) - weigh(aligned.dropped),
+            base.weight + weigh(aligned.fresh) - (weigh(aligned.dropped) if aligned.dropped else 0),
             not billed,
             reply.output if request.stored else (),
         )

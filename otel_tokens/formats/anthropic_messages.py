@@ -39,7 +39,7 @@ from otel_tokens.model import (
 )
 
 OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = (b'"usage"', b'"content_block"')
+MARKERS: tuple[bytes, ...] = (b'tool_use"',)
 _ROLES = {"assistant": ASSISTANT, "system": SYSTEM}
 _DELTA_FIELDS = {"text": "text", "thinking": "thinking", "partial_json": "arguments", "content": "content"}
 _SMALLEST_THINKING_BUDGET = 1024

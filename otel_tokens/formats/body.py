@@ -7,19 +7,25 @@ from collections.abc import Iterable
 
 from otel_tokens.model import Format, Json, Reply
 
-_EDGE_LINES = 12  # Ids come in the first events; finish reasons, usage and errors in the last.
+_FIRST_LINES, _LAST_LINES = 4, 9  # Ids come in the first events; finish reasons, usage and errors in the last.
 _decode = json.JSONDecoder().raw_decode
 _AWS_EVENT = re.compile(rb'"bytes": ?"([A-Za-z0-9+/=]*)"')
 
 
 class BodyReader:
     def __init__(
-        self, wire_format: Format, streamed: bool, needs_content: bool = False, aws_frames: bool = False
+        self,
+        wire_format: Format,
+        streamed: bool,
+        needs_content: bool = False,
+        aws_frames: bool = False,
+        has_tools: bool = True,
     ) -> None:
         self.streamed = streamed
         self._format = wire_format
         self._needs_content = needs_content or aws_frames
         self._aws_frames = aws_frames
+        self._has_tools = has_tools
         self._body: Json = {}
         self._rest = b""
 
@@ -49,18 +55,19 @@ class BodyReader:
         return whole.splitlines(), rest
 
     def _telling_lines(self, data: bytes) -> list[bytes]:
-        starts, first, last = {0}, 0, len(data)
-        for _ in range(_EDGE_LINES):
-            last = data.rfind(b"\n", 0, max(last, 0))
-            starts.update((first, last + 1))
-            first = data.find(b"\n", first) + 1
-        for marker in self._format.MARKERS:
-            at = data.find(marker)
+        start, end = 0, len(data)
+        for _ in range(_FIRST_LINES):
+            start = data.find(b"\n", start) + 1 or start
+        for _ in range(_LAST_LINES):
+            end = max(start, data.rfind(b"\n", start, end))
+        marked = {}
+        for marker in self._format.MARKERS if self._has_tools else ():
+            at = data.find(marker, start, end)
             while at >= 0:
-                starts.add(data.rfind(b"\n", 0, at) + 1)
-                at = data.find(marker, at + len(marker))
-        ends = ((start, data.find(b"\n", start)) for start in sorted(starts))
-        return [data[start:end] if end >= 0 else data[start:] for start, end in ends]
+                line_start, line_end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)
+                marked[line_start] = data[line_start:line_end]
+                at = data.find(marker, line_end, end)
+        return [*data[:start].splitlines(), *(marked[at] for at in sorted(marked)), *data[end:].splitlines()]
 
     def _fold(self, body: Json, lines: Iterable[bytes]) -> Json:
         for line in lines:

@@ -21,7 +21,7 @@ from otel_tokens.model import (
 )
 
 OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = (b'_tokens"', b'"name"')
+MARKERS: tuple[bytes, ...] = (b'"name"',)
 _ENVELOPE = ("id", "model", "usage", "service_tier", "system_fingerprint", "error")
 
 

@@ -61,7 +61,10 @@ class Exchange:
         if request.stream:
             body, aws_frames = request.body, "eventstream" in response.headers.get("content-type", "")
             needs_content = call.engine.emitter.captures_content or "thread" in body or body.get("n", 1) != 1
-            reader, first_chunk = BodyReader(request.format, True, needs_content, aws_frames), call.note_first_chunk
+            reader = BodyReader(
+                request.format, True, needs_content, aws_frames, bool(request.tools or request.hidden_input)
+            )
+            first_chunk = call.note_first_chunk
         else:
             reader, first_chunk = BodyReader(request.format, False), None
         call.reply = observe(response, reader, partial(self.finish, call), first_chunk)

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from otel_tokens import finalizers
-from otel_tokens.admission import budgets_over
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats import langchain_messages, openai_completions
@@ -50,7 +49,7 @@ class StandIn(Frame):
     def needs_admission(self) -> bool:
         """A wrapper has no price of its own, so a dollar budget would refuse it. The call inside it is admitted."""
         call = self.model_call
-        if not budgets_over(call.engine, call.scope):
+        if not call.has_budgets:
             return False
         if (known := self._history.get(call.request.model)) is not None:
             return not known

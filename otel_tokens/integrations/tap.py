@@ -39,8 +39,8 @@ def _read(reader: BodyReader, data: bytes) -> Reply:
 class _Tap:
     def __init__(self, response: Any, reader: BodyReader, done: Done, first_chunk: Callable[[], None] | None) -> None:
         self._reader, self._done, self._first_chunk = reader, done, first_chunk
-        self._chunks: list[bytes] = []
-        self._reading = False
+        self._kept = bytearray()
+        self._source: Callable[[], Any] = lambda: None  # The generator that reads the body, held weakly.
         # Held weakly: the SDKs avoid cycles so that a dropped stream is closed at once, and so must we.
         self._response = weakref.ref(response, lambda _: self._end(GeneratorExit()))
         self._methods = type(response)
@@ -58,34 +58,26 @@ class _Tap:
         return self._pass_async(self._methods.aiter_bytes(self._response(), *args, **kwargs))
 
     def _pass(self, chunks: Any) -> Iterator[bytes]:
-        keep, room = self._chunks.append, 0
+        self._source, kept, limit = weakref.ref(chunks), self._kept, 0
         try:
-            self._reading = True
             for chunk in chunks:
-                self._reading = False
-                keep(chunk)
-                room -= len(chunk)
-                if room < 0:
-                    room = self._make_room()
+                kept += chunk
+                if len(kept) > limit:
+                    limit = self._make_room()
                 yield chunk
-                self._reading = True
         except BaseException as error:
             self._end(error)
             raise
         self._end()
 
     async def _pass_async(self, chunks: Any) -> AsyncIterator[bytes]:
-        keep, room = self._chunks.append, 0
+        self._source, kept, limit = weakref.ref(chunks), self._kept, 0
         try:
-            self._reading = True
             async for chunk in chunks:
-                self._reading = False
-                keep(chunk)
-                room -= len(chunk)
-                if room < 0:
-                    room = self._make_room()
+                kept += chunk
+                if len(kept) > limit:
+                    limit = self._make_room()
                 yield chunk
-                self._reading = True
         except BaseException as error:
             self._end(error)
             await chunks.aclose()
@@ -93,28 +85,28 @@ class _Tap:
         self._end()
 
     def _make_room(self) -> int:
-        """Runs on the first chunk, and then whenever too much has piled up."""
+        """Runs on the first chunk, and then whenever too much has piled up. Returns the size for the next time."""
         if self._first_chunk:
             self._first_chunk()
             self._first_chunk = None
-        elif self._reader.streamed and len(self._chunks) > 1:
+        if self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
             try:
-                self._reader.feed(b"".join(self._chunks))
+                self._reader.feed(bytes(self._kept))
             except Exception:
                 fault("reading a stream")
-            self._chunks.clear()
-        return _MAX_KEPT_BYTES
+            self._kept.clear()
+        return len(self._kept) + _MAX_KEPT_BYTES
 
     def _close(self) -> None:
         response = self._response()
         # httpx closes the response from inside a read, before the last bytes or the error reach us.
-        if not self._reading:
+        if not getattr(self._source(), "gi_running", False):
             self._end()
         self._methods.close(response)
 
     async def _aclose(self) -> None:
         response = self._response()
-        if not self._reading:
+        if not getattr(self._source(), "ag_running", False):
             self._end()
         await self._methods.aclose(response)
 
@@ -132,8 +124,8 @@ class _Tap:
         response = self._response()
         for method in ("iter_bytes", "aiter_bytes", "close", "aclose") if response is not None else ():
             vars(response).pop(method, None)
-        data = b"".join(self._chunks)
-        self._chunks.clear()
+        data = bytes(self._kept)
+        self._kept.clear()
         reply = _read(self._reader, data)
         reply.dropped = dropped
         self._done(reply, error)

@@ -2,7 +2,6 @@
 
 import io
 import time
-from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from otel_tokens.guard import LOCK
@@ -17,7 +16,7 @@ def recording_of(run: "Run") -> Recording:
     with LOCK:
         recording = Recording(list(run.turns), {}, list(run.budget_events))
         if len(run.turns) < run.totals.calls:
-            recording.totals = deepcopy(run.totals)
+            recording.totals = run.totals.copy()
             recording.notes.append(
                 f"The totals and categories cover every call; the rest covers the first {len(run.turns):,}. "
                 "A report on the saved spans covers them all."

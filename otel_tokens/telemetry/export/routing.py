@@ -1,5 +1,6 @@
 """The providers that the engine is given. They pick the app's provider or ours at each use, as the app may be late."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,7 @@ class _Tracer:
             self._meters = meters
             _meter().also_record_in(meters)
         tracer = self._apps or delivery.tracer(names.SCOPE, __version__) or _NO_TRACER
+        start_time = start_time or time.time_ns()  # The same for the span and its copy.
         span = tracer.start_span(name, context, kind, attributes, start_time=start_time)
         return self.copy(span, name, context, kind, attributes, start_time)
 
@@ -73,10 +75,10 @@ class _Instrument:
         self.apps = create(apps)
         self.ours: Any = None
 
-    def record(self, *args: Any, **kwargs: Any) -> None:
-        self.apps.record(*args, **kwargs)
+    def record(self, amount: float, attributes: Any, context: Context) -> None:
+        self.apps.record(amount, attributes, context)
         if self.ours:
-            self.ours.record(*args, **kwargs)
+            self.ours.record(amount, attributes, context)
 
     def add(self, *args: Any, **kwargs: Any) -> None:
         self.apps.add(*args, **kwargs)
