@@ -51,6 +51,13 @@ def check_after_body(call: Call, response: Any) -> None:
             vars(response)[name] = partial(_checked, method, weakref.ref(response), _checker(call, response))
 
 
+def check_after_lines(call: Call, response: Any) -> None:
+    """For an httpx response that is read line by line."""
+    for name in ("iter_lines", "aiter_lines"):
+        method = getattr(type(response), name)
+        vars(response)[name] = partial(_checked, method, weakref.ref(response), _checker(call, response))
+
+
 def _checker(call: Call, reply_object: Any) -> Check:
     target = weakref.ref(reply_object)
     return lambda: call.raise_if_cut_short(target())
