@@ -49,6 +49,7 @@ class Call:
         self.turn: Turn | None = None
         self.replaces: Turn | None = None  # The estimate that stood in for a background response.
         self.muted = False  # Another library makes the span.
+        self.capped_fields: Json = {}  # The body fields that a strict budget overrides.
         self._clock = time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
         self._admission: Admission | None = None
@@ -79,16 +80,18 @@ class Call:
     def admit(self) -> None:
         if admission := self._new_admission():
             admission.reserve(self.request.model)
-            self._admission = admission
-            if admission.tightest:
-                admission.cap(self.request)
+            self._admitted(admission)
 
     async def admit_async(self) -> None:
         if admission := self._new_admission():
             await admission.reserve_async(self.request.model)
-            self._admission = admission
-            if admission.tightest:
-                admission.cap(self.request)
+            self._admitted(admission)
+
+    def _admitted(self, admission: Admission) -> None:
+        self._admission = admission
+        if admission.tightest:
+            admission.cap(self.request)
+            self.capped_fields = admission.capped_fields
 
     def _new_admission(self) -> Admission | None:
         if not (nest := nest_over(self.engine, self.scope)):
@@ -100,11 +103,6 @@ class Call:
     def has_budgets(self) -> bool:
         """The process's budget, and the one for each run, are not in `scope`."""
         return bool(self.scope.budgets or self.engine.process_budget or self.engine.run_budget)
-
-    @property
-    def capped_fields(self) -> Json:
-        """The body fields that a strict budget overrides."""
-        return self._admission.capped_fields if self._admission else {}
 
     def is_cut_short(self, reply: Reply) -> bool:
         return bool(self._admission and self._admission.has_cut(reply))
@@ -279,6 +277,7 @@ class Call:
         with scope.Frame(self.scope._replace(on_call=None), self.context):
             call = Call(self.engine, self.request, self.endpoint)
         call._admission = self._admission and self._admission.again()
+        call.capped_fields = self.capped_fields
         return call
 
 

@@ -34,7 +34,7 @@ def extends(prompt: Prompt, state: State) -> bool:
 
 
 def lasting_keys(prompt: Prompt, given_id: str) -> tuple[list[Hashable], str]:
-    """Index keys for the set-up, for the first message and for the id with the set-up; and that message's text."""
+    """Index keys for the set-up, the first message, the id with the set-up, and the tools; and that message's text."""
     system, first = [], None
     for index in range(len(prompt.tools), len(prompt.items)):
         for part in prompt.parts(index, prompt.items[index]):
@@ -47,7 +47,9 @@ def lasting_keys(prompt: Prompt, given_id: str) -> tuple[list[Hashable], str]:
             break
     set_up = hash((prompt.request.model, len(prompt.tools), *system))
     opening = first and ("opening", end_key(given_id, first))
-    return [set_up, opening, given_id and ("id", given_id, set_up)], first.text if first else ""
+    with_id = given_id and ("id", given_id, set_up)
+    tools = len(prompt.tools) and ("tools", prompt.request.model, len(prompt.tools))
+    return [set_up, opening, with_id, tools], first.text if first else ""
 
 
 def by_summary(store: Store, set_up: Hashable, first_text: str, owner: Owner) -> Conversation | None:

@@ -63,6 +63,8 @@ class Sizes:
             self.server = 0  # What the provider added last time is gone.
         room -= self.server
 
+        if not (room or forecast.blocks):
+            return  # The same prompt, and the same bill.
         if from_bill and not hidden and self._kept_in_doubt(billed, room):
             self._resize_all(billed)
         elif room < 0 or room < (likely - forecast.unseen) / _PLAUSIBLE - _SLACK:

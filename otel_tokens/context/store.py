@@ -92,6 +92,7 @@ class Store:
             self._unlink(key, conversation)
         # A run may still point at it, which must not keep its text alive.
         conversation.state, conversation.replies, conversation.seen = FORGOTTEN, {}, {}
+        conversation.keys, conversation.recent = [], []
 
     def _unlink(self, key: Hashable, conversation: Conversation) -> None:
         if (bucket := self._index.get(key)) is not None:

@@ -87,7 +87,7 @@ class Tracker:
     def _plan_unmatched(self, prompt: Prompt, owner: Owner, given_id: str) -> Plan:
         """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
         keys, first_text = matching.lasting_keys(prompt, given_id)
-        template_key, opening_key, id_key = keys
+        template_key, opening_key, id_key, tools_key = keys
         last = None if owner is self._nobody else owner.last
         parent = last if last and opening_key in last.keys else self.store.newest(opening_key)
         if not parent and id_key:
@@ -98,7 +98,7 @@ class Tracker:
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
         else:
-            alike = self.store.newest(template_key)
+            alike = self.store.newest(template_key) or (self.store.newest(tools_key) if tools_key else None)
             aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
             plan = Plan(aligned, owner, given_id, None)
             plan.change = find_template_change(alike.state, aligned.blocks) if alike else None
@@ -149,48 +149,52 @@ class Tracker:
             not billed,
             reply.output if request.stored else (),
         )
-        recent: list[Hashable] = [matching.end_key(plan.given_id, state.blocks[-1].part)] if state.blocks else []
-        keys = plan.keys
-        with LOCK:
-            same = parent is not None and plan.continues and parent.state is base
-            if parent and same:
-                conversation, state.number, keys = parent, base.number + 1, []
-            else:
-                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
-                keys = [key for key in keys or matching.lasting_keys(prompt, plan.given_id)[0] if key]
-                if request.conversation_id:
-                    keys.append(("held", request.conversation_id))
-            if request.stored and reply.id:
-                conversation.replies[reply.id] = state
-                recent.append(("reply", reply.id))
-                state.weight += 6 * (reply.usage.output_tokens if reply.usage else 0)
-            whole = not same or conversation.owner is not plan.owner
-            forgot = (
-                plan.owner is not self._nobody and plan.owner.last is not None and plan.owner.last.state is FORGOTTEN
-            )
-            conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
-            if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
-                self.store.save(conversation, keys, recent)
+        last = plan.owner.last
+        lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody
+        conversation, whole = self._remember(plan, state, seen, reply)
 
         whole = whole or len(aligned.dropped) > self._max_listed
         changed: Iterable[Block] = state.blocks if whole else aligned.fresh
         if sizes.resized and not whole:
             changed = filterfalse(set(base.blocks).__contains__, state.blocks)
         listed = [block.record() for block in changed if block.category != OVERHEAD]
-        partial = len(listed) > self._max_listed
-        if partial:
+        if too_many := len(listed) > self._max_listed:
             listed = sorted(sorted(listed, key=lambda block: -block.tokens)[: self._max_listed])
         delta = Delta(
             conversation.id,
             state.number,
-            f"{parent.id}:{base.number}" if parent and not same else "",
+            f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
             whole,
-            partial or forgot or state.weight > MAX_BYTES,
+            too_many or lost_track or state.weight > MAX_BYTES,
             listed,
-            () if whole else [block.id for block in aligned.dropped],
+            [block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
             plan.change,
         )
         return _categories(sizes, billed - sent if billed and sent else 0), delta
+
+    def _remember(self, plan: Plan, state: State, seen: dict[Any, int], reply: Reply) -> tuple[Conversation, bool]:
+        """The conversation that the call is now the end of, and whether its run has yet to see the whole context."""
+        parent, base, prompt = plan.parent, plan.aligned.base, plan.aligned.prompt
+        request = prompt.request
+        recent: list[Hashable] = [matching.end_key(plan.given_id, state.blocks[-1].part)] if state.blocks else []
+        with LOCK:
+            # Another call may have gone on from the same point meanwhile, which makes this one a branch.
+            if parent and plan.continues and parent.state is base is not FORGOTTEN:
+                conversation, state.number, keys = parent, base.number + 1, []
+            else:
+                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
+                keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id)[0] if key]
+                if request.conversation_id:
+                    keys.append(("held", request.conversation_id))
+            if request.stored and reply.id:
+                conversation.replies[reply.id] = state
+                recent.append(("reply", reply.id))
+                state.weight += 6 * (reply.usage.output_tokens if reply.usage else 0)
+            whole = conversation is not parent or conversation.owner is not plan.owner
+            conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
+            if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
+                self.store.save(conversation, keys, recent)
+        return conversation, whole
 
 
 def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:

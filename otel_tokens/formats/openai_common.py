@@ -105,9 +105,9 @@ def read_usage(counts: Any) -> Usage | None:
     usage = Usage(
         count(get("prompt_tokens") or get("input_tokens")), count(get("completion_tokens") or get("output_tokens"))
     )
-    if details := mapping(get("prompt_tokens_details") or get("input_tokens_details")):
+    if isinstance(details := get("prompt_tokens_details") or get("input_tokens_details"), dict):
         _read_details(usage, details, _INPUT_DETAILS)
-    if details := mapping(get("completion_tokens_details") or get("output_tokens_details")):
+    if isinstance(details := get("completion_tokens_details") or get("output_tokens_details"), dict):
         _read_details(usage, details, _OUTPUT_DETAILS)
     if not usage.cache_read_tokens:  # DeepSeek, Mistral, Moonshot.
         usage.cache_read_tokens = count(

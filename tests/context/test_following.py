@@ -227,6 +227,7 @@ def test_conversations_that_never_end_are_forgotten(captured, monkeypatch):
     assert len(remembered) == 20
     assert len(remembered._index) < 20 * 6
     assert run.partial
+    assert [len(thread.turns) for thread in threads(captured) if thread.agent == "patient"] == [1, 1]
 
 
 EDITS = (
