@@ -1,20 +1,20 @@
-# Each target sets up what it needs in .venv, with nothing but Python 3.11 or later on the machine.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv/bin/python
 
-.PHONY: test lint
+.PHONY: setup example test lint test-stack test-compat bench
 
-.venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group test --group lint
-	touch $@
+setup example test lint:
+	$(PYTHON) dev.py $@
 
-test: .venv/ready
-	$(BIN)/python -m pytest --numprocesses auto
+# The real Collector, Jaeger, Prometheus and Alertmanager. The first run builds two of them with Go.
+test-stack: setup
+	tests/stack/setup.sh
+	$(VENV) -m pytest tests/stack
 
-lint: .venv/ready
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+# Oldest and newest libraries, other frameworks and instrumentation, and installs, each in an environment of its own.
+test-compat: setup
+	$(VENV) tests/compat/run.py
+
+bench: setup
+	$(VENV) -m benchmarks.overhead
+	$(VENV) -m benchmarks.scale

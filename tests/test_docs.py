@@ -1,0 +1,72 @@
+"""The manual says what the code does."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from otel_tokens.model import BudgetEvent
+from otel_tokens.telemetry import names
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE), 1)
+]
+NAME = r"(?:gen_ai|otel_tokens|openai|server|error)\.[\w.{}]+"
+
+
+@pytest.mark.parametrize("code", SAMPLES)
+def test_a_sample_runs(code, server, tmp_path):
+    variables = {
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "test"),
+        **dict.fromkeys(("OTEL_TRACES_EXPORTER", "OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER"), "none"),
+        "OPENAI_BASE_URL": f"{server.url}/v1",
+        "ANTHROPIC_BASE_URL": server.url,
+    }
+    calls_to_tests = "".join(f"\n{name}()" for name in re.findall(r"^def (test_\w+)\(\):", code, re.MULTILINE))
+    command = [sys.executable, "-c", code + calls_to_tests]
+    done = subprocess.run(
+        command, env=os.environ | variables, cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    assert "please report this" not in done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
+def emitted_names():
+    """Only `telemetry` spells names, so its source has them all. `reading` has other tools' names."""
+    found = {*names.USAGE_DETAILS.values(), *names.CATEGORY.values()}
+    found |= {names.BUDGET + field for field in BudgetEvent._fields if field != "kind"}
+    for path in (ROOT / "otel_tokens/telemetry").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())) if path.stem != "reading" else ():
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                found.add(node.value)
+            elif isinstance(node, (ast.JoinedStr, ast.BinOp)):
+                spelt = re.sub(r"^f?'|'$| \+ '", "", ast.unparse(node))
+                spelt = re.sub(r"\{?names\.([A-Z_]+)\}?", lambda match: str(getattr(names, match[1])), spelt)
+                found.add(re.sub(r"\{\w+\}| \+ \w+$", "x", spelt))
+    return {name for name in found if re.fullmatch(NAME, name) and not re.search(r"(\.|run.x|usage.x)$|formats", name)}
+
+
+def test_the_telemetry_reference_lists_what_we_emit_and_no_more():
+    listed = set(re.findall(f"`({NAME})`", (ROOT / "docs/telemetry.md").read_text())) - {"otel_tokens.run"}
+    patterns = {name: re.compile(re.sub(r"\{\w+\}", r"\\w+", name)) for name in listed if not name.endswith(".")}
+    emitted = emitted_names()
+    assert {name for name in emitted if not any(pattern.fullmatch(name) for pattern in patterns.values())} == set()
+    assert {name for name, pattern in patterns.items() if not any(map(pattern.fullmatch, emitted))} == set()
