@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from otel_tokens.context.findings import MIN_WASTE, Finding, find
 from otel_tokens.context.lifetimes import Thread, follow
-from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, Turn, dollars
+from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, Turn, dollars
 
 _PACE_TURNS = 10
 
@@ -81,19 +81,19 @@ class Analysis:
     def tools(self) -> list[ToolUse]:
         """Most lifetime tokens first."""
         tools: dict[str, ToolUse] = {}
-        counted: set[int] = set()
+        counted: set[BlockRecord] = set()
         for thread in self.threads:
             priced = thread.priced
             for life in thread.lives:
                 block = life.block
                 if not block.tool:
                     continue
-                tool = tools.setdefault(block.tool, ToolUse(block.tool))
+                tool = tools.get(block.tool) or tools.setdefault(block.tool, ToolUse(block.tool))
                 if block.category == TOOL_DEFINITIONS:
                     tool.definition_tokens = max(tool.definition_tokens, block.tokens)
-                elif block.category != TOOL_CALLS and block.id not in counted:
+                elif block.category != TOOL_CALLS and block not in counted:
                     tool.result_tokens += block.tokens
-                    counted.add(block.id)  # Branches share their blocks.
+                    counted.add(block)  # Branches share their blocks.
                 tool.lifetime_tokens += life.tokens
                 cost = dollars(thread.cost(life, life.first, life.end)) if priced else None
                 tool.cost = None if cost is None or tool.cost is None else tool.cost + cost

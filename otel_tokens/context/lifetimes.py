@@ -1,10 +1,12 @@
 """Rebuilds, from turns alone, how long each block stayed in each conversation and what that cost."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 from otel_tokens.model import OVERHEAD, SERVER, STATIC, BlockRecord, Delta, Turn
+
+_SET_UP = STATIC - {OVERHEAD}
 
 
 @dataclass(slots=True, eq=False)
@@ -14,29 +16,50 @@ class Life:
     block: BlockRecord
     first: int
     end: int = 0
-    sizes: list[tuple[int, int]] = field(default_factory=list)  # (from turn, tokens); a bill can correct a size.
+    resizes: tuple[tuple[int, int], ...] = ()  # (from turn, tokens), where a later bill corrected its size.
 
     @property
     def sends(self) -> int:
         return self.end - self.first
 
     @property
+    def size(self) -> int:
+        """The latest."""
+        return self.resizes[-1][1] if self.resizes else self.block.tokens
+
+    @property
     def tokens(self) -> int:
         """Size times sends."""
+        if not self.resizes:
+            return self.block.tokens * (self.end - self.first)
         return sum(size * (end - first) for first, end, size in self.stretches(self.first, self.end))
 
     def stretches(self, first: int, end: int) -> list[tuple[int, int, int]]:
-        """(first, end, size) for each size that it had between two turns."""
-        if len(self.sizes) == 1:
-            first, end = max(first, self.first), min(end, self.end)
-            return [(first, end, self.sizes[0][1])] if first < end else []
-        ends = [start for start, _ in self.sizes[1:]] + [self.end]
-        clipped = ((max(a, first), min(b, end), size) for (a, size), b in zip(self.sizes, ends, strict=True))
+        """(first, end, size) for each size that it had between two turns of its stay."""
+        if not self.resizes:
+            return [(first, end, self.block.tokens)] if first < end else []
+        sizes = ((self.first, self.block.tokens), *self.resizes)
+        ends = [start for start, _ in self.resizes] + [self.end]
+        clipped = ((max(a, first), min(b, end), size) for (a, size), b in zip(sizes, ends, strict=True))
         return [stretch for stretch in clipped if stretch[0] < stretch[1]]
 
 
 class Thread:
     """One conversation, turn by turn."""
+
+    __slots__ = (
+        "id",
+        "agent",
+        "turns",
+        "lives",
+        "resent",
+        "unlisted",
+        "partial",
+        "priced",
+        "_live",
+        "_listed",
+        "_rates",
+    )
 
     def __init__(self, identity: str, agent: str) -> None:
         self.id = identity
@@ -46,6 +69,7 @@ class Thread:
         self.resent: list[int] = []  # For each turn, the input that the turn before had sent too.
         self.unlisted: list[int] = []  # For each turn, the input that is in no block: framing, the server's, the rest.
         self.partial = False
+        self.priced = True
         self._live: dict[int, Life] = {}
         self._listed = 0
         self._rates: tuple[list[float], list[float], list[float]] | None = None
@@ -56,37 +80,37 @@ class Thread:
         for identity in gone:
             if life := live.pop(identity, None):
                 life.end = now
-                self._listed -= life.sizes[-1][1]
+                self._listed -= life.size
         new = 0
         for block in delta.added:
             if (life := live.get(block.id)) is None:
-                life = live[block.id] = Life(block, now, 0, [(now, block.tokens)])
+                life = live[block.id] = Life(block, now)
                 self.lives.append(life)
                 new += block.tokens
-            elif block.tokens != life.sizes[-1][1]:
-                self._listed += block.tokens - life.sizes[-1][1]
-                life.sizes.append((now, block.tokens))
+            elif block.tokens != life.size:
+                self._listed += block.tokens - life.size
+                life.resizes += ((now, block.tokens),)
         self._listed += new
         unlisted = turn.usage.input_tokens - self._listed
         explained = turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0)
         self.partial = self.partial or delta.partial or not 0 <= unlisted <= explained
         self.resent.append(max(0, self._listed - new + min(unlisted, self.unlisted[-1])) if now else 0)
         self.unlisted.append(unlisted)
+        self.priced = self.priced and turn.cost is not None and turn.cost.input is not None
         self.turns.append(turn)
 
     def close(self) -> None:
         for life in self._live.values():
             life.end = len(self.turns)
-
-    @property
-    def priced(self) -> bool:
-        return all(turn.cost and turn.cost.input is not None for turn in self.turns)
+        self._live = {}
 
     def cost(self, life: Life, first: int, end: int) -> float:
         """Picodollars paid to send a block on these turns, at the cached price where the cache served it."""
         static, history, new = self._rates or self._price_turns()
         is_static = life.block.category in STATIC
         sums, total = static if is_static else history, 0.0
+        if is_static and not life.resizes:
+            return life.block.tokens * (sums[end] - sums[first])
         for start, stop, size in life.stretches(first, end):
             if start == life.first and not is_static:
                 total += size * new[start]
@@ -99,7 +123,7 @@ class Thread:
         rates: tuple[list[float], ...] = ([], [], [])
         for turn, resent in zip(self.turns, self.resent, strict=True):
             total = turn.usage.input_tokens
-            static = sum(tokens for category, tokens in turn.categories.items() if category in STATIC - {OVERHEAD})
+            static = sum([turn.categories.get(category, 0) for category in _SET_UP])
             history = max(0, resent - static)
             cached_rate, full_rate = token_rates(turn)
             cached = min(turn.usage.cache_read_tokens, total)

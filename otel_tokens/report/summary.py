@@ -191,7 +191,7 @@ class Summary:
             if life.block.category not in STATIC
         )
         consumers = list(fixed.values())
-        for thread, life in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].sizes[-1][1] * stay[1].sends):
+        for thread, life in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].tokens):
             consumers.append(self._consumer(thread, life))
             consumers[-1].add(thread, life, thread.priced, life.sends)
         return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
