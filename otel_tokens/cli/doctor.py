@@ -29,6 +29,7 @@ _LIBRARIES = {  # The module that each must have. Others that we patch come and 
     "langchain": "langchain",
     "langgraph": "langgraph.pregel",
     "openai-agents": "agents",
+    "litellm": "litellm",
 }
 _SECRET_NAME = re.compile(r"HEADERS|KEY|SECRET|PASSWORD|AUTH|CREDENTIAL|TOKEN(?![SI])", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")
@@ -70,6 +71,7 @@ def doctor(endpoint: str | None, protocol: str | None) -> None:
 def _libraries() -> Iterator[Line]:
     """Import and patch each one, as an app would."""
     log.addHandler(warnings := BufferingHandler(1000))
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Importing it downloads a price list otherwise.
     integrations.install()
     for name, required in _LIBRARIES.items():
         try:

@@ -36,6 +36,12 @@ INTEGRATIONS = {
     "google.genai._interactions_websocket": "realtime",
     "google.genai._gaos.basesdk": "gemini_interactions",
     "anthropic.lib.tools._beta_runner": "anthropic_runner",
+    "openai": "moved",
+    "anthropic": "moved",
+    "google.genai": "moved",
+    "langchain_core.language_models": "moved",
+    "litellm": "litellm",
+    "logfire._internal.integrations.llm_providers.llm_provider": "logfire",  # After the SDKs, whose patches it uses.
 }
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (*(name for name, ours in INTEGRATIONS.items() if ours != "threads"), "otel_tokens.engine")

@@ -1,5 +1,6 @@
 """The anthropic SDK and its cloud clients."""
 
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -8,7 +9,7 @@ from opentelemetry import trace
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats import anthropic_messages
-from otel_tokens.integrations import uncounted
+from otel_tokens.integrations import neighbours, uncounted
 from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
 from otel_tokens.integrations.listening import listen
@@ -71,11 +72,13 @@ def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
 
 
 def _endpoint(client: Any) -> Endpoint:
-    name = type(client).__name__
-    provider = getattr(client, "_gen_ai_provider_name", None) or next(
-        (provider for key, provider in _CLOUD_CLIENTS.items() if key in name), "anthropic"
-    )
-    return endpoint_of(client.base_url, provider)
+    return endpoint_of(client.base_url, _provider(type(client).__name__, getattr(client, "_gen_ai_provider_name", "")))
+
+
+@lru_cache
+def _provider(class_name: str, declared: str) -> str:
+    neighbours.warn_of_overlap()
+    return declared or next((provider for key, provider in _CLOUD_CLIENTS.items() if key in class_name), "anthropic")
 
 
 def _lend_span(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

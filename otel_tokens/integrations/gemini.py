@@ -9,7 +9,7 @@ import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from copy import copy
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from json import JSONDecodeError
 from types import ModuleType
@@ -23,7 +23,7 @@ from otel_tokens.formats import batch_results, gemini, gemini_embeddings
 from otel_tokens.formats.body import parse_object
 from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.guard import LOCK, fault
-from otel_tokens.integrations import uncounted
+from otel_tokens.integrations import neighbours, uncounted
 from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_at
 from otel_tokens.integrations.patching import wrap
@@ -87,7 +87,13 @@ def _describe(http_request: Any, *_: Any, **__: Any) -> str | None:
 
 
 def _endpoint(client: Any, url: str) -> Endpoint:
-    return endpoint_at(url, "gcp.vertex_ai" if client.vertexai else "gcp.gemini")
+    return _endpoint_at(url, client.vertexai)
+
+
+@lru_cache
+def _endpoint_at(url: str, is_vertex: bool) -> Endpoint:
+    neighbours.warn_of_overlap()
+    return endpoint_at(url, "gcp.vertex_ai" if is_vertex else "gcp.gemini")
 
 
 def _begin(engine: Engine | None, client: Any, http_request: Any) -> Call | None:
@@ -224,7 +230,8 @@ class _Stream:
                 yield chunk
         except BaseException as error:
             self._end(error)
-            await chunks.aclose()
+            if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+                await chunks.aclose()
             raise
         self._end()
         await self._call.settled()

@@ -16,7 +16,7 @@ from opentelemetry import context as otel_context
 
 from otel_tokens import engine, scope
 from otel_tokens.guard import LOCK, fault
-from otel_tokens.integrations import lazy
+from otel_tokens.integrations import lazy, neighbours
 from otel_tokens.integrations.delegation import sits_on_sdk
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.integrations.stand_in import StandIn
@@ -85,6 +85,7 @@ def _prepare(model: Any) -> None:
         outer()  # The outer model is a wrapper, even if this one now answers from its cache.
     if type(model) in _prepared:
         return
+    neighbours.warn_of_overlap()
     try:
         with LOCK:
             if not sits_on_sdk(model):

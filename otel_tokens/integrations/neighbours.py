@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from otel_tokens.guard import fault, warn_once
+
 
 class Neighbour(NamedTuple):
     project: str
@@ -71,6 +73,20 @@ def active(client: Any = None) -> list[Neighbour]:
             else _has_logfire(neighbour.library, client)
         )
     ]
+
+
+def warn_of_overlap(client: Any = None) -> None:
+    """For the first call through a library, by when the app has set up all of its instrumentation."""
+    try:
+        if found := active(client):
+            projects = " and ".join(dict.fromkeys(neighbour.project for neighbour in found))
+            warn_once(
+                f"model calls are also traced by {projects}, so your backend will see their usage twice. Our budgets "
+                "and reports count each call once. In the backend, sum only spans that have otel_tokens.usage.source, "
+                f"or switch the other off: {'; '.join(neighbour.remedy for neighbour in found)}."
+            )
+    except Exception:
+        fault("looking for other instrumentation")
 
 
 def _switched_on(base: Any) -> Iterator[type]:

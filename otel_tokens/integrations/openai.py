@@ -18,10 +18,11 @@ from otel_tokens.formats import (
     openai_transcriptions,
 )
 from otel_tokens.guard import fault
-from otel_tokens.integrations import background, uncounted
+from otel_tokens.integrations import background, neighbours, uncounted
 from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
 from otel_tokens.integrations.listening import listen
+from otel_tokens.integrations.patching import reach_past_subclasses
 from otel_tokens.integrations.stainless import Exchange, body_of, change_body, patch_clients
 from otel_tokens.model import Endpoint, Format, Reply
 
@@ -74,6 +75,8 @@ _uploads = count()
 def patch(module: ModuleType) -> None:
     patch_clients(module, _begin)
     uncounted.gate_clients(module, _describe)
+    for name in ("SyncAPIClient", "AsyncAPIClient"):  # OpenInference wraps `request` on the public clients.
+        reach_past_subclasses(getattr(module, name, object), "request")
 
 
 def _describe(options: Any) -> str | None:
@@ -122,6 +125,7 @@ def _endpoint(client: Any) -> Endpoint:
 
 def _provider(client_type: type) -> str:
     if client_type not in _providers:
+        neighbours.warn_of_overlap()
         lineage = " ".join(base.__name__ for base in client_type.__mro__)
         _providers[client_type] = next((name for key, name in _CLOUD_CLIENTS.items() if key in lineage), "openai")
     return _providers[client_type]
@@ -195,4 +199,5 @@ async def _without_usage_async(chunks: Any) -> AsyncIterator[Any]:
             if not _is_usage_only(chunk):
                 yield chunk
     finally:
-        await chunks.aclose()
+        if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+            await chunks.aclose()

@@ -28,13 +28,16 @@ def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False) -> No
         parent, attribute, original = wrapt.resolve_path(target, path)
     except AttributeError:
         if not optional:
-            name = f"{target.__name__}.{path}"
-            warn_once(f"{name} is missing from this release of the library, so what goes through it is not counted.")
+            warn_of_missing(f"{target.__name__}.{path}")
         return
     patched: Any = _Patch(original, wrapper)
     setattr(parent, attribute, patched)
     key = id(patched)
     _applied[key] = (weakref.ref(parent), attribute, weakref.ref(patched, lambda _: _applied.pop(key, None)))
+
+
+def warn_of_missing(name: str) -> None:
+    warn_once(f"{name} is missing from this release of the library, so what goes through it is not counted.")
 
 
 def restore_all() -> None:
@@ -51,4 +54,25 @@ def restore_all() -> None:
         while hasattr(layer, "_self_wrapper"):
             if layer.__wrapped__ is patched:
                 layer.__wrapped__ = patched.__wrapped__
+            layer = layer.__wrapped__
+
+
+def reach_past_subclasses(base: type, name: str) -> None:
+    """Another library may have wrapped an inherited method on a subclass, before we patched it on `base`.
+
+    Its wrapper holds the bare function, and calls would go round us. Hand it the patched one.
+    """
+    patched = vars(base).get(name)
+    if not isinstance(patched, _Patch):
+        return
+    bare = inspect.unwrap(patched)
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:  # The list grows as it is read.
+        kinds += kind.__subclasses__()
+        layer = vars(kind).get(name)
+        if layer is bare:  # As that library leaves it once it is switched off.
+            delattr(kind, name)
+        while layer is not None and hasattr(layer, "_self_wrapper") and not isinstance(layer, _Patch):
+            if layer.__wrapped__ is bare:
+                layer.__wrapped__ = patched
             layer = layer.__wrapped__

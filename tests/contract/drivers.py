@@ -2,6 +2,8 @@
 
 import inspect
 from contextlib import AsyncExitStack
+from functools import cache
+from importlib import import_module
 from operator import attrgetter
 
 SECRET = "okapi-5521"
@@ -17,6 +19,11 @@ async def entered(stack: AsyncExitStack, manager):
     return await stack.enter_async_context(manager) if hasattr(manager, "__aenter__") else stack.enter_context(manager)
 
 
+@cache
+def _idle_client(sdk):
+    return import_module(sdk).Client(api_key="test", base_url="http://127.0.0.1")  # It sends nothing.
+
+
 class Driver:
     """`open` gives what the app gets in each mode: a reply for the plain modes, else something to iterate."""
 
@@ -30,6 +37,16 @@ class Driver:
 
     def request(self, stream):
         raise NotImplementedError
+
+    def is_available(self, mode):
+        """Old releases of an SDK lack some resources and helpers."""
+        if not self.sdk:
+            return True
+        try:
+            attrgetter(self.resource + (".stream" if mode == "helper" else ""))(_idle_client(self.sdk))
+        except AttributeError:
+            return False
+        return True
 
     async def open(self, server, mode, is_async, stack):
         client = getattr(server, f"async_{self.sdk}" if is_async else self.sdk)()

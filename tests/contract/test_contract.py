@@ -10,7 +10,7 @@ from opentelemetry import trace
 
 import otel_tokens
 from otel_tokens.testing import capture
-from tests.contract import conventions, drivers
+from tests.contract import conventions, drivers, gemini_driver
 from tests.contract.drivers import SECRET, resolved
 from tests.support.model_server import ModelServer
 
@@ -21,6 +21,7 @@ DRIVERS = [
     drivers.Embeddings(),
     drivers.Messages(),
     drivers.BetaMessages(),
+    *gemini_driver.DRIVERS,
 ]
 LONG_TEXT = f"{SECRET} and then " * 20
 EVENTS_BEFORE_CUT = 12
@@ -32,6 +33,7 @@ def cases(plain=True, streams=True, only_async=False):
         for driver in DRIVERS
         for mode in (*(driver.plain_modes if plain else ()), *(driver.stream_modes if streams else ()))
         for is_async in ((True,) if only_async else (False, True))
+        if driver.is_available(mode)
     ]
     return pytest.mark.parametrize(("driver", "mode", "is_async"), found)
 

@@ -1,6 +1,8 @@
 """The app's requests go out as they would without us, apart from asking for a stream's usage."""
 
 import asyncio
+from contextlib import suppress
+from operator import attrgetter
 
 import openai
 import pydantic
@@ -23,6 +25,14 @@ CHAT = {"model": "gpt-4o-mini", "messages": MESSAGES}
 
 class Answer(pydantic.BaseModel):
     answer: int
+
+
+def parser(client, resource):
+    """Old releases have `parse` under `beta`, or not at all."""
+    for path in (f"{resource}.parse", f"beta.{resource}.parse"):
+        with suppress(AttributeError):
+            return attrgetter(path)(client)
+    return pytest.skip(f"this release has no {resource}.parse")
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +59,7 @@ def test_extra_body_overrides_the_body(server, captured):
 
 def test_request_options_become_attributes(server, captured):
     server.openai().chat.completions.create(
-        **CHAT, temperature=1, seed=7, n=2, stop="END", max_completion_tokens=50, reasoning_effort="low"
+        **CHAT, temperature=1, seed=7, n=2, stop="END", max_completion_tokens=50, extra_body={"reasoning_effort": "low"}
     )
     [span] = captured.spans
     conventions.check(span)
@@ -76,16 +86,19 @@ def test_retries_are_one_call(server, captured):
     ("parse", "error"),
     [
         (
-            lambda server: server.openai().chat.completions.parse(**CHAT, response_format=Answer),
+            lambda server: parser(server.openai(), "chat.completions")(**CHAT, response_format=Answer),
             pydantic.ValidationError,
         ),
         (
-            lambda server: server.openai().chat.completions.parse(**CHAT, response_format=Answer, max_tokens=2),
+            lambda server: parser(server.openai(), "chat.completions")(**CHAT, response_format=Answer, max_tokens=2),
             openai.LengthFinishReasonError,
         ),
-        (lambda server: server.openai().responses.parse(model="gpt-4o", input="Hi", text_format=Answer), ValueError),
         (
-            lambda server: server.anthropic().messages.parse(
+            lambda server: parser(server.openai(), "responses")(model="gpt-4o", input="Hi", text_format=Answer),
+            ValueError,
+        ),
+        (
+            lambda server: parser(server.anthropic(), "messages")(
                 model="claude-haiku-4-5", max_tokens=99, messages=MESSAGES, output_format=Answer
             ),
             ValueError,
@@ -102,7 +115,10 @@ def test_a_paid_reply_that_fails_to_parse_is_still_counted(server, captured, par
 
 def test_parse_returns_the_parsed_reply(server, captured):
     server.script(text='{"answer": 42}')
-    assert server.openai().chat.completions.parse(**CHAT, response_format=Answer).choices[0].message.parsed.answer == 42
+    assert (
+        parser(server.openai(), "chat.completions")(**CHAT, response_format=Answer).choices[0].message.parsed.answer
+        == 42
+    )
     assert captured.spans[0].attributes["gen_ai.output.type"] == "json"
 
 

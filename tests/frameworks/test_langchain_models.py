@@ -176,7 +176,7 @@ def test_a_models_own_v3_events_are_read(captured):
 
 
 class Completer(BaseLLM):
-    _llm_type = "completer"
+    _llm_type = property(lambda self: "completer")
 
     def _generate(self, prompts, stop=None, run_manager=None):
         usage = {"prompt_tokens": 7 * len(prompts), "completion_tokens": 2 * len(prompts)}
@@ -205,7 +205,7 @@ def wrapper_of(reach, **fields):
     """A new class each time, so that nothing has been learnt about it."""
 
     class Wrapper(SimpleChatModel):
-        _llm_type = "wrapper"
+        _llm_type = property(lambda self: "wrapper")
         inner: Any = None
 
         def _call(self, messages, stop=None, run_manager=None, **kwargs):

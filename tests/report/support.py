@@ -81,7 +81,9 @@ def save(path, spans, per_line=3):
 
 
 def cli(*arguments, **options):
-    return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False, **options)
+    runner = CliRunner()
+    runner.mix_stderr = False  # click 8.1 mixes the two streams otherwise.
+    return runner.invoke(main, [str(each) for each in arguments], catch_exceptions=False, **options)
 
 
 def as_json(*arguments, **options):
