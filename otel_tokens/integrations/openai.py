@@ -1,5 +1,7 @@
 """The openai SDK, and every server that it can be pointed at."""
 
+import inspect
+import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from itertools import count
@@ -75,8 +77,18 @@ _uploads = count()
 def patch(module: ModuleType) -> None:
     patch_clients(module, _begin)
     uncounted.gate_clients(module, _describe)
-    for name in ("SyncAPIClient", "AsyncAPIClient"):  # OpenInference wraps `request` on the public clients.
-        reach_past_subclasses(getattr(module, name, object), "request")
+    _reach_past_openinference(module)
+
+
+def _reach_past_openinference(module: ModuleType) -> None:
+    """It wraps `request` on the public clients, and saves what it found, to put back when it is switched off."""
+    kind = getattr(sys.modules.get("openinference.instrumentation.openai"), "OpenAIInstrumentor", None)
+    instrumentor = getattr(kind, "_instance", None)
+    for name, saved in (("SyncAPIClient", "_original_request"), ("AsyncAPIClient", "_original_async_request")):
+        base: Any = getattr(module, name, object)
+        reach_past_subclasses(base, "request")
+        if hasattr(instrumentor, saved) and getattr(instrumentor, saved) is inspect.unwrap(base.request):
+            setattr(instrumentor, saved, vars(base)["request"])
 
 
 def _describe(options: Any) -> str | None:

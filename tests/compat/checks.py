@@ -36,8 +36,6 @@ def check_counts(server, captured, app, calls=1):
     assert len(server.bills) == run.calls == budget.used.calls == calls
     assert run.usage.total_tokens == budget.used.tokens == sum(map(sum, billed(server)))
     assert run.cost > 0 and not run.estimated
-    for call in captured.calls:
-        assert call.operation == "embeddings" or sum(call.categories.values()) == call.usage.input_tokens
     return result
 
 

@@ -6,6 +6,7 @@ python -m tests.compat.neighbour_app NEIGHBOUR first|second MODEL_URL GEMINI_URL
 import asyncio
 import json
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -49,20 +50,21 @@ CLAUDE = {"model": "claude-sonnet-4-6", "max_tokens": 500, "messages": MESSAGES}
 GEMINI = {"model": "gemini-2.5-flash", "contents": "What is the answer?"}
 
 
-def switch_on(neighbour, clients):
+def switch_on(neighbour, clients, undo):
     if neighbour == "Logfire":
         import logfire
 
-        logfire.instrument_openai()
-        logfire.instrument_anthropic()
+        undo.enter_context(logfire.instrument_openai())
+        undo.enter_context(logfire.instrument_anthropic())
     elif neighbour == "Logfire per client":
         import logfire
 
-        logfire.instrument_openai(clients[0])
-        logfire.instrument_openai(clients[1])
+        undo.enter_context(logfire.instrument_openai(clients[:2]))
     for name in INSTRUMENTORS.get(neighbour, ()):
         module, _, kind = name.partition(":")
-        getattr(import_module(module), kind)().instrument()
+        instrumentor = getattr(import_module(module), kind)()
+        instrumentor.instrument()
+        undo.callback(instrumentor.uninstrument)
 
 
 def calls(url, gemini_url, gpt, async_gpt, claude, async_claude):
@@ -122,7 +124,11 @@ def main(neighbour, order, url, gemini_url, folder):
         trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(exporter))
     clients = [kind(base_url=f"{url}/v1", api_key="test") for kind in (openai.OpenAI, openai.AsyncOpenAI)]
     clients += [kind(base_url=url, api_key="test") for kind in (anthropic.Anthropic, anthropic.AsyncAnthropic)]
-    steps = [lambda: switch_on(neighbour, clients), lambda: otel_tokens.instrument(save=Path(folder, "ours.jsonl"))]
+    undo = ExitStack()
+    steps = [
+        lambda: switch_on(neighbour, clients, undo),
+        lambda: otel_tokens.instrument(save=Path(folder, "ours.jsonl")),
+    ]
     for step in steps if order == "first" else reversed(steps):
         step()
 
@@ -136,7 +142,9 @@ def main(neighbour, order, url, gemini_url, folder):
     with suppress_instrumentation():
         each_call[0]()
     seen = {"answers": answers, "refused": refused, "run": run.usage.total_tokens, "budget": budget.used.tokens}
-    print(json.dumps(seen | {"suppressed": len(exporter.get_finished_spans()) == len(spans), "left": offline.refused}))
+    seen["suppressed"] = len(exporter.get_finished_spans()) == len(spans)
+    undo.close()
+    print(json.dumps(seen | {"refused_alone": [is_refused(call) for call in each_call], "left": offline.refused}))
 
 
 if __name__ == "__main__":

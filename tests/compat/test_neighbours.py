@@ -60,6 +60,10 @@ def test_budgets_count_each_call_once_and_refuse(app):
     assert app.refused == [True] * CALLS
 
 
+def test_budgets_hold_once_the_other_is_switched_off(app):
+    assert app.refused_alone == [True] * CALLS
+
+
 @pytest.mark.parametrize("name", ["ours.jsonl", "all.jsonl"])
 def test_a_report_counts_each_call_once(app, name):
     totals = json.loads(output_of(*OTEL_TOKENS, "report", app.folder / name, "--json").stdout)["totals"]

@@ -22,6 +22,12 @@ def errors(captured):
 
 
 def counts(captured):
+    """Also checks that the categories add up."""
+    for call in captured.calls:
+        assert (
+            call.operation not in ("chat", "generate_content")
+            or sum(call.categories.values()) == call.usage.input_tokens
+        )
     return [(call.usage.input_tokens, call.usage.output_tokens) for call in captured.calls]
 
 
