@@ -5,6 +5,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -78,6 +79,7 @@ def passes(name, available):
 def main(names):
     if unknown := set(names) - ENVIRONMENTS.keys():
         sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS)}.")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and some tests send it.
     available = pythons("newest" in names)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda name: passes(name, available), names))
