@@ -7,6 +7,7 @@ SDK's own objects stay as they are. Nothing is parsed per chunk.
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from otel_tokens import finalizers
@@ -47,9 +48,9 @@ class _Tap:
         self._open = [True]
         finalizers.watch()
         finalizers.unfinished.add(self._end)
-        vars(response).update(
-            iter_bytes=self._iter_bytes, aiter_bytes=self._aiter_bytes, close=self._close, aclose=self._aclose
-        )
+        # The collector clears weak references before the SDK's clean-up runs, and that must still free the connection.
+        close, aclose = partial(self._close, response.stream), partial(self._aclose, response.stream)
+        vars(response).update(iter_bytes=self._iter_bytes, aiter_bytes=self._aiter_bytes, close=close, aclose=aclose)
 
     def _iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         return self._pass(self._methods.iter_bytes(self._response(), *args, **kwargs))
@@ -80,7 +81,8 @@ class _Tap:
                 yield chunk
         except BaseException as error:
             self._end(error)
-            await chunks.aclose()
+            if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+                await chunks.aclose()
             raise
         self._end()
 
@@ -97,18 +99,21 @@ class _Tap:
             self._kept.clear()
         return len(self._kept) + _MAX_KEPT_BYTES
 
-    def _close(self) -> None:
+    def _close(self, stream: Any) -> None:
         response = self._response()
         # httpx closes the response from inside a read, before the last bytes or the error reach us.
         if not getattr(self._source(), "gi_running", False):
             self._end()
-        self._methods.close(response)
+        if response is None:
+            stream.close()
+        else:
+            self._methods.close(response)
 
-    async def _aclose(self) -> None:
+    async def _aclose(self, stream: Any) -> None:
         response = self._response()
         if not getattr(self._source(), "ag_running", False):
             self._end()
-        await self._methods.aclose(response)
+        await (stream.aclose() if response is None else self._methods.aclose(response))
 
     def _end(self, error: BaseException | None = None) -> None:
         try:

@@ -1,0 +1,1 @@
+"""A bounded soak on loopback: `python -m benchmarks.soak [--calls N]`."""

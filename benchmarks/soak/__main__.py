@@ -1,0 +1,3 @@
+from benchmarks.soak.audit import main
+
+main()

@@ -1,0 +1,211 @@
+"""The app under load: conversations from threads and tasks, inside runs and nested budgets."""
+
+import asyncio
+import contextvars
+import gc
+import itertools
+import random
+import resource
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+
+import anthropic
+import openai
+
+import otel_tokens
+from benchmarks.soak import locks
+from benchmarks.soak.fates import ABANDONED, CANCELLED, FIRST_NUMBER, MADE, REFUSED, UNSTREAMED, WHOLE, fate_of
+from otel_tokens import finalizers, guard
+from otel_tokens.budgets.memory import MEMORY
+from tests.support.gemini import gemini_client
+from tests.support.model_server import Script
+
+APIS = ("chat", "responses", "anthropic", "chat", "responses", "anthropic", "gemini")
+THREADS, LOOPS, TASKS = 4, 2, 4
+TENANTS = 16  # The first one's budget is in SQLite.
+SAMPLES = 20
+PLENTY = 10**14
+_IMPATIENT = 0.1
+
+
+class Clients:
+    def __init__(self, url, gemini_url, is_async):
+        options = {"api_key": "test", "max_retries": 0, "timeout": 60}
+        self.openai = (openai.AsyncOpenAI if is_async else openai.OpenAI)(base_url=f"{url}/v1", **options)
+        self.anthropic = (anthropic.AsyncAnthropic if is_async else anthropic.Anthropic)(base_url=url, **options)
+        self._gemini = gemini_client(gemini_url)
+        self.gemini = (self._gemini.aio if is_async else self._gemini).models
+
+    def send(self, api, history, number, timeout=59):
+        stream = fate_of(number) not in UNSTREAMED
+        if api == "gemini":
+            contents = [{"role": role.replace("assistant", "model"), "parts": [{"text": t}]} for role, t in history]
+            config = {"max_output_tokens": number, "automatic_function_calling": {"disable": True}}
+            config["http_options"] = {"timeout": int(timeout * 1000)}
+            method = self.gemini.generate_content_stream if stream else self.gemini.generate_content
+            return method(model="gemini-2.5-flash", contents=contents, config=config)
+        messages = [{"role": role, "content": text} for role, text in history]
+        options = {"stream": stream, "timeout": timeout}
+        if api == "chat":
+            return self.openai.chat.completions.create(model="gpt-4o", messages=messages, max_tokens=number, **options)
+        if api == "responses":
+            return self.openai.responses.create(model="gpt-5", input=messages, max_output_tokens=number, **options)
+        return self.anthropic.messages.create(model="claude-haiku-4-5", messages=messages, max_tokens=number, **options)
+
+
+class App:
+    def __init__(self, calls, seconds, urls, folder, on_sample):
+        self.urls, self.folder, self.on_sample = urls, folder, on_sample
+        self.outcomes = bytearray(calls)
+        self.numbers, self.conversations = itertools.count(FIRST_NUMBER), itertools.count()
+        self.deadline, self.over = time.monotonic() + seconds, False
+        self.runs, self.surprises, self.memory = itertools.count(), Counter(), []
+        self.noise = Counter()
+
+    def tenant(self, index):
+        store = None if index else f"sqlite:///{self.folder}/budgets.db"
+        return otel_tokens.budget(tokens=PLENTY, usd=10**8, name="tenant", key=index, store=store)
+
+    @contextmanager
+    def conversation(self):
+        index = next(self.conversations)
+        with ExitStack() as stack:
+            stack.enter_context(self.tenant(index % TENANTS))
+            for name in ("agent", "helper") if index % 5 == 0 else ("agent",):
+                stack.enter_context(otel_tokens.run(name))
+                next(self.runs)
+            stack.enter_context(otel_tokens.budget(calls=3 if index % 11 == 0 else 100, name="task"))
+            yield APIS[index % len(APIS)], self.turns(index)
+
+    def turns(self, index):
+        history = []
+        for turn in range(1 + index % 9):
+            number = next(self.numbers)
+            done = number - FIRST_NUMBER
+            if done >= len(self.outcomes) or time.monotonic() > self.deadline:
+                self.over = True
+                return
+            if (done + 1) % (len(self.outcomes) // SAMPLES) == 0:
+                self.sample(done + 1)
+            history.append(("user", f"Task {index}, step {turn}: " + "check the next line of the log. " * (index % 20)))
+            yield history, number
+            history.append(("assistant", Script.text))
+
+    def sample(self, done):
+        gc.collect()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        self.memory.append((done, peak, sys.getallocatedblocks()))
+        self.on_sample(len(self.memory))
+
+    @contextmanager
+    def attempt(self, api, number):
+        self.outcomes[number - FIRST_NUMBER] = MADE
+        fate = fate_of(number)
+        try:
+            yield fate
+        except otel_tokens.BudgetExceeded as error:
+            self.outcomes[number - FIRST_NUMBER] = REFUSED
+            if error.reason != "limit":
+                self.surprises[f"refused: {error.reason}"] += 1
+        except Exception as error:
+            if fate in WHOLE + ABANDONED:
+                self.surprises[f"{api}, {fate}: {error!r}"[:200]] += 1
+
+    def ignored(self, error):
+        """An exception in a finalizer or a forgotten task, which is ours if it passed through our code."""
+        frames = traceback.extract_tb(error.__traceback__) if error else []
+        places = [frame.filename for frame in frames]
+        where = f"{error!r} in {'/'.join(places[-1].split('/')[-2:]) if places else 'a task'}"
+        is_ours = any(place.startswith(otel_tokens.__path__[0]) for place in places)
+        (self.surprises if is_ours else self.noise)[where] += 1
+
+    def work(self, clients):
+        while not self.over:
+            with self.conversation() as (api, turns):
+                for history, number in turns:
+                    with self.attempt(api, number) as fate:
+                        _call(clients, api, history, number, fate)
+
+    async def work_async(self, clients):
+        while not self.over:
+            with self.conversation() as (api, turns):
+                for history, number in turns:
+                    with self.attempt(api, number) as fate:
+                        patience = random.uniform(0.001, 2 * _IMPATIENT) if fate in CANCELLED else None
+                        await asyncio.wait_for(_call_async(clients, api, history, number, fate), patience)
+
+    async def loop(self):
+        clients = Clients(*self.urls, is_async=True)
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: self.ignored(context.get("exception")))
+        await asyncio.gather(*(self.work_async(clients) for _ in range(TASKS)))
+        for _ in range(3):  # A dropped asynchronous generator is closed by a task, and may hold a further one.
+            gc.collect()
+            await asyncio.sleep(0.05)
+        await clients.gemini._api_client.aclose()
+
+    def run(self):
+        faults = Counter()
+        guard.fault_listeners.append(lambda stage, error: faults.update([f"{stage}: {error!r}"]))
+        sys.unraisablehook = lambda unraisable: self.ignored(unraisable.exc_value)
+        otel_tokens.instrument(save=f"{self.folder}/spans.jsonl")
+        clients = Clients(*self.urls, is_async=False)
+        jobs = [lambda: self.work(clients)] * THREADS + [lambda: asyncio.run(self.loop())] * LOOPS
+        with otel_tokens.run("soak") as run, otel_tokens.budget(tokens=PLENTY) as budget:
+            threads = [threading.Thread(target=contextvars.copy_context().run, args=[job]) for job in jobs]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+            gc.collect()
+            time.sleep(0.5)  # What the collector found is finished on a thread of its own.
+        tenants = [self.tenant(index).balance() for index in range(TENANTS)]
+        held = sum(balance.held.calls for balance in (*tenants, budget.balance()))
+        otel_tokens.flush()
+        return {
+            "outcomes": self.outcomes,
+            "runs": next(self.runs) + 1,
+            "totals": {
+                "the outer run": (run.calls, run.usage.total_tokens),
+                "the outer budget": (budget.used.calls, budget.used.tokens),
+                "the tenants' budgets": (sum(t.used.calls for t in tenants), sum(t.used.tokens for t in tenants)),
+            },
+            "left open": held + len(MEMORY._holds) + len(finalizers.unfinished) + len(finalizers.pending),
+            "faults": faults + self.surprises,
+            "noise": self.noise,
+            "memory": self.memory,
+            "collections": +locks.collections,
+            "reentries": locks.reentries.total(),
+        }
+
+
+def _call(clients, api, history, number, fate):
+    result = clients.send(api, history, number, _IMPATIENT if fate in CANCELLED else 59)
+    if fate in ABANDONED:
+        next(result)
+        if fate == "closed":
+            result.close()
+        elif fate == "cycle":
+            cycle = [result]
+            cycle.append(cycle)
+            locks.garbage.append(True)
+    elif fate not in UNSTREAMED:
+        list(result)
+
+
+async def _call_async(clients, api, history, number, fate):
+    result = await clients.send(api, history, number)
+    if fate in ABANDONED:
+        await anext(result)
+        if fate == "closed":
+            await (result.aclose() if api == "gemini" else result.close())
+        elif fate == "cycle":
+            cycle = [result]
+            cycle.append(cycle)
+            locks.garbage.append(True)
+    elif fate not in UNSTREAMED:
+        async for _ in result:
+            pass

@@ -1,0 +1,156 @@
+"""Runs the app and the servers in two processes, then holds what the app counted against the server's log."""
+
+import argparse
+import faulthandler
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+
+from benchmarks.soak import locks
+from benchmarks.soak.fates import CANCELLED, FIRST_NUMBER, MADE, NOT_MADE, REFUSED, WHOLE, fate_of
+
+DEADLOCK_SECONDS = 300  # For a twentieth of the calls.
+WARM_UP = 0.3  # The share of the calls in which caches and the outer run's list of turns fill up.
+JUDGED_FROM = 150_000  # With fewer calls, they are still filling up after that.
+MOST_GROWTH = 0.05
+
+
+def _serve(*arguments):
+    from benchmarks.soak.servers import serve
+
+    serve(*arguments)
+
+
+def _drive(servers, results, options, folder):
+    *urls, variables = servers.recv()
+    for name in list(os.environ):
+        if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")) or name.upper().endswith("_PROXY"):
+            del os.environ[name]
+    os.environ.update(variables)
+    locks.install()
+    from benchmarks.soak.app import App
+
+    def on_sample(count):
+        faulthandler.dump_traceback_later(DEADLOCK_SECONDS, exit=True)
+        if options.calls >= 10_000:
+            print(f"{app.memory[-1][0]:,} calls, {app.memory[-1][1]:.0f} MB", file=sys.stderr)
+        # Twice for less than the exporter's timeout, and once for much longer.
+        if seconds := {4: options.stall / 8, 8: options.stall, 14: options.stall / 8}.get(count):
+            servers.send(seconds)
+
+    faulthandler.dump_traceback_later(DEADLOCK_SECONDS, exit=True)
+    app = App(options.calls, options.minutes * 60, urls, folder, on_sample)
+    result = app.run()
+    servers.send(0)
+    sys.modules["otel_tokens"].flush()
+    results.send(result)
+
+
+def _saved_spans(path):
+    with open(path, "rb") as file:
+        for line in file:
+            span = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
+            yield span, {pair["key"]: next(iter(pair["value"].values())) for pair in span["attributes"]}
+
+
+def _audit_call(values, fate, bills, figures):
+    """What is wrong with one call's span, if anything."""
+    if not values.get("otel_tokens.usage.billed", True):
+        figures["not billed"] += 1
+        return "a billed call counts as free" if bills else None
+    source = values["otel_tokens.usage.source"]
+    given = [values.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")]
+    counted = [
+        int(values[f"otel_tokens.estimate.{side}_tokens"] if count is None else count)
+        for side, count in zip(("input", "output"), given, strict=True)
+    ]
+    figures[source] += 1
+    figures[f"{source} tokens"] += sum(counted)
+    figures[f"{source} tokens in the server's log"] += sum(map(sum, bills))
+    if sum(int(value) for key, value in values.items() if key.startswith("otel_tokens.context.tokens.")) != counted[0]:
+        return "categories do not add up"
+    if source == "reported":
+        return None if bills == [tuple(counted)] else "reported usage differs from the bill"
+    if fate in WHOLE:
+        return "a reply that was read to its end is estimated"
+    if not bills:
+        figures["cancelled before the server had it"] += 1
+        return None if fate in CANCELLED else "a call without a bill is charged"
+    return "a partial count differs from the bill" if given[0] is not None and counted[0] != bills[0][0] else None
+
+
+def audit(path, app, log, exported, counters):
+    figures, problems, seen = Counter(), Counter(app["faults"]), Counter()
+    for span, values in _saved_spans(path):
+        figures["spans"] += 1
+        figures["spans that the receiver got"] += span["spanId"] in exported
+        figures["runs"] += span["name"].startswith("invoke_agent")
+        if "gen_ai.request.max_tokens" in values:
+            number = int(values["gen_ai.request.max_tokens"])
+            seen[number] += 1
+            if problem := _audit_call(values, fate_of(number), log.get(number, []), figures):
+                problems[f"{problem} ({span['name']}, {fate_of(number)})"] += 1
+    for number, outcome in enumerate(app["outcomes"], FIRST_NUMBER):
+        may_not_have_begun = fate_of(number) in CANCELLED and number not in log
+        if outcome == MADE and seen[number] != 1 and not (may_not_have_begun and not seen[number]):
+            problems[f"a call has {seen[number]} spans ({fate_of(number)})"] += 1
+        problems["a refused call was sent"] += outcome == REFUSED and number in log
+        problems["calls were not made in time"] += outcome == NOT_MADE
+    figures["refused by a budget"] = app["outcomes"].count(REFUSED)
+    sources = ("reported", "partial", "estimated")
+    expected = sum(figures[source] for source in sources), sum(figures[f"{source} tokens"] for source in sources)
+    for name, totals in (app["totals"] | {"the exported counters": counters}).items():
+        problems[f"{name}: {totals} calls and tokens, and the spans have {expected}"] += totals != expected
+    problems["runs without a span"] += abs(app["runs"] - figures["runs"])
+    problems["streams or holds left open"] += app["left open"]
+    problems["the last span did not reach the receiver"] += span["spanId"] not in exported
+    if len(app["outcomes"]) >= JUDGED_FROM:
+        warm = app["memory"][round(len(app["memory"]) * WARM_UP) - 1 :]
+        problems["memory grows after warm-up"] += warm[-1][1] > warm[0][1] * (1 + MOST_GROWTH)
+    return figures, +problems
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
+    parser.add_argument("--calls", type=int, default=200_000)
+    parser.add_argument("--minutes", type=float, default=60, help="stop making calls after this long")
+    parser.add_argument("--stall", type=float, default=40, help="the receiver's longest stall, in seconds")
+    parser.add_argument("--protocol", choices=("grpc", "http/protobuf"), default="grpc")
+    options, started = parser.parse_args(), time.monotonic()
+    if options.calls < 100:
+        parser.error("--calls is at least 100")
+    spawn = multiprocessing.get_context("spawn")
+    (servers, servers_end), (results, results_end) = spawn.Pipe(), spawn.Pipe()
+    with tempfile.TemporaryDirectory() as folder:
+        spawn.Process(target=_serve, args=(servers_end, options.protocol), daemon=True).start()
+        driver = spawn.Process(target=_drive, args=(servers, results_end, options, folder), daemon=True)
+        driver.start()
+        results_end.close()
+        servers_end.close()
+        try:
+            app = results.recv()
+        except EOFError:
+            sys.exit("The app crashed or deadlocked; its stacks are above.")
+        driver.join()
+        servers.send(None)
+        log, exported, counters, stalled = servers.recv()
+        figures, problems = audit(f"{folder}/spans.jsonl", app, log, exported, counters)
+    problems += Counter({"the app did not exit cleanly": driver.exitcode != 0})
+    print(f"{options.calls:,} calls in {time.monotonic() - started:.0f} s; {stalled} exports met a stalled receiver")
+    for name, figure in sorted(figures.items()):
+        print(f"{figure:>14,}  {name}")
+    print("Collections forced inside a lock, by the module that made it:")
+    for module, count in app["collections"].most_common():
+        print(f"{count:>14,}  {module}")
+    print(f"{app['reentries']:>14,}  times that httpx would have deadlocked on its own pool")
+    for error, count in app["noise"].items():
+        print(f"{count:>14,}  ignored in the libraries' own clean-up: {error}")
+    for done, megabytes, blocks in app["memory"]:
+        print(f"{done:>14,}  calls: {megabytes:.1f} MB, {blocks:,} allocated blocks")
+    for problem, count in problems.items():
+        print(f"PROBLEM, {count:,} times: {problem}")
+    sys.exit(bool(problems))
