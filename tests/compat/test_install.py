@@ -74,18 +74,24 @@ def test_a_distro_keeps_its_place(wheel, tmp_path, server):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_pre_forking_server_exports_every_call_once(server_stack, tmp_path, server, protocol):
-    """The master calls a model and exports before it forks, and workers are replaced as they go."""
+    """The master spends from the budget and exports before it forks, and workers are replaced as they go."""
     source = """
         import otel_tokens
         from gunicorn.app.base import BaseApplication
 
         otel_tokens.instrument()
-        ask("warm-up")
+        budget = otel_tokens.budget(calls=81, store="sqlite:///" + os.environ["LEDGER"])
+        with budget:
+            ask("warm-up")
         otel_tokens.flush()
 
         def serve(environ, start_response):
-            ask()
             start_response("200 OK", [])
+            try:
+                with budget:
+                    ask()
+            except otel_tokens.BudgetExceeded:
+                return [b"refused"]
             return [b"done"]
 
         class Server(BaseApplication):
@@ -101,7 +107,7 @@ def test_a_pre_forking_server_exports_every_call_once(server_stack, tmp_path, se
         Server().run()
     """
     with socket.create_server(("127.0.0.1", 0)) as listener, Receiver(protocol) as receiver:
-        variables = receiver.variables | {"BIND": f"fd://{listener.fileno()}"}
+        variables = receiver.variables | {"BIND": f"fd://{listener.fileno()}", "LEDGER": str(tmp_path / "ledger")}
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         apps = Apps(tmp_path, server)
         with apps.start(source, (), variables, server_stack / "python", [listener.fileno()]) as master:
@@ -109,6 +115,7 @@ def test_a_pre_forking_server_exports_every_call_once(server_stack, tmp_path, se
                 answers = list(pool.map(lambda _: urllib.request.urlopen(url, timeout=TIMEOUT).read(), range(100)))
             master.send_signal(signal.SIGTERM)
             assert master.communicate(timeout=TIMEOUT) == ("", "")
-    assert answers == [b"done"] * 100
-    assert receiver.names == ["chat gpt-4o"] * 100 + ["chat warm-up"]
-    assert receiver.total("otel_tokens.calls") == receiver.total("gen_ai.client.operation.duration") == 101
+    assert sorted(answers) == [b"done"] * 80 + [b"refused"] * 20
+    assert receiver.names == ["budget.exceeded"] * 20 + ["budget.warning"] + ["chat gpt-4o"] * 80 + ["chat warm-up"]
+    assert receiver.total("otel_tokens.calls") == receiver.total("gen_ai.client.operation.duration") == 81
+    assert receiver.total("otel_tokens.tokens") == sum(bill.input + bill.output for bill in server.bills)
