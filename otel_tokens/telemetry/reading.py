@@ -80,6 +80,9 @@ def foreign_turn(attributes: Attributes, start: float, duration: float) -> Turn 
     sent, received = _first(attributes, _INPUT), _first(attributes, _OUTPUT)
     if sent is None and received is None:
         return None
+    if attributes.get("logfire.span_type") == "log":  # A stream's usage, logged when it is over.
+        duration = _amount(attributes.get("duration", 0))
+        start -= duration
     parts = (int(_first(attributes, keys) or 0) for keys in (_CACHE_READ, _CACHE_WRITE, _REASONING))
     usage = Usage(int(sent or 0), int(received or 0))
     usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens = parts

@@ -148,7 +148,8 @@ def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
         with otel_tokens.run("fixer"):
             ask()
             print("ready", flush=True)
-            time.sleep(600)
+            while True:  # A signal that comes just before a sleep is handled only after it.
+                time.sleep(0.05)
     """
     with apps.start(source, run()) as process:
         process.stdout.readline()
