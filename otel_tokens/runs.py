@@ -20,6 +20,7 @@ from otel_tokens.model import BudgetEvent, Totals, Turn, Usage
 from otel_tokens.scope import Frame, Scope, Scoped
 from otel_tokens.telemetry import agents
 from otel_tokens.telemetry.emitter import Attributes, end, error_type
+from otel_tokens.telemetry.record import encodable
 
 MAX_TURNS = 10_000  # Later calls still count in the totals, and the analysis says that it is partial.
 MAX_BLOCKS = 200_000
@@ -41,13 +42,13 @@ class Run(Scoped):
         super().__init__()
         if labels and len(labels) > agents.MAX_LABELS:
             raise ValueError(f"a run takes at most {agents.MAX_LABELS} labels")
-        self.name = name
-        self.labels = {str(key): str(value) for key, value in labels.items()} if labels else {}
-        self.conversation_id = "" if conversation_id is None else str(conversation_id)
+        self.name = encodable(name)
+        self.labels = {encodable(str(key)): encodable(str(value)) for key, value in labels.items()} if labels else {}
+        self.conversation_id = "" if conversation_id is None else encodable(str(conversation_id))
         self.workflow = workflow
         self.id = f"{_random.getrandbits(64):016x}"
         self.parent: Run | None = None
-        self.owner = Owner(name)
+        self.owner = Owner(self.name)
         self.totals = self.own = Totals()  # One object, until a sub-agent makes a call.
         self.turns: list[Turn] = []
         self.span: trace.Span = trace.INVALID_SPAN
@@ -152,7 +153,7 @@ class Run(Scoped):
                 self.span, context = engine.active.emitter.start(name, context_under(scope.run, context), opening)
             except Exception:
                 fault("starting a span")
-        return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call), context, self)
+        return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call, scope.blocks), context, self)
 
     def fresh(self) -> Self:
         return type(self)(self.name, self.labels, self.conversation_id, self.workflow)

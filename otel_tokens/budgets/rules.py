@@ -63,6 +63,7 @@ class Budget(Scoped):
         on_store_error: str = "block",
         on_event: Callable[[BudgetEvent], object] | None = None,
     ) -> None:
+        self.options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         terms = Terms(
             budget_option("name", name) or "budget",
             budget_option("key", key) or "",
@@ -135,6 +136,7 @@ class Budget(Scoped):
 
     def fresh(self) -> Self:
         budget = object.__new__(type(self))
+        budget.options = self.options
         budget._set_up(self.terms, self.store, self._shared)
         return budget
 

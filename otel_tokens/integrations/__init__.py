@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 INTEGRATIONS = {
     "threading": "threads",
     "concurrent.futures.thread": "threads",
+    "concurrent.futures.process": "threads",
     "multiprocessing.pool": "threads",
+    "gevent": "threads",
     "openai._base_client": "openai",
     "anthropic._base_client": "anthropic",
     "google.genai._api_client": "gemini",

@@ -22,6 +22,7 @@ def joined(own: Scope, reader: Scope) -> Scope:
         (*(budget for budget in reader.budgets if budget not in own.budgets), *own.budgets),
         own.conversation_id or reader.conversation_id,
         own.on_call or reader.on_call,
+        (*(block for block in reader.blocks if block not in own.blocks), *own.blocks),
     )
 
 

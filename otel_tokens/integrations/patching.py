@@ -14,6 +14,7 @@ Wrapper = Callable[[Any, Any, Any, Any], Any]  # (wrapped, instance, args, kwarg
 
 # By the patch's id. Apps' own classes are patched too, and must not be kept alive by that.
 _applied: dict[int, tuple[weakref.ref[Any], str, weakref.ref[Any]]] = {}
+undo: list[Callable[[], object]] = []  # For hooks that a library offers by itself.
 
 
 class _Patch(wrapt.FunctionWrapper):  # type: ignore[type-arg]
@@ -41,6 +42,8 @@ def warn_of_missing(name: str) -> None:
 
 
 def restore_all() -> None:
+    while undo:
+        undo.pop()()
     while _applied:
         _, (parent_reference, attribute, patch_reference) = _applied.popitem()
         parent, patched = parent_reference(), patch_reference()

@@ -51,13 +51,6 @@ def check_after_body(call: Call, response: Any) -> None:
             vars(response)[name] = partial(_checked, method, weakref.ref(response), _checker(call, response))
 
 
-def check_after_lines(call: Call, response: Any) -> None:
-    """For an httpx response that is read line by line."""
-    for name in ("iter_lines", "aiter_lines"):
-        method = getattr(type(response), name)
-        vars(response)[name] = partial(_checked, method, weakref.ref(response), _checker(call, response))
-
-
 def _checker(call: Call, reply_object: Any) -> Check:
     target = weakref.ref(reply_object)
     return lambda: call.raise_if_cut_short(target())
@@ -93,5 +86,6 @@ async def _then_async(items: Any, check: Check) -> AsyncIterator[Any]:
         async for item in items:
             yield item
     finally:
-        await items.aclose()
+        if not getattr(items, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+            await items.aclose()
     check()

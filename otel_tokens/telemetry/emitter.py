@@ -12,6 +12,7 @@ from otel_tokens import __version__
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.delivery import logs_api
 from otel_tokens.telemetry.metrics import Metrics
+from otel_tokens.telemetry.record import encodable
 
 Attributes = dict[str, Any]
 
@@ -43,14 +44,14 @@ class Emitter:
         """The span, and the context in which it is current."""
         if is_suppressed(context):
             return trace.INVALID_SPAN, context
-        span = self.tracer.start_span(name, context, kind, attributes, start_time=start_time)
+        span = self.tracer.start_span(encodable(name), context, kind, attributes, start_time=start_time)
         return span, trace.set_span_in_context(span, context)
 
     def start_unexported(self, name: str, context: Context, attributes: Attributes, start_time: int) -> Span:
         """For a call that another library traces: a span for the save file and the live lines alone."""
         copy = getattr(self.tracer, "copy", None)
         span = trace.INVALID_SPAN
-        return copy(span, name, context, SpanKind.CLIENT, attributes, start_time) if copy else span
+        return copy(span, encodable(name), context, SpanKind.CLIENT, attributes, start_time) if copy else span
 
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs

@@ -96,7 +96,7 @@ def test_nonsense_in_variables(monkeypatch, variables, mention):
 
 def test_a_budget_without_instrumentation_says_so(monkeypatch, caplog):
     monkeypatch.setattr(otel_tokens.Budget, "enforced", False)
-    with otel_tokens.budget(calls=1):
+    with otel_tokens.Budget(calls=1):
         assert "instrument()" in caplog.text
 
 
