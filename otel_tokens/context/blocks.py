@@ -65,7 +65,8 @@ class State:
     number: int = 0
     weight: int = 0  # Roughly the bytes that it keeps alive.
     guessed: bool = False  # No bill has confirmed the sizes.
-    reply: Sequence[Any] = ()  # Kept when the server may hold it as history.
+    reply: Sequence[Any] = ()  # Kept when it calls tools, or when the server may hold it as history.
+    awaits_tools: bool = False
 
 
 def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> None:

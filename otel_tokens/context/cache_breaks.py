@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from otel_tokens.context.claims import MIN_CACHED, Claims, Finding
+from otel_tokens.context.claims import MIN_CACHED, Claims, Finding, added_up
 from otel_tokens.context.lifetimes import token_rates
 
 _CACHE_CUTS = {
@@ -67,15 +67,8 @@ def merge_cache_breaks(findings: list[Finding]) -> list[Finding]:
             groups.setdefault((finding.agent, finding.cause, subject), []).append(finding)
     merged = [finding for finding in findings if finding.kind != "cache_break"]
     for group in groups.values():
-        tokens, priced = sum(each.tokens for each in group), all(each.cost is not None for each in group)
-        merged.append(
-            replace(
-                group[0],
-                turns=tuple(sorted({each.turns[0] for each in group})),
-                tokens=tokens,
-                cost=round(sum(each.cost or 0 for each in group), 12) if priced else None,
-                saving_cost=round(sum(each.saving_cost or 0 for each in group), 12) if priced else None,
-                detail=f"{tokens:,} tokens {max((each.detail for each in group), key=len)}",
-            )
-        )
+        total = added_up(group)
+        turns = tuple(sorted({each.turns[0] for each in group}))
+        detail = f"{total.tokens:,} tokens {max((each.detail for each in group), key=len)}"
+        merged.append(replace(total, turns=turns, detail=detail))
     return merged

@@ -1,6 +1,6 @@
 """A finding, and the bookkeeping that keeps two findings from claiming the same token."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from otel_tokens.context.lifetimes import Life, Thread, token_rates
 from otel_tokens.model import dollars
@@ -68,7 +68,7 @@ class Claims:
     def money(self, picodollars: float) -> float | None:
         return dollars(round(picodollars)) if self.priced else None
 
-    def report(self, kind: str, life: Life, first: int, end: int, detail: str, cut: str, needed: int = 0) -> None:
+    def finding(self, kind: str, life: Life, first: int, end: int, detail: str, cut: str, needed: int = 0) -> Finding:
         """`needed` is how many of the sends the cut keeps."""
         tokens, cost = self.take(life, first, end)
         kept = sum(size * (stop - start) for start, stop, size in life.stretches(first, first + needed))
@@ -76,23 +76,33 @@ class Claims:
         if first + needed > life.first:
             saving = max(0.0, saving - self._rebilling(life, first + needed))
         self.free_until[life] = first
-        self.findings.append(
-            Finding(
-                kind,
-                subject_of(life),
-                (first + 1, end),
-                tokens,
-                self.money(cost),
-                tokens - kept,
-                self.money(saving),
-                detail,
-                cut,
-                self.thread.agent,
-                self.thread.id,
-                life.block.call_id,
-            )
+        return Finding(
+            kind,
+            subject_of(life),
+            (first + 1, end),
+            tokens,
+            self.money(cost),
+            tokens - kept,
+            self.money(saving),
+            detail,
+            cut,
+            self.thread.agent,
+            self.thread.id,
+            life.block.call_id,
         )
 
 
 def subject_of(life: Life) -> str:
     return life.block.tool or life.block.category
+
+
+def added_up(findings: list[Finding]) -> Finding:
+    """The first one, with the tokens and money of all."""
+    priced = all(each.cost is not None for each in findings)
+    return replace(
+        findings[0],
+        tokens=sum(each.tokens for each in findings),
+        saving_tokens=sum(each.saving_tokens for each in findings),
+        cost=round(sum(each.cost or 0 for each in findings), 12) if priced else None,
+        saving_cost=round(sum(each.saving_cost or 0 for each in findings), 12) if priced else None,
+    )

@@ -5,27 +5,27 @@ from dataclasses import replace
 from itertools import accumulate
 
 from otel_tokens.context.cache_breaks import find_cache_breaks, merge_cache_breaks
-from otel_tokens.context.claims import Claims, subject_of
+from otel_tokens.context.claims import Claims, added_up, subject_of
 from otel_tokens.context.claims import Finding as Finding
 from otel_tokens.context.lifetimes import Life, Thread
-from otel_tokens.model import MEDIA, PICO, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, dollars
+from otel_tokens.model import COMMAND_OUTPUT, MEDIA, PICO, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, dollars
 
 MIN_BLOCK = 200  # Tokens; smaller blocks are never reported.
 MIN_WASTE = 500  # Tokens at stake in a duplicate, stale or refetched block.
 LONG_LIVED_SIZE, LONG_LIVED_SENDS, LONG_LIVED_TOKENS = 500, 6, 10_000
-UNUSED_CALLS, UNUSED_TOKENS = 5, 2000  # Unused tools are reported after this many calls, or once they cost this much.
+UNUSED = ((2, 2000), (3, 500), (5, 100))  # After so many calls, unused tools are reported if they cost so many tokens.
 
 
 def find(threads: Sequence[Thread]) -> list[Finding]:
     """Largest saving first."""
     claims = [Claims(thread) for thread in threads]
     findings = list(_unused_tools(claims))
-    uncaching = 0.0
+    refetches = [_duplicates(each) for each in claims]
     for each in claims:
-        large = [life for life in each.thread.lives if life.block.tokens >= MIN_BLOCK]
-        refetched = _duplicates(each, large)
         _stale(each)
-        _long_lived(each, large)
+    _long_lived(claims)
+    uncaching = 0.0
+    for each, refetched in zip(claims, refetches, strict=True):
         claimed = list(accumulate(each.steps))
         uncaching += each.uncaching(claimed)
         _refetches(each, refetched, claimed)
@@ -49,24 +49,28 @@ def _less(findings: list[Finding], side_effect: float) -> list[Finding]:
     ]
 
 
-def _duplicates(claims: Claims, large: list[Life]) -> list[tuple[Life, Life]]:
+def _duplicates(claims: Claims) -> list[tuple[Life, Life]]:
     """Returns the (evicted, fetched again) pairs that it meets."""
     latest: dict[int, Life] = {}  # Of each content, the copy that stays longest.
     refetched = []
-    for life in large:
-        if not life.block.content:
+    for life in claims.thread.lives:
+        if not life.block.content or life.block.tokens < MIN_BLOCK:
             continue
         earlier = latest.setdefault(life.block.content, life)
         if earlier is life:
             continue
         end = min(earlier.end, life.end)
         if end <= life.first:
-            if life.block.call_id != earlier.block.call_id and life.block.call_id:
+            if not life.block.tool:
+                continue
+            # An old result that the app puts back was not fetched. Some servers give every call the same id.
+            asked_for = life.block.tool in claims.thread.turns[life.first - 1].called
+            if life.block.call_id != earlier.block.call_id or asked_for:
                 refetched.append((earlier, life))
         elif life.block.tokens * (end - life.first) >= MIN_WASTE:
             detail = f"{life.block.tokens:,} tokens that the context has held since turn {earlier.first + 1}"
             cut = "Return a short pointer to the earlier copy instead of the content."
-            claims.report("duplicate", life, life.first, end, detail, cut)
+            claims.findings.append(claims.finding("duplicate", life, life.first, end, detail, cut))
             claims.last_used[earlier] = life.first
         if life.end > earlier.end:
             latest[life.block.content] = life
@@ -82,8 +86,8 @@ def _stale(claims: Claims) -> None:
         earlier = current.get(block.target, [])
         current[block.target] = still = [life]
         for old in earlier:
-            if old.block.call_id == block.call_id or (block.content and old.block.content == block.content):
-                still.append(old)  # Another part of the same result, or a duplicate.
+            if not _supersedes(life, old):
+                still.append(old)
             elif (
                 old not in claims.free_until
                 and old.block.tokens >= MIN_BLOCK
@@ -91,23 +95,37 @@ def _stale(claims: Claims) -> None:
             ):
                 detail = f"{old.block.tokens:,} tokens, superseded on turn {life.first + 1} and still sent"
                 cut = "Drop the earlier result when a newer one for the same target arrives."
-                claims.report("stale", old, life.first, old.end, detail, cut)
+                claims.findings.append(claims.finding("stale", old, life.first, old.end, detail, cut))
 
 
-def _long_lived(claims: Claims, large: list[Life]) -> None:
-    for life in large:
-        block, end = life.block, claims.free_until.get(life, life.end)
-        sends, used = end - life.first, claims.last_used.get(life, life.first)
-        if (
-            (block.category in RESULTS or block.category == MEDIA)
-            and block.tokens >= LONG_LIVED_SIZE
-            and sends >= LONG_LIVED_SENDS
-            and block.tokens * sends >= LONG_LIVED_TOKENS
-            and used + 1 < end
-        ):
-            cut = f"Replace it with a one-line note after turn {used + 1}, which used it."
-            detail = f"{block.tokens:,} tokens sent {sends} times"
-            claims.report("long_lived", life, life.first, end, detail, cut, used + 1 - life.first)
+def _supersedes(new: Life, old: Life) -> bool:
+    if new.first == old.first or (new.block.content and new.block.content == old.block.content):
+        return False  # A part of the same result, a parallel call, or a duplicate.
+    # A few words in place of a file are an error, or a pointer to the earlier copy. From a command they are news.
+    return new.block.category == COMMAND_OUTPUT or new.block.tokens >= min(MIN_BLOCK, old.block.tokens / 10)
+
+
+def _long_lived(claims: list[Claims]) -> None:
+    stays: dict[tuple[str, int, str], list[tuple[Claims, Life, int]]] = {}  # Branches share their blocks.
+    for each in claims:
+        for life in each.thread.lives:
+            block = life.block
+            if block.tokens >= LONG_LIVED_SIZE and (block.category in RESULTS or block.category == MEDIA):
+                end = each.free_until.get(life, life.end)
+                stays.setdefault((each.thread.agent, block.id, block.call_id), []).append((each, life, end))
+    for shared in stays.values():
+        size, sends = shared[0][1].block.tokens, sum(end - life.first for _, life, end in shared)
+        if sends < LONG_LIVED_SENDS or size * sends < LONG_LIVED_TOKENS:
+            continue
+        found = []
+        for place, (each, life, end) in enumerate(shared):
+            used = each.last_used.get(life, life.first - bool(place))  # Only the first branch needed it.
+            if used + 1 < end:
+                cut = f"Replace it with a one-line note after turn {max(used, life.first) + 1}, which used it."
+                detail = f"{size:,} tokens sent {sends} times"
+                found.append(each.finding("long_lived", life, life.first, end, detail, cut, used + 1 - life.first))
+        if found:
+            shared[0][0].findings.append(added_up(found))
 
 
 def _refetches(claims: Claims, refetched: list[tuple[Life, Life]], claimed: list[int]) -> None:
@@ -167,7 +185,7 @@ def _unused_tools(claims: list[Claims]) -> Iterator[Finding]:
         total = sum(life.tokens for stays in unused.values() for _, life in stays)
         for name, stays in unused.items():
             sends = sum(life.sends for _, life in stays)
-            if sends < (2 if total >= UNUSED_TOKENS else UNUSED_CALLS):
+            if not any(sends >= calls and total >= least for calls, least in UNUSED):
                 continue
             taken = [each.take(life, life.first, life.end) for each, life in stays]
             tokens = sum(tokens for tokens, _ in taken)

@@ -13,10 +13,12 @@ _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the
 _MAX_CANDIDATES, _FEW_CANDIDATES = 1000, 2
 _MAX_COMPARED = 16
 _SUMMARY = re.compile(
-    r"^\W*summary\b|summary of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history)"
-    r"|summari[sz]ed|(conversation|history|context|progress) summary|so far|(previous|earlier) conversation",
+    r"^\W*summary\s*[:\]>\n]|summari[sz]ed|(conversation|history|context|progress) summary"
+    r"|summary (so far|of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history))"
+    r"|(previous|earlier) conversation|(conversation|work|progress) so far|^\W*so far",
     re.IGNORECASE,
 )
+_REPLIES = (ASSISTANT, TOOL_CALLS)
 
 
 def end_key(given_id: str, part: Part) -> Hashable:
@@ -33,8 +35,17 @@ def extends(prompt: Prompt, state: State) -> bool:
     )
 
 
-def lasting_keys(prompt: Prompt, given_id: str) -> tuple[list[Hashable], str]:
-    """Index keys for the set-up, the first message, the id with the set-up, and the tools; and that message's text."""
+def has_history(prompt: Prompt) -> bool:
+    """Has a model spoken in this prompt?"""
+    for index in range(len(prompt.items) - 1, prompt.first_message - 1, -1):
+        for part in prompt.parts(index, prompt.items[index]):
+            if part.category in _REPLIES:
+                return True
+    return False
+
+
+def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
+    """Index keys for the set-up, for the first message, for the id with the set-up, and for the tools."""
     system, first = [], None
     for index in range(len(prompt.tools), len(prompt.items)):
         for part in prompt.parts(index, prompt.items[index]):
@@ -49,14 +60,26 @@ def lasting_keys(prompt: Prompt, given_id: str) -> tuple[list[Hashable], str]:
     opening = first and ("opening", end_key(given_id, first))
     with_id = given_id and ("id", given_id, set_up)
     tools = len(prompt.tools) and ("tools", prompt.request.model, len(prompt.tools))
-    return [set_up, opening, with_id, tools], first.text if first else ""
+    return [set_up, opening, with_id, tools]
 
 
-def by_summary(store: Store, set_up: Hashable, first_text: str, owner: Owner) -> Conversation | None:
+def by_summary(store: Store, prompt: Prompt, set_up: Hashable, last: Conversation) -> Conversation | None:
     """A summary shares no message with the history that it replaces, so only its wording tells it from a new task."""
-    if not _SUMMARY.search(first_text, 0, 300):
+    candidates = (each for each in (*store.find(set_up, 50), last) if each.owner is last.owner)
+    if not (earlier := next((each for each in candidates if each.state.number > 1), None)):
         return None
-    return next((each for each in store.find(set_up, 50) if each.owner is owner and each.state.number > 1), None)
+    rules = next((block.part.text for block in earlier.state.blocks if block.category == SYSTEM), "")
+    for index in range(len(prompt.tools), min(len(prompt.items), prompt.first_message + 3)):
+        for part in prompt.parts(index, prompt.items[index]):
+            if part.category == SYSTEM and not part.text.startswith(rules) and set_up not in earlier.keys:
+                return None  # Another agent's prompt, such as the summariser's own.
+            if _sums_up(part.text.removeprefix(rules)):
+                return earlier
+    return None
+
+
+def _sums_up(text: str) -> bool:
+    return _SUMMARY.search(text, 0, 300) is not None
 
 
 def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tuple[Conversation, State, bool] | None:
@@ -101,20 +124,41 @@ def is_related(aligned: Alignment) -> bool:
     return 3 * _size(shared) >= min(_size(history), _size(before))
 
 
-def keeps_ending(aligned: Alignment) -> bool:
+def goes_on(aligned: Alignment) -> bool:
     """Does the prompt go on from where the earlier one ended, whatever it did to the rest?"""
-    if aligned.appended or (last := aligned.base.blocks[-1]) not in aligned.dropped:
+    if aligned.appended:
         return True
-    return bool(last.part.call_id) and any(block.part.call_id == last.part.call_id for block in aligned.blocks[::-1])
+    base, dropped = aligned.base, set(aligned.dropped)
+    if (last := base.blocks[-1]) not in dropped:
+        return True
+    earlier_calls = [block for block in base.blocks if block.category == TOOL_CALLS]
+    if last.part.call_id and earlier_calls and earlier_calls[-1] not in dropped:
+        return True  # The last result was trimmed, and its call is still there.
+    # The history may be gone altogether, and the call that the last reply asked for is what remains.
+    read = aligned.prompt.request.format.message_parts
+    asked = [part for item in base.reply for part in read(item) if part.category == TOOL_CALLS]
+    used_ids = {"", *(block.part.call_id for block in earlier_calls)}  # Some servers give every call the same id.
+    return any(
+        (call.tool, call.call_id) == (block.tool, block.part.call_id)
+        and (call.call_id not in used_ids or call.text == block.part.text)
+        for call in asked
+        for block in aligned.fresh
+        if block.category == TOOL_CALLS
+    )
 
 
-def is_branch(aligned: Alignment) -> bool:
-    """Going back to an earlier point and on from there evicts nothing; replacing history with a summary does."""
+def replaces_history(aligned: Alignment, same_id: bool) -> bool:
+    """For a prompt without the earlier one's end: was history evicted, or is this a branch or another task?"""
     kept = len(aligned.blocks) - len(aligned.fresh)
-    if aligned.blocks[:kept] != aligned.base.blocks[:kept]:
-        return False
-    after_reply = (block.category for block in aligned.fresh if block.category not in (ASSISTANT, REASONING))
-    return next(after_reply, TOOL_CALLS) == TOOL_CALLS
+    if aligned.blocks[:kept] == aligned.base.blocks[:kept]:
+        after_reply = (block.category for block in aligned.fresh if block.category not in (ASSISTANT, REASONING))
+        if next(after_reply, TOOL_CALLS) == TOOL_CALLS:
+            return False  # Back to an earlier point, and on with another reply.
+    return (
+        same_id
+        or aligned.base.awaits_tools
+        or any(block.category in _REPLIES or _sums_up(block.part.text) for block in aligned.fresh)
+    )
 
 
 def _size(blocks: Sequence[Block]) -> float:

@@ -34,6 +34,8 @@ class Sizes:
         self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
         spent = 0 if sizer.keeps_reasoning else self._spent_reasoning()
         added = self.server if self.server and not self.recounted and _goes_on(aligned) else 0
+        if not base.blocks:
+            added = sizer.calibration.hidden_prompt
         self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
 
     def _counts_differently(self) -> bool:
@@ -83,6 +85,8 @@ class Sizes:
             unmixed = self.recounted or not (spent or aligned.dropped or base.guessed)
             if from_bill and reply.usage and unmixed and not hidden and explained == room > 0:
                 forecast.calibration.learn(forecast, room)
+        if from_bill and not (hidden or base.blocks):
+            forecast.calibration.note_added(self.server)
 
     def _settle_reasoning(self, spent: int, billed: int | None) -> None:
         sizer, forecast = self.aligned.prompt.sizer, self.forecast
@@ -133,7 +137,7 @@ class Sizes:
 
     def _resize_all(self, billed: int) -> None:
         aligned = self.aligned
-        expected, framing = self.forecast.weights(0)
+        expected, framing = self.forecast.weights(0 if self.kept else min(0, billed - self.forecast.tokens))
         fresh = dict(zip(self.forecast.blocks, expected, strict=True))
         weights = [fresh.get(block, block.tokens + block.framing) for block in aligned.blocks]
         aligned.blocks = [block if block in fresh else block.copy() for block in aligned.blocks]

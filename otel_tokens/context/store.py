@@ -64,21 +64,24 @@ class Store:
         with LOCK:
             return list(islice(reversed(self._index.get(key, {})), limit))
 
-    def save(self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable]) -> None:
+    def save(
+        self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable], reply_bytes: int
+    ) -> None:
         index = self._index
         for key in lasting:
             index.setdefault(key, {})[conversation] = None
         conversation.keys += lasting
         for key in recent:
-            if key not in conversation.recent:
-                index.setdefault(key, {})[conversation] = None
-                conversation.recent.append(key)
+            if key in conversation.recent:
+                conversation.recent.remove(key)
+            index.setdefault(key, {})[conversation] = None
+            conversation.recent.append(key)
         while len(conversation.recent) > _RECENT_KEYS:
             self._unlink(conversation.recent.pop(0), conversation)
         if len(conversation.replies) > _RECENT_KEYS:
             del conversation.replies[next(iter(conversation.replies))]
 
-        weight = conversation.state.weight + 100 * len(conversation.seen)
+        weight = conversation.state.weight + reply_bytes + 100 * len(conversation.seen)
         self._weight += weight - self._weights.pop(conversation, 0)
         self._weights[conversation] = weight
         if weight > MAX_BYTES:

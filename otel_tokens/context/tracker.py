@@ -66,11 +66,14 @@ class Tracker:
             # After a longer gap, some other conversation with the same beginning may be the better match.
             if len(prompt.items) - len(state.items) <= 3 and matching.extends(prompt, state):
                 return self._adopt(Alignment(prompt, state, True), owner, given_id, last)
-        if found := matching.by_content(self.store, prompt, owner, given_id):
+        # A run that opens with a bare question starts a conversation, whoever else has asked it.
+        alone = owner is not self._nobody and not given_id and not matching.has_history(prompt)
+        found = None if alone and not last else matching.by_content(self.store, prompt, owner, given_id)
+        if found and not (alone and found[0].owner is not owner):
             aligned = Alignment(prompt, found[1], found[2])
             if found[2] or matching.is_related(aligned):
                 return self._adopt(aligned, owner, given_id, found[0])
-        return self._plan_unmatched(prompt, owner, given_id)
+        return self._plan_unmatched(prompt, owner, given_id, alone)
 
     def _plan_held(self, request: Request, sizer: Sizer, owner: Owner, given_id: str) -> Plan:
         key = ("reply", request.previous_id) if request.previous_id else ("held", request.conversation_id)
@@ -84,16 +87,18 @@ class Tracker:
         plan.history_unknown = True
         return plan
 
-    def _plan_unmatched(self, prompt: Prompt, owner: Owner, given_id: str) -> Plan:
+    def _plan_unmatched(self, prompt: Prompt, owner: Owner, given_id: str, alone: bool) -> Plan:
         """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
-        keys, first_text = matching.lasting_keys(prompt, given_id)
+        keys = matching.lasting_keys(prompt, given_id)
         template_key, opening_key, id_key, tools_key = keys
         last = None if owner is self._nobody else owner.last
         parent = last if last and opening_key in last.keys else self.store.newest(opening_key)
+        if parent and alone and parent.owner is not owner:
+            parent = None
         if not parent and id_key:
             parent = self.store.newest(id_key)
         if not parent and last:
-            parent = matching.by_summary(self.store, template_key, first_text, owner)
+            parent = matching.by_summary(self.store, prompt, template_key, last)
 
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
@@ -111,13 +116,11 @@ class Tracker:
         theirs = parent.owner
         if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
             plan.parent = None  # A sub-agent that was handed its parent's messages has a context of its own.
-        elif matching.keeps_ending(aligned):
+        elif (goes_on := matching.goes_on(aligned)) or matching.replaces_history(aligned, bool(given_id)):
+            plan.continues = goes_on
             plan.change = find_change(aligned, aligned.prompt.request.model)
-        elif matching.is_branch(aligned):
-            plan.parent = None
         else:
-            plan.continues = False
-            plan.change = find_change(aligned, aligned.prompt.request.model)
+            plan.parent = None
         return plan
 
     def expected_categories(self, plan: Plan) -> dict[str, int]:
@@ -147,7 +150,8 @@ class Tracker:
             1,
             base.weight + weigh(aligned.fresh) - (weigh(aligned.dropped) if aligned.dropped else 0),
             not billed,
-            reply.output if request.stored else (),
+            reply.output if request.stored or reply.called else (),
+            bool(reply.called),
         )
         last = plan.owner.last
         lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody
@@ -183,17 +187,18 @@ class Tracker:
                 conversation, state.number, keys = parent, base.number + 1, []
             else:
                 conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
-                keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id)[0] if key]
+                keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id) if key]
                 if request.conversation_id:
                     keys.append(("held", request.conversation_id))
             if request.stored and reply.id:
                 conversation.replies[reply.id] = state
                 recent.append(("reply", reply.id))
-                state.weight += 6 * (reply.usage.output_tokens if reply.usage else 0)
             whole = conversation is not parent or conversation.owner is not plan.owner
             conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
             if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
-                self.store.save(conversation, keys, recent)
+                self.store.save(
+                    conversation, keys, recent, 6 * reply.usage.output_tokens if state.reply and reply.usage else 0
+                )
         return conversation, whole
 
 

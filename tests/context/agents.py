@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import count
+from itertools import count, repeat
 
 import httpx2
 import openai
@@ -37,9 +37,9 @@ def tokens_of(body):
 
 
 class Model:
-    def __init__(self, caches=False):
+    def __init__(self, caches=False, same_ids=False):
         self.bills, self.next, self.cache_limit = [], Script(), None
-        self._caches, self._previous, self._ids = caches, [], count(1)
+        self._caches, self._previous, self._ids = caches, [], repeat(1) if same_ids else count(1)
         transport = httpx2.MockTransport(self._answer)
         self.client = openai.OpenAI(
             base_url="http://127.0.0.1/v1", api_key="test", http_client=httpx2.Client(transport=transport)

@@ -267,3 +267,72 @@ def test_a_saving_is_net_of_the_cache_that_the_cut_breaks(run):
     before, after = cost_of_loop(False), cost_of_loop(True)
     [finding] = before.findings
     assert finding.saving_cost == pytest.approx(before.cost - after.cost, rel=0.1)
+
+
+def test_keeping_only_the_latest_exchange_can_lead_to_a_refetch(run):
+    agent = Agent(Model())
+    for path in ("a.py", "b.py", "c.py", "a.py"):
+        agent.use("read_file", words(1500, path), path=path)
+        del agent.messages[2:-2]
+    agent.send()
+    assert [finding.kind for finding in run.findings] == ["refetch"]
+    assert len(run.analysis.threads) == 1
+
+
+def test_a_server_that_gives_every_call_the_same_id(run):
+    agent = Agent(Model(same_ids=True))
+    agent.use("bash", words(1200, 1), command="pytest")
+    result = agent.use("read_file", words(1200, 2), path="a.py")
+    agent.use("bash", words(1200, 3), command="pytest")
+    result["content"] = "[trimmed]"
+    agent.use("read_file", words(1200, 2), path="a.py")
+    agent.send()
+    assert {finding.kind for finding in run.findings} == {"stale", "refetch"}
+
+
+def test_a_pointer_to_the_earlier_copy_does_not_make_it_stale(run):
+    agent = Agent(Model())
+    agent.use("read_file", words(1200, 1), path="a.py")
+    agent.use("read_file", "Unchanged; see above.", path="a.py")
+    agent.idle(2)
+    assert run.findings == []
+
+
+def test_a_result_carried_by_many_branches(run):
+    model = Model()
+    trunk = Agent(model)
+    trunk.use("search", words(4000, 1), query="orders")
+    for _ in range(7):
+        branch = Agent(model)
+        branch.messages = trunk.messages.copy()
+        branch.idle(3)
+    [finding] = run.findings
+    assert (finding.kind, finding.tokens, finding.saving_tokens) == ("long_lived", near(84_000), near(80_000))
+
+
+def test_different_documents_in_the_system_prompt_break_no_cache(run):
+    model = Model(caches=True)
+    for document in range(4):
+        Agent(model, "Summarise it.", system=f"You read documents.\n{words(1500, document)}").send()
+    assert run.findings == []
+
+
+def test_tasks_that_follow_each_other_evict_nothing(run):
+    model = Model()
+    for ticket in ("Summary needed for ticket A", "Summary needed for ticket B"):
+        agent = Agent(model, "Here are our house rules.")
+        agent.messages.append({"role": "user", "content": ticket})
+        agent.use("read_file", words(1500, 1), path="policy.md")
+        agent.send()
+    assert run.findings == []
+
+
+def test_separate_runs_of_one_task_are_separate_conversations(captured):
+    model = Model()
+    for design in ("Be brief.", "Be thorough.", "Be thorough."):
+        with otel_tokens.run("assistant"):
+            agent = Agent(model, system=design)
+            agent.use("read_file", words(1500, 1), path="a.py")
+            agent.send()
+    assert captured.findings == []
+    assert len({turn.delta.conversation for turn in captured.calls}) == 3

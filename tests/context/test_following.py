@@ -1,5 +1,6 @@
 """Conversations are followed without being named."""
 
+import itertools
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -81,7 +82,7 @@ def test_a_sliding_window(captured):
     assert all(life.block.tokens == pytest.approx(300, rel=0.05) for life in thread.lives if life.block.target)
 
 
-@pytest.mark.parametrize("kept", ["task", "last turn", "nothing"])
+@pytest.mark.parametrize("kept", ["task", "last turn", "nothing", "system"])
 def test_a_summary_replaces_the_history(captured, kept):
     with otel_tokens.run("fixer") as run:
         agent = Agent(Model())
@@ -89,6 +90,9 @@ def test_a_summary_replaces_the_history(captured, kept):
         agent.idle(3)
         head, tail = agent.messages[: 2 if kept == "task" else 1], agent.messages[-4:] if kept == "last turn" else []
         agent.messages = [*head, {"role": "user", "content": "So far: read a.py"}, *tail]
+        if kept == "system":
+            summary = {"role": "system", "content": f"{head[0]['content']}\nSummary: read a.py"}
+            agent.messages = [summary, {"role": "user", "content": "Continue."}]
         agent.use("read_file", words(2000, 1), path="a.py")
         agent.send()
     assert lengths(captured) == [6]
@@ -173,6 +177,15 @@ def test_history_that_the_server_holds(server, captured):
     assert (followed["user"], followed["file_reads"]) == (pytest.approx(500, rel=0.05), pytest.approx(2000, rel=0.02))
     assert "server" not in followed
     assert unknown["server"] > 8950
+
+
+def test_held_history_when_every_response_has_the_same_id(server, captured):
+    server.ids, previous = itertools.repeat(1), {}
+    for turn in range(12):
+        server.script(input=520 * (turn + 1))
+        reply = server.openai().responses.create(model="gpt-4o", input=words(500, turn), **previous)
+        previous = {"previous_response_id": reply.id}
+    assert lengths(captured) == [12]
 
 
 def test_a_moving_cache_marker_changes_nothing(server, captured):

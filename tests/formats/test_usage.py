@@ -176,3 +176,12 @@ def test_the_providers_own_cache_diagnosis_is_recorded(server, captured):
         )
     assert captured.spans[1].attributes["otel_tokens.cache.diagnosis"] == "system_changed"
     assert "the provider says system_changed" in captured.findings[0].detail
+
+
+def test_a_prompt_that_the_provider_always_adds_is_learnt(server, captured):
+    for question in ("One?", "And two?", "What about three?"):
+        server.script(input=1549)
+        server.openai().responses.create(model="gpt-5", input=question)
+    estimates = [span.attributes["otel_tokens.estimate.input_tokens"] for span in captured.spans]
+    assert estimates[1] < 30
+    assert estimates[2] == pytest.approx(1549, abs=10)
