@@ -180,7 +180,7 @@ class Call:
         except Exception:
             fault("recording a call")
         try:
-            end(self.span, self._attributes, failure)
+            end(self.span, self._attributes, failure, self.started + round(duration * 1e9))
         except Exception:
             fault("ending a span")
         self._plan = self._content = None

@@ -105,7 +105,7 @@ def check(options: dict[str, Any], exports: bool = True) -> Setup:
         from otel_tokens.pricing.custom import load_prices
 
         load_prices(settings.prices)
-    files = [path for path in os.environ.get(save.BILL_VARIABLE, "").split(os.pathsep) if path]
+    files = save.bill_files()
     if settings.save:
         files.append(save.writable(settings.save, "save" if "save" in options else f"{PREFIX}SAVE"))
     to_localhost = not (files or settings.live)

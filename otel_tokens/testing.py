@@ -12,7 +12,7 @@ from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
@@ -23,6 +23,15 @@ from otel_tokens.context.findings import Finding
 from otel_tokens.model import Totals, Turn, Usage
 from otel_tokens.settings import Settings
 from otel_tokens.telemetry import names, record
+from otel_tokens.telemetry.export import save
+
+
+class _ToBill(SpanProcessor):
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+
+    def on_end(self, span: ReadableSpan) -> None:
+        save.save(self._paths, span)
 
 
 class Captured:
@@ -33,6 +42,8 @@ class Captured:
         self._reader = InMemoryMetricReader()
         self.tracer_provider = TracerProvider(ALWAYS_ON, shutdown_on_exit=False)
         self.tracer_provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+        if bills := save.bill_files():  # Under `otel-tokens run`, these calls are billed like any other.
+            self.tracer_provider.add_span_processor(_ToBill(bills))
         self.meter_provider = MeterProvider([self._reader], shutdown_on_exit=False)
 
     @property

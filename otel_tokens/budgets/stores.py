@@ -21,7 +21,7 @@ def open_store(url: str) -> Store:
         try:
             from otel_tokens.budgets.redis_store import RedisStore
         except ImportError:
-            raise ConfigurationError("a budget in Redis needs redis-py: pip install 'otel-tokens[redis]'") from None
+            raise ConfigurationError("a budget in Redis needs redis-py: pip install redis") from None
         return RedisStore(url)
     raise ConfigurationError(
         "a budget's store is memory, redis://HOST, rediss://HOST, unix:///SOCKET or sqlite:///ABSOLUTE/PATH"

@@ -29,7 +29,7 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
     otel-tokens diff before.jsonl after.jsonl
     otel-tokens diff runs.jsonl --label design prompt tools
 
-    Exits with 1 when --max-increase is passed, and with 2 for bad input.
+    Exits with 1 when --max-increase is exceeded, and with 2 for bad input.
     """
     from otel_tokens.report import export
     from otel_tokens.report.compare import Comparison

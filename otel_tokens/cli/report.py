@@ -21,13 +21,13 @@ def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> N
     """Show where the tokens went, and what to cut.
 
     A SOURCE is a file from `otel-tokens run --save` or a Collector, a Jaeger download or trace URL, a transcript, or -
-    for standard input. Exits with 1 when a --max limit is passed, and with 2 for bad input.
+    for standard input. Exits with 1 when a --max limit is exceeded, and with 2 for bad input.
     """
     from otel_tokens.report import charts, export, gates, samples
     from otel_tokens.report.contents import Projection, report_document
     from otel_tokens.report.summary import Summary
 
-    if not sources and sys.stdin.isatty():
+    if not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Name a SOURCE, such as a file from `otel-tokens run --save FILE`.")
     if any("=" not in label for label in labels):
         raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")

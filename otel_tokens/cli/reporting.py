@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,9 +45,16 @@ class Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return amount
 
 
+def file_name(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """An option whose file was left out would swallow the next one."""
+    if value and value.startswith("-"):
+        raise click.BadParameter(f"expected the name of a file, not {value!r}")
+    return value
+
+
 _OPTIONS = (
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text."),
-    click.option("--html", type=click.Path(dir_okay=False), help="Also write a self-contained page with charts."),
+    click.option("--html", metavar="FILE", callback=file_name, help="Also write a self-contained page with charts."),
     click.option("--all", "everything", is_flag=True, help="List every row and finding."),
     click.option("--runs-per-day", type=Amount("N"), help="Project the cost per day and month."),
     click.option("--price-as", metavar="MODEL", multiple=True, help="Price the same tokens on another model."),
@@ -109,10 +117,16 @@ class Options:
                 Path(self.html).write_text(text, encoding="utf-8")
             except OSError as error:
                 raise BadInput(f"{self.html}: {error.strerror}") from None
-        if self.as_json:
-            sys.stdout.writelines(export.lines(as_json()))
-        else:
-            terminal.print_document(document(None if self.everything else terminal.ROWS, False))
+        try:
+            if self.as_json:
+                sys.stdout.writelines(export.lines(as_json()))
+            else:
+                terminal.print_document(document(None if self.everything else terminal.ROWS, False))
+            sys.stdout.flush()
+        except (OSError, SystemExit) as error:  # rich exits on a broken pipe, with the status of a failed gate.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, (BrokenPipeError, SystemExit)):
+                raise BadInput(f"standard output: {error.strerror}") from None
         if self.html:
             click.echo(f"Wrote {self.html}", err=True)
         if not all(verdict.passed for verdict in verdicts):

@@ -5,7 +5,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,7 @@ import otel_tokens
 from otel_tokens import lifecycle
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
 from otel_tokens.cli.process import exit_like, supervise
+from otel_tokens.cli.reporting import Amount, file_name
 from otel_tokens.settings import PREFIX, ConfigurationError
 from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
@@ -29,12 +31,14 @@ class _Refusal(click.ClickException):
 @click.command(context_settings={"allow_interspersed_args": False})
 @endpoint_option
 @protocol_option
-@click.option("--save", metavar="FILE", help="Write the spans to this file, for `report` and `diff`.")
+@click.option(
+    "--save", metavar="FILE", callback=file_name, help="Write the spans to this file, for `report` and `diff`."
+)
 @click.option("--append", is_flag=True, help="Add to the file of --save in place of replacing it.")
 @click.option("--live", is_flag=True, help="Print a line after each model call.")
-@click.option("--budget-tokens", metavar="N", help="Refuse calls past this many tokens.")
-@click.option("--budget-usd", metavar="X", help="Refuse calls past this many dollars.")
-@click.option("--budget-calls", metavar="N", help="Refuse calls past this many.")
+@click.option("--budget-tokens", type=Amount("N"), help="Refuse calls past this many tokens.")
+@click.option("--budget-usd", type=Amount("X", "$"), help="Refuse calls past this many dollars.")
+@click.option("--budget-calls", type=Amount("N"), help="Refuse calls past this many.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     command: tuple[str, ...],
@@ -43,7 +47,7 @@ def run(
     save: str | None,
     append: bool,
     live: bool,
-    **limits: str | None,
+    **limits: float | None,
 ) -> None:
     """Run COMMAND with its model calls counted, and print the bill to stderr.
 
@@ -66,7 +70,7 @@ def run(
             _prepend(BILL_VARIABLE, bill)
             live = _check_settings(save, Path(folder, "budget.sqlite")) or live
         except ConfigurationError as error:
-            raise _Refusal(_in_terms_of_flags(str(error), limits | {"endpoint": endpoint})) from None
+            raise _Refusal(_in_terms_of_flags(str(error), {**limits, "endpoint": endpoint})) from None
         if save and not append:
             Path(os.environ[f"{PREFIX}SAVE"]).write_bytes(b"")
         _prepend("PYTHONPATH", BOOTSTRAP)
@@ -84,12 +88,10 @@ def _prepend(variable: str, path: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, (str(path), os.environ.get(variable))))
 
 
-def _set_limits(limits: dict[str, str | None]) -> None:
+def _set_limits(limits: dict[str, float | None]) -> None:
     for name, limit in limits.items():
         if limit is not None:
-            if not limit.strip():  # An empty variable would mean no limit.
-                raise ConfigurationError(f"{PREFIX}{name.upper()}: expected a number")
-            os.environ[PREFIX + name.upper()] = limit
+            os.environ[PREFIX + name.upper()] = f"{Decimal(f'{limit:.15g}'):f}"
 
 
 def _check_settings(save: str | None, store: Path) -> bool:
@@ -106,7 +108,7 @@ def _check_settings(save: str | None, store: Path) -> bool:
     return setup.settings.live
 
 
-def _in_terms_of_flags(message: str, flags: dict[str, str | None]) -> str:
+def _in_terms_of_flags(message: str, flags: Mapping[str, object]) -> str:
     for name, value in flags.items():
         variable = "OTEL_EXPORTER_OTLP_ENDPOINT" if name == "endpoint" else PREFIX + name.upper()
         if value is not None:

@@ -152,8 +152,11 @@ class Assembly:
 def _without_twins(own: list[Turn], foreign: list[_Foreign]) -> list[_Foreign]:
     """Callback-based tools put their span beside the SDK's. Twins have equal counts, and overlap in time."""
     groups: dict[tuple[int, int], dict[str, list[_Foreign]]] = {}
+    # Logfire logs a stream's usage some time after the stream, so only the response's id tells.
+    answered = {(turn.response_id, _counts(turn)) for turn in own if turn.response_id}
     for each in foreign:
-        groups.setdefault(_counts(each.turn), {}).setdefault(each.scope, []).append(each)
+        if not (each.scope.startswith("logfire") and (each.turn.response_id, _counts(each.turn)) in answered):
+            groups.setdefault(_counts(each.turn), {}).setdefault(each.scope, []).append(each)
     counted: dict[tuple[int, int], list[Turn]] = {counts: [] for counts in groups}
     for turn in own:
         counted.get(_counts(turn), []).append(turn)

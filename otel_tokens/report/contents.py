@@ -166,7 +166,8 @@ def _notes(summary: Summary) -> list[Line]:
         floor = (
             f" The other calls cost {price(totals.known_cost / PICO)}." if totals.unpriced_calls < totals.calls else ""
         )
-        notes.append(f"? marks unknown prices: there is none for {unpriced}.{floor} Give prices with --prices FILE.")
+        remedy = "Give prices with --prices FILE" if any(summary.models) else "Name it with --model"
+        notes.append(f"? marks unknown prices: there is none for {unpriced}.{floor} {remedy}.")
     if unseen := sum(not turn.categories and turn.operation != "embeddings" for turn in summary.turns):
         notes.append(f"There are no categories or findings for {plural(unseen, 'call')} recorded with counts alone.")
     if summary.analysis.partial:

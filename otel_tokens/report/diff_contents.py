@@ -101,7 +101,10 @@ def headline(comparison: Comparison) -> str:
 def _lead(comparison: Comparison) -> Iterator[Line]:
     a, b = comparison.sides
     reverse = f" The other way round, {_tokens_against(a, b)}." if comparison.change("total_tokens") else ""
-    yield Line(f"That is {_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}.{reverse}")
+    several = a.runs > 1 or b.runs > 1
+    yield Line(
+        f"That is {'a median of ' * several}{_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}.{reverse}"
+    )
     if (share := comparison.change("cost_usd")) is not None:
         how = f"{_amount(share)} {'more' if share > 0 else 'less'}" if share else "the same"
         tone = "bad" if share > 0 else "good" if share else ""
@@ -110,6 +113,9 @@ def _lead(comparison: Comparison) -> Iterator[Line]:
         before, after = a.measures["total_tokens"], b.measures["total_tokens"]
         if before and after and before.low <= after.high and after.low <= before.high:
             yield Line("The runs' ranges overlap, so the difference may be noise.", "bad")
+        means = [side.summary.totals.usage.total_tokens / side.runs for side in comparison.sides]
+        if (means[1] - means[0]) * (comparison.change("total_tokens") or 0) < 0:
+            yield Line(f"The means go the other way: {number(means[1])} against {number(means[0])}.", "bad")
     for note in dict.fromkeys(note for side in comparison.sides for note in side.summary.recording.notes):
         yield Line(note, "bad")
 
@@ -121,7 +127,7 @@ def reasons(comparison: Comparison) -> Iterator[str]:
     if all(side.parts.keys() - {UNCLASSIFIED, OUTPUT} for side in comparison.sides):
         rose = sum(each.difference for each in comparison.parts) > 0
         telling = [each for each in parts[:4] if abs(each.difference) >= _WORTH_SAYING * largest]
-        opening = b.quoted
+        opening = f"On average, {b.quoted}" if a.runs > 1 or b.runs > 1 else b.quoted
         for way in (rose, not rose):
             if spending := [_spending(each) for each in telling if (each.difference > 0) == way]:
                 yield f"{opening} spends {listing(spending)}."

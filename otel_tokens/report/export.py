@@ -72,11 +72,12 @@ def report_json(summary: Summary, projection: Projection | None, verdicts: Seque
                 "source": turn.source,
                 "cost_usd": dollars(turn.cost and turn.cost.total),
                 "context_tokens": context_of(turn),
+                "resent_tokens": resent,
                 "window": turn.window or None,
                 "categories": turn.categories,
                 "error": turn.error,
             }
-            for turn, (where, place) in zip(summary.turns, summary.places, strict=True)
+            for turn, (where, place), resent in zip(summary.turns, summary.places, summary.resent, strict=True)
         ),
         "projection": _projection(projection),
         "gates": [verdict._asdict() for verdict in verdicts],

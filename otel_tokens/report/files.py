@@ -14,6 +14,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit, urlunsplit
 
 from otel_tokens.report.recording import SourceError
+from otel_tokens.telemetry.export.save import AFTER_CUT
 
 MAX_SOURCE_BYTES = 8_000_000_000  # After unzipping.
 MAX_VALUE_BYTES = 256_000_000  # One line, or one document that spans lines.
@@ -54,7 +55,7 @@ def read_values(source: str, notes: list[str], progress: Progress | None = None)
                 if progress:
                     progress(name, position() if position else done, size)
 
-            for value in _values(stream, name, on_read):
+            for value in _values(stream, name, on_read, notes):
                 yield value
                 count += 1
     except (_CutOff, EOFError) as error:
@@ -111,7 +112,9 @@ def _fetch(url: str) -> io.BytesIO:
         raise SourceError(f"{name_of(url)}: {getattr(error, 'reason', error)}") from None
 
 
-def _values(stream: IO[bytes], name: str, on_read: Callable[[int], None]) -> Iterator[tuple[int, Any]]:
+def _values(
+    stream: IO[bytes], name: str, on_read: Callable[[int], None], notes: list[str]
+) -> Iterator[tuple[int, Any]]:
     """JSON lines, unless the first line is only the start of a value: then the rest is read as one text."""
     number = size = shown = 0
     is_first, cut_line = True, 0
@@ -123,6 +126,9 @@ def _values(stream: IO[bytes], name: str, on_read: Callable[[int], None]) -> Ite
             on_read(shown := size)
         if line.isspace() or not (text := _text(line, name, number)):
             continue
+        if cut_line and text == AFTER_CUT:
+            notes.append(f"{name}: line {cut_line} is cut off, as by a crash. Everything else was read.")
+            cut_line = 0
         if cut_line:
             raise SourceError(f"{name}, line {cut_line}: ends in the middle of a value, and more lines follow")
         try:

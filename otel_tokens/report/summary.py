@@ -144,6 +144,13 @@ class Summary:
         return [found.get(id(turn)) or (turn.agent, 0) for turn in self.turns]
 
     @cached_property
+    def resent(self) -> list[int]:
+        """For each call, the input that the turn before it had sent too."""
+        threads = self.analysis.threads
+        found = {id(turn): n for thread in threads for turn, n in zip(thread.turns, thread.resent, strict=True)}
+        return [found.get(id(turn), 0) for turn in self.turns]
+
+    @cached_property
     def agents(self) -> list[Agent]:
         """As a tree: each agent is followed by its sub-agents, in the order of their first calls."""
         paths: dict[str, tuple[str, ...]] = {}

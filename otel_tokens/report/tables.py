@@ -193,6 +193,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 where,
                 f"{place:,}" if place else "" if summary.conversations else f"{index + 1:,}",
                 f"{mark}{usage.input_tokens:,}",
+                _count(summary.resent[index]),
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
@@ -201,7 +202,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 "failed" if turn.error else "",
             ]
         )
-    headers = ["", "Turn", "In", "Cached", "Out", "Reasoning", "Cost", "Window", ""]
+    headers = ["", "Turn", "In", "Resent", "Cached", "Out", "Reasoning", "Cost", "Window", ""]
     elements: list[Element] = [_table(headers, lines)]
     if len(calls) >= _TREND_FROM:
         elements.insert(0, Trend("Input", [turn.usage.input_tokens for turn in calls]))

@@ -88,7 +88,7 @@ def category_name(category: str) -> str:
 
 def block_name(category: str, tool: str) -> str:
     kind = _BLOCK_NAMES.get(category) or category_name(category)
-    return f"{tool} {kind}" if tool else "tool result" if kind == "result" else kind
+    return f"{tool} {kind}" if tool else {"result": "tool result", "definition": "tool preamble"}.get(kind, kind)
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:

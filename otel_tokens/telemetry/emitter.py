@@ -73,10 +73,10 @@ def error_type(error: BaseException | None) -> str:
     return "" if error is None else type(error).__qualname__
 
 
-def end(span: Span, attributes: Attributes, error: str = "") -> None:
+def end(span: Span, attributes: Attributes, error: str = "", end_time: int | None = None) -> None:
     if error:
         attributes[names.ERROR_TYPE] = error
         span.set_status(StatusCode.ERROR)
     if attributes:
         span.set_attributes(attributes)
-    span.end()
+    span.end(end_time)

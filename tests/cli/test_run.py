@@ -162,8 +162,8 @@ def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
 @pytest.mark.parametrize(
     ("options", "variables", "message"),
     [
-        (["--budget-usd", "$5"], {}, "--budget-usd: expected a plain number"),
-        (["--budget-tokens", ""], {}, "--budget-tokens: expected a number"),
+        (["--budget-usd", "$5"], {}, "Invalid value for '--budget-usd'"),
+        (["--budget-tokens", ""], {}, "Invalid value for '--budget-tokens'"),
         (["--endpoint", "http://collector:port"], {}, "--endpoint: expected a URL"),
         (["--save", "missing/run.jsonl"], {}, "--save: cannot write to missing/run.jsonl"),
         ([], {"OTEL_TOKENS_PRICE": "x"}, "OTEL_TOKENS_PRICE is not an otel-tokens setting"),
@@ -188,3 +188,23 @@ def test_help_imports_no_subcommand():
     *shown, modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert {line.split()[0] for line in shown[-4:]} == {"run", "report", "diff", "doctor"}
     assert not {"opentelemetry", "rich", "otel_tokens.cli.run"} & set(modules.split())
+
+
+def test_appending_after_a_line_that_was_cut_off_loses_nothing_more(apps):
+    path = apps.folder / "run.jsonl"
+    apps.run("ask(); ask()", run("--save", "run.jsonl"))
+    path.write_bytes(path.read_bytes()[:-200])
+    apps.run("ask()", run("--save", "run.jsonl", "--append", "--budget-tokens", "50k"))
+    recording = load([str(path)])
+    assert len(recording.turns) == 2
+    assert "line 2 is cut off" in recording.notes[0]
+
+
+def test_calls_that_a_test_captures_are_on_the_bill(apps):
+    source = """
+        from otel_tokens.testing import capture
+
+        with capture():
+            ask()
+    """
+    assert "in 1 call" in apps.run(source, run()).stderr

@@ -132,3 +132,10 @@ def test_max_increase_watches_tokens_and_cost(record):
     dearer = record("c", 1000)
     assert cli("diff", base, dearer, "--max-increase", 10).exit_code == 1
     assert cli("diff", base, dearer, "--max-increase", 10, "--on", "tokens").exit_code == 0
+
+
+def test_means_that_contradict_the_medians_are_pointed_out(record):
+    text = cli("diff", record("a", 1000, 1000, 1000), record("b", 800, 800, 4000)).stdout
+    assert "20% fewer" in text
+    assert "a median of 800" in text
+    assert "The means go the other way" in text

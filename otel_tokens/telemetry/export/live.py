@@ -37,12 +37,14 @@ class Ticker:
     def _line(self, turn: Turn) -> str:
         totals, usage = self._totals, turn.usage
         about = "" if turn.source == REPORTED else "~"
-        cost = f"{'~' if totals.estimated_calls else ''}${totals.known_cost / PICO:,.4f}"
+        spent = totals.known_cost / PICO
+        cost = f"{'~' if totals.estimated_calls else ''}${spent:,.{6 if 0 < spent < 0.001 else 4}f}"
         if totals.unpriced_calls:
             cost = "cost unknown" if totals.unpriced_calls == totals.calls else f"{cost} + unpriced"
         parts = [f"call {totals.calls:,}", f"{about}{usage.input_tokens:,} in / {about}{usage.output_tokens:,} out"]
         parts.append(f"session {cost}")
         if turn.window:
-            parts.append(f"context {(turn.context_tokens or usage.input_tokens) / turn.window:.0%}")
+            fullness = (turn.context_tokens or usage.input_tokens) / turn.window
+            parts.append(f"context {fullness:.0%}" if fullness >= 0.005 else "context <1%")
         parts.append(repr(turn.model[:_MAX_NAME])[1:-1])  # Control characters come out as their escapes.
         return f"otel-tokens: {' | '.join(parts)}\n"

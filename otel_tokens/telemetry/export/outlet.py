@@ -114,7 +114,8 @@ class Outlet:
             failing.add(signal)
         if is_news:
             where = f"{address} over {protocol}" if protocol else address
-            log.warning("otel-tokens: %s could not be sent to %s: %s. Try `otel-tokens doctor`.", signal, where, cause)
+            advice = "Check the protocol too; `otel-tokens doctor --endpoint URL` tests both"
+            log.warning("otel-tokens: %s could not be sent to %s: %s. %s.", signal, where, cause, advice)
 
     def shutdown(self, **_: Any) -> None:
         self._closed = True

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from otel_tokens.guard import warn_once
@@ -12,6 +13,11 @@ if TYPE_CHECKING:
 
 # The files from which `otel-tokens run` makes its bill. It is no setting, so that an app's own `save` leaves it be.
 BILL_VARIABLE = "_OTEL_TOKENS_BILL"
+AFTER_CUT = '{"resourceSpans":[]}'  # Follows a line that a crash cut off, so that readers know to go on.
+
+
+def bill_files() -> list[str]:
+    return [path for path in os.environ.get(BILL_VARIABLE, "").split(os.pathsep) if path]
 
 
 def append(path: str, data: bytes) -> None:
@@ -36,9 +42,20 @@ def save(paths: Sequence[str], span: "ReadableSpan") -> None:
     line = _encode(span) + b"\n"
     for path in paths:
         try:
+            _mend_once(path)
             append(path, line)
         except OSError as error:
             warn_once(f"spans could not be saved to {path}: {error.strerror}.")
+
+
+@cache
+def _mend_once(path: str) -> None:
+    """Our first line must not be glued to one that was cut off."""
+    if os.path.isfile(path) and os.path.getsize(path):
+        with open(path, "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                append(path, f"\n{AFTER_CUT}\n".encode())
 
 
 def _encode(span: "ReadableSpan") -> bytes:
