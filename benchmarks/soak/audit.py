@@ -16,7 +16,7 @@ from benchmarks.soak.fates import CANCELLED, FIRST_NUMBER, MADE, NOT_MADE, REFUS
 DEADLOCK_SECONDS = 300  # For a twentieth of the calls.
 WARM_UP = 0.3  # The share of the calls in which caches and the outer run's list of turns fill up.
 JUDGED_FROM = 150_000  # With fewer calls, they are still filling up after that.
-MOST_GROWTH = 0.05
+MOST_GROWTH = 0.05  # In live blocks. Peak memory also rises once, as a stall fills the export queue.
 
 
 def _serve(*arguments):
@@ -110,7 +110,7 @@ def audit(path, app, log, exported, counters):
     problems["the last span did not reach the receiver"] += span["spanId"] not in exported
     if len(app["outcomes"]) >= JUDGED_FROM:
         warm = app["memory"][round(len(app["memory"]) * WARM_UP) - 1 :]
-        problems["memory grows after warm-up"] += warm[-1][1] > warm[0][1] * (1 + MOST_GROWTH)
+        problems["memory grows after warm-up"] += warm[-1][2] > warm[0][2] * (1 + MOST_GROWTH)
     return figures, +problems
 
 
@@ -150,7 +150,7 @@ def main():
     for error, count in app["noise"].items():
         print(f"{count:>14,}  ignored in the libraries' own clean-up: {error}")
     for done, megabytes, blocks in app["memory"]:
-        print(f"{done:>14,}  calls: {megabytes:.1f} MB, {blocks:,} allocated blocks")
+        print(f"{done:>14,}  calls: {megabytes:.1f} MB at the peak, {blocks:,} allocated blocks")
     for problem, count in problems.items():
         print(f"PROBLEM, {count:,} times: {problem}")
     sys.exit(bool(problems))

@@ -30,7 +30,7 @@ _COMMAND_KEYS = frozenset(("command", "commands", "cmd"))
 _REMARK_KEYS = ("description", "explanation", "reason", "timeout")  # They do not change what a call returns.
 _VOLATILE = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\d|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b"  # Dates, times, epoch times.
-    r"|\d+(?:\.\d+)? ?(?:[mµn]?s|seconds)\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{6,}"
+    r"|(?<!\d)\d++(?:\.\d++)? ?(?:[mµn]?s|seconds)\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{6,}"
 )
 
 

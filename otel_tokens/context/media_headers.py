@@ -8,9 +8,8 @@ _MAX_SEGMENTS = 64
 _PDF_EDGE = 49_152
 _BYTES_PER_PAGE = 50_000
 _USUAL_BYTES_PER_SECOND = 16_000
-_PAGE_COUNT = re.compile(
-    rb"/Type\s*/Pages\b[^>]{0,8000}?/Count\s+(\d{1,5})|/Count\s+(\d{1,5})[^>]{0,8000}?/Type\s*/Pages\b"
-)
+_PAGE_TREE = re.compile(rb"/Type\s*/Pages\b")
+_PAGE_COUNT = re.compile(rb"/Count\s+(\d{1,5})")
 _LINEARIZED = re.compile(rb"/Linearized\b[^>]{0,200}?/N\s+(\d{1,5})")
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MP3_KILOBITS = {
@@ -92,5 +91,6 @@ def pdf_pages(file: Encoded) -> int:
     edges = file.read(0, _PDF_EDGE) + (file.read(max(_PDF_EDGE, file.size - _PDF_EDGE), _PDF_EDGE))
     if linearized := _LINEARIZED.search(edges, 0, 2048):
         return int(linearized[1]) or 1
-    counts = [int(after or before) for after, before in _PAGE_COUNT.findall(edges)]
+    trees = filter(_PAGE_TREE.search, edges.split(b">"))
+    counts = [int(count) for tree in trees for count in _PAGE_COUNT.findall(tree)]
     return max(counts, default=round(file.size / _BYTES_PER_PAGE)) or 1

@@ -54,7 +54,7 @@ def bare_arguments(arguments: str) -> tuple[str, int]:
     """Names and values without JSON's quotes and escapes, and how many there are."""
     try:
         values = json.loads(arguments) if len(arguments) <= _MAX_PARSED else None
-    except ValueError:
+    except (ValueError, RecursionError):
         values = None
     if not isinstance(values, dict):
         return arguments, 1

@@ -222,7 +222,7 @@ def fold(body: Json, event: Json) -> None:
         extend(call, "args", as_text(piece.get("args")))
     if usage := event.get("usage"):
         body.setdefault("usage", []).append(usage)
-    body.setdefault("metadata", {}).update((key, value) for key, value in event["metadata"].items() if value)
+    body.setdefault("metadata", {}).update(item for item in mapping(event.get("metadata")).items() if item[1])
 
 
 def cap_output(body: Json, tokens: int) -> Json:

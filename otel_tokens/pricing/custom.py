@@ -23,16 +23,21 @@ KEYS = (
     "context_window",
 )
 MAX_FILE_BYTES = 5_000_000
+MAX_NUMBER = 10**12
 _QUOTED_NUMBER = re.compile(r" *[0-9]+(\.[0-9]+)? *")
 _SNAPSHOT_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
 
 def load_prices(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Entry]:
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise ConfigurationError("prices: expected a mapping of models, or the path of a TOML file")
     where = "prices" if isinstance(source, Mapping) else str(source)
-    table = source if isinstance(source, Mapping) else _read(Path(source).expanduser())
-    return {
-        model.strip().lower(): _entry(f"{where}: model {model!r}", entry) for model, entry in _models(where, table, "")
-    }
+    try:
+        table = source if isinstance(source, Mapping) else _read(Path(os.path.expanduser(source)))
+        models = _models(where, table, "")
+        return {model.strip().lower(): _entry(f"{where}: model {model!r}", entry) for model, entry in models}
+    except RecursionError:
+        raise ConfigurationError(f"{where}: nested too deeply") from None
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -56,8 +61,6 @@ def _read(path: Path) -> dict[str, Any]:
         # Quoting the line shows what the eye misses, such as a no-break space.
         quoted = f": {lines[int(found[1]) - 1][:80]!r}" if (found := re.search(r"at line (\d+)", str(error))) else ""
         raise ConfigurationError(f"{path}: not TOML: {error}{quoted}") from None
-    except RecursionError:
-        raise ConfigurationError(f"{path}: nested too deeply") from None
     except ValueError as error:
         raise ConfigurationError(f"{path}: {error}") from None
 
@@ -82,6 +85,8 @@ def _entry(where: str, given: dict[str, Any]) -> Entry:
         number = Decimal(str(value)) if is_number else Decimal("NaN")
         if not number.is_finite() or number < 0:
             raise ConfigurationError(f"{where}: key {key!r} must be a number, zero or more, not {value!r}")
+        if number > MAX_NUMBER:
+            raise ConfigurationError(f"{where}: key {key!r} must be at most {MAX_NUMBER:,}")
         if key == "context_window" and number != int(number):
             raise ConfigurationError(f"{where}: key {key!r} must be a whole number of tokens, not {value!r}")
         entry[key] = number

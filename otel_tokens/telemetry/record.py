@@ -1,5 +1,6 @@
 """A turn as span attributes, and back. `docs/telemetry.md` describes the format of `otel_tokens.record`."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,11 @@ VERSION = 1
 _MAX_CALLED = 200
 
 
+def encodable(text: str) -> str:
+    """Without lone surrogates, which UTF-8 cannot hold: one in a span's name fails the export of its whole batch."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
 def encode(turn: Turn) -> str:
     """What the analysis needs and no flat attribute holds."""
     cost, delta = turn.cost, turn.delta
@@ -19,7 +25,10 @@ def encode(turn: Turn) -> str:
     if delta:
         fields += delta[:5]
         fields += ([*map(tuple, delta.added)], delta.dropped, delta.change and tuple(delta.change))
-    return to_json(fields).decode()
+    try:
+        return to_json(fields).decode()
+    except ValueError:  # A lone surrogate, in the name or id of a tool call.
+        return encodable(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
 
 
 def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn:

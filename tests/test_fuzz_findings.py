@@ -1,0 +1,97 @@
+"""What `benchmarks.fuzz`, and reading the parsers beside it, found."""
+
+import base64
+import os
+import subprocess
+import sys
+
+import pytest
+
+import otel_tokens
+from otel_tokens.context.media_headers import Encoded, pdf_pages
+from otel_tokens.formats import langchain_messages
+from otel_tokens.pricing import Prices
+from otel_tokens.report.load import load
+from otel_tokens.settings import ConfigurationError
+from tests.export.receiver import Receiver, attributes
+
+QUESTION = {"role": "user", "content": "Why?"}
+
+
+def tool_exchange(call_id, arguments, result):
+    call = {"id": call_id, "type": "function", "function": {"name": "read_file", "arguments": arguments}}
+    return [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call_id, "content": result}]
+
+
+@pytest.mark.parametrize(("odd", "shown"), [("\udcff", "?"), ("\0", "\0")], ids=["surrogate", "NUL"])
+def test_odd_characters_in_names_lose_no_span(server, tmp_path, monkeypatch, caplog, odd, shown):
+    server.script(tool_calls=[(f"find{odd}", {})])
+    with Receiver("http/protobuf") as receiver:
+        for name, value in receiver.variables.items():
+            monkeypatch.setenv(name, value)
+        otel_tokens.instrument(save=tmp_path / "spans")
+        with otel_tokens.run(f"fix {odd}", labels={f"file{odd}": odd}, conversation_id=odd):
+            server.openai().chat.completions.create(model="gpt-4o", messages=[QUESTION])
+        otel_tokens.uninstrument()
+    assert receiver.names == ["chat gpt-4o", f"invoke_agent fix {shown}"]
+    assert attributes(receiver.spans[-1])[f"otel_tokens.run.label.file{shown}"] == shown
+    (turn,) = load([tmp_path / "spans"]).turns
+    assert (turn.usage.input_tokens, turn.called) == (server.bills[0].input, [f"find{shown}"])
+    assert not caplog.records
+
+
+def test_odd_characters_in_a_tool_span_lose_no_span(tmp_path):
+    def find():
+        pass
+
+    otel_tokens.instrument(save=tmp_path / "spans")
+    with otel_tokens.run("agent"):
+        otel_tokens.tool(name="find\ud800")(find)()
+    assert "execute_tool find?" in (tmp_path / "spans").read_text()
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-flash"])
+def test_deeply_nested_arguments_are_sized_as_text(server, captured, model):
+    messages = [QUESTION, *tool_exchange("a", "[" * 15_000, "No.")]
+    server.openai().chat.completions.create(model=model, messages=messages)
+    assert captured.categories["tool_calls"] > 1000
+
+
+def test_long_runs_of_digits_are_compared_without_backtracking():
+    """With backtracking this takes half an hour, in a regular expression that only ending the process interrupts."""
+    source = "from otel_tokens.context.classify import _nearly_equal as f; print(f('7' * 199_000, '7' * 199_001))"
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "False\n"
+
+
+def test_a_pdf_full_of_counts_outside_its_page_tree():
+    document = b"%PDF <<" + b"/Count 99 " * 9000 + b">> <</Count 7 /Kids [] /Type /Pages>>"
+    assert pdf_pages(Encoded(base64.b64encode(document).decode())) == 7
+
+
+def test_a_langchain_chunk_without_metadata():
+    body = {}
+    langchain_messages.fold(body, {"content": "Yes."})
+    assert langchain_messages.read_reply(body).output == [{"role": "assistant", "content": "Yes."}]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[mine]\ninput = 1e300\noutput = 1", "key 'input' must be at most"),
+        (f"[{'.'.join('a' * 5000)}]\ninput = 1\noutput = 1", "nested too deeply"),
+    ],
+    ids=["huge price", "deep table"],
+)
+def test_an_absurd_price_file_is_refused(tmp_path, text, message):
+    (tmp_path / "prices.toml").write_text(text)
+    with pytest.raises(ConfigurationError, match=message):
+        Prices(tmp_path / "prices.toml")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"), [(f"~no-such-user{os.sep}prices.toml", "No such file"), (5, "expected a mapping")]
+)
+def test_prices_that_are_no_file_are_refused(source, message):
+    with pytest.raises(ConfigurationError, match=message):
+        otel_tokens.instrument(prices=source)
