@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from opentelemetry.sdk import _logs
-from opentelemetry.sdk._logs import export
 
 import otel_tokens
 from otel_tokens.testing import capture
 from tests.contract import conventions
+from tests.support import logs
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -38,8 +37,7 @@ def agent(server):
 
 
 def recorded(server):
-    exporter, provider = export.InMemoryLogRecordExporter(), _logs.LoggerProvider(shutdown_on_exit=False)
-    provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
+    provider, exporter = logs.in_memory()
     with capture(logger_provider=provider) as captured, pytest.raises(FileNotFoundError):
         agent(server)
     return captured, [each.log_record for each in exporter.get_finished_logs()]

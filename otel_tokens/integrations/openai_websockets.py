@@ -34,7 +34,12 @@ def patch(module: ModuleType) -> None:
         if hasattr(module, "OpenAIResponsesWSModel"):
             wrap(module, "OpenAIResponsesWSModel._open_websocket_connection", _connect_async)
             wrap(module, "OpenAIResponsesWSModel._force_abort_websocket_connection", _abort, optional=True)
-    elif hasattr(module, "ResponsesConnectionManager"):
+    elif (manager := getattr(module, "ResponsesConnectionManager", None)) and not hasattr(manager, "_connect_ws"):
+        for method in ("__enter__", "enter"):  # Early releases never reconnect, and open the socket here.
+            wrap(module, f"ResponsesConnectionManager.{method}", _enter)
+        for method in ("__aenter__", "enter"):
+            wrap(module, f"AsyncResponsesConnectionManager.{method}", _enter_async)
+    elif manager:
         wrap(module, "ResponsesConnectionManager._connect_ws", _connect)
         wrap(module, "AsyncResponsesConnectionManager._connect_ws", _connect_async)
         wrap(module, "ResponsesConnection._flush_send_queue", _flush, optional=True)
@@ -47,6 +52,18 @@ def _connect(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:
 
 async def _connect_async(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:
     return _watched(_AsyncSocket, await wrapped(*args, **kwargs), owner, args)
+
+
+def _enter(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    connection = wrapped(*args, **kwargs)
+    _watched(_SyncSocket, getattr(connection, "_connection", None), owner, args)
+    return connection
+
+
+async def _enter_async(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    connection = await wrapped(*args, **kwargs)
+    _watched(_AsyncSocket, getattr(connection, "_connection", None), owner, args)
+    return connection
 
 
 def _watched(watcher: Callable[[Any, str], object], socket: Any, owner: Any, args: Any) -> Any:

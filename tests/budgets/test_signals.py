@@ -10,6 +10,7 @@ from otel_tokens import BudgetExceeded, engine
 from otel_tokens.telemetry import budgets as signals
 from otel_tokens.testing import capture
 from tests.budgets.support import chat, eventually
+from tests.support import logs
 
 
 def trips(captured):
@@ -43,11 +44,7 @@ def test_the_spans(client, captured, name):
 
 
 def test_the_log_event(server):
-    from opentelemetry.sdk import logs
-    from opentelemetry.sdk.logs import export
-
-    provider, exporter = logs.LoggerProvider(shutdown_on_exit=False), export.InMemoryLogRecordExporter()
-    provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
+    provider, exporter = logs.in_memory()
     with capture(logger_provider=provider) as captured, otel_tokens.budget(calls=0):
         with pytest.raises(BudgetExceeded) as caught:
             chat(server.openai())

@@ -214,6 +214,7 @@ def test_any_other_complaint_never_lifts_the_cap(client, server):
     assert len(server.received) == 1
 
 
+@pytest.mark.skipif(not hasattr(openai.Stream, "_iterator"), reason="this release keeps its streams in a cycle")
 def test_a_dropped_stream_is_still_closed_at_once(client, server):
     server.script(stall_after=2)
     with otel_tokens.budget(tokens=100, strict=True) as limited:

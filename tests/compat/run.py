@@ -21,7 +21,7 @@ OLDEST_PYTHON = (3, 11)
 ENVIRONMENTS = {
     "newest": "tests tests/compat/test_moved.py --ignore=tests/test_soak.py",
     "oldest-core": "tests/frameworks/test_openai_agents.py tests/budgets tests/export tests/cli/test_run.py "
-    "tests/report tests/test_content.py --ignore=tests/budgets/test_frameworks.py",
+    "tests/report tests/routes/test_websockets.py tests/test_content.py --ignore=tests/budgets/test_frameworks.py",
     "oldest": "tests/contract tests/frameworks --ignore=tests/frameworks/test_openai_agents.py "
     "tests/compat/test_moved.py tests/compat/test_bounds.py",
     "neighbours": "tests/compat/test_neighbours.py",

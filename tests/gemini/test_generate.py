@@ -100,7 +100,8 @@ def test_a_cap_above_what_the_model_can_write_is_dropped(server, client, capture
 
     server.respond = respond
     with otel_tokens.budget(tokens=200_000, strict=True):
-        assert ask(client).text == ask(client).text
+        for _ in range(2):  # A model whose ceiling we do not know.
+            assert client.models.generate_content(model="tuned-model", contents="Hello").text
     assert (len(server.received), len(captured.calls)) == (3, 2)
 
 

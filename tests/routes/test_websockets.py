@@ -27,7 +27,7 @@ class SocketServer:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def client(self, kind=openai.OpenAI):
-        return kind(base_url=self.url, api_key="test")
+        return kind(base_url=self.url, websocket_base_url=self.url.replace("http", "ws"), api_key="test")
 
     def events(self, request, number):
         script = self.scripts.popleft() if self.scripts else Script(input=100 * number)
@@ -63,6 +63,8 @@ def read_reply(connection):
 def test_each_response_is_a_call_and_history_is_followed(server, captured, beta):
     server.scripts += [Script(input=12, tool_calls=[("read_file", {"path": "a.py"})]), Script(input=600)]
     client = server.client()
+    if beta and not hasattr(client.beta, "responses"):
+        pytest.skip("this release has no beta Responses")
     with otel_tokens.run("app") as run, (client.beta if beta else client).responses.connect() as connection:
         connection.response.create(model="gpt-5", input="Review a.py", store=False)
         first = read_reply(connection).response
@@ -137,6 +139,8 @@ def test_a_budget_refuses_before_sending(server, captured, queued):
     event = {"type": "response.create", "model": "gpt-5", "input": "Hello there " * 50}
     manager = server.client().responses.connect()
     if queued:
+        if not hasattr(manager, "send"):
+            pytest.skip("this release queues nothing")
         manager.send(event)
     with pytest.raises(otel_tokens.BudgetExceeded), otel_tokens.budget(tokens=10), manager as connection:
         assert not queued
