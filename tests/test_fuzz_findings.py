@@ -95,3 +95,10 @@ def test_an_absurd_price_file_is_refused(tmp_path, text, message):
 def test_prices_that_are_no_file_are_refused(source, message):
     with pytest.raises(ConfigurationError, match=message):
         otel_tokens.instrument(prices=source)
+
+
+def test_the_prompt_of_audio_billed_by_the_second_is_not_read_back_as_tokens(server, captured):
+    server.script(body={"text": "Hello.", "usage": {"type": "duration", "seconds": 2}})
+    with otel_tokens.run("listener") as run:
+        server.openai().audio.transcriptions.create(model="whisper-1", file=("a.wav", b"RIFF"), prompt="A greeting.")
+    assert run.calls == 1 and captured.usage.total_tokens == run.usage.total_tokens == 0
