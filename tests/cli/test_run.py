@@ -162,7 +162,7 @@ def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
 @pytest.mark.parametrize(
     ("options", "variables", "message"),
     [
-        (["--budget-usd", "$5"], {}, "Invalid value for '--budget-usd'"),
+        (["--budget-usd", "five"], {}, "Invalid value for '--budget-usd'"),
         (["--budget-tokens", ""], {}, "Invalid value for '--budget-tokens'"),
         (["--endpoint", "http://collector:port"], {}, "--endpoint: expected a URL"),
         (["--save", "missing/run.jsonl"], {}, "--save: cannot write to missing/run.jsonl"),

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import openai
 import pytest
+from openai.resources.responses.responses import ResponsesConnectionManager
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
@@ -81,6 +82,7 @@ def test_each_response_is_a_call_and_history_is_followed(server, captured, beta)
         assert span.attributes["gen_ai.response.time_to_first_chunk"] > 0
 
 
+@pytest.mark.skipif(not hasattr(ResponsesConnectionManager, "_connect_ws"), reason="this release has no lanes")
 def test_async_lanes_whose_events_are_mixed(server, captured):
     held = []
     server.plans += [lambda events: held.extend(events[2:]) or events[:2], lambda events: events + held]
@@ -96,6 +98,17 @@ def test_async_lanes_whose_events_are_mixed(server, captured):
 
     asyncio.run(app())
     assert [(call.agent, call.usage.input_tokens) for call in captured.calls] == [("b", 200), ("a", 100)]
+
+
+def test_an_async_connection(server, captured):
+    async def app():
+        async with server.client(openai.AsyncOpenAI).responses.connect() as connection:
+            await connection.response.create(model="gpt-5", input="Hello")
+            while (await connection.recv()).type != "response.completed":
+                pass
+
+    asyncio.run(app())
+    assert [call.usage.input_tokens for call in captured.calls] == [100]
 
 
 def test_a_response_that_the_server_starts_by_itself(server, captured):
