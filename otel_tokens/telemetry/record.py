@@ -35,7 +35,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn
     """The turn behind one of our model-call spans. Raises ValueError for a version that we do not know."""
     get = attributes.get
     reported_input, reported_output = get(names.INPUT_TOKENS), get(names.OUTPUT_TOKENS)
-    if reported_input is None and get(names.SOURCE) == REPORTED:  # Audio that is billed by the second.
+    if reported_input is None and names.USAGE_DETAILS["audio_seconds"] in attributes:  # Billed by the second.
         reported_input = 0
     usage = Usage(
         int(get(names.ESTIMATE_INPUT, 0) if reported_input is None else reported_input),
