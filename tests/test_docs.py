@@ -61,7 +61,9 @@ def emitted_names():
                 spelt = re.sub(r"^f?'|'$| \+ '", "", ast.unparse(node))
                 spelt = re.sub(r"\{?names\.([A-Z_]+)\}?", lambda match: str(getattr(names, match[1])), spelt)
                 found.add(re.sub(r"\{\w+\}| \+ \w+$", "x", spelt))
-    return {name for name in found if re.fullmatch(NAME, name) and not re.search(r"(\.|run.x|usage.x)$|\.formats\.", name)}
+    return {
+        name for name in found if re.fullmatch(NAME, name) and not re.search(r"(\.|run.x|usage.x)$|\.formats\.", name)
+    }
 
 
 def test_the_telemetry_reference_lists_what_we_emit_and_no_more():

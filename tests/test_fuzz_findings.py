@@ -59,7 +59,7 @@ def test_deeply_nested_arguments_are_sized_as_text(server, captured, model):
 
 def test_long_runs_of_digits_are_compared_without_backtracking():
     """With backtracking this takes half an hour, in a regular expression that only ending the process interrupts."""
-    source = "from otel_tokens.context.classify import _nearly_equal as f; print(f('7' * 199_000, '7' * 199_001))"
+    source = "from otel_tokens.context.repeats import _nearly_equal as f; print(f('7' * 99_000, '7' * 99_001, True))"
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
     assert result.stdout == "False\n"
 

@@ -59,7 +59,10 @@ class SqliteStore(RemoteStore):
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
         try:
-            with _connected, closing(sqlite3.connect(self._path, timeout=self.patience - 1, isolation_level=None)) as database:
+            with (
+                _connected,
+                closing(sqlite3.connect(self._path, timeout=self.patience - 1, isolation_level=None)) as database,
+            ):
                 database.executescript(_SCHEMA)
                 answers = _transact(database, steps)
                 database.commit()

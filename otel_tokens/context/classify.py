@@ -4,18 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from otel_tokens.context.blocks import Block, fingerprint, next_serial
+from otel_tokens.context.repeats import content_serial
 from otel_tokens.model import COMMAND_OUTPUT, FILE_READS, RESULTS, STATIC, TOOL_CALLS, TOOL_RESULTS, Media
 
-MAX_REMEMBERED = 8000  # Fingerprints per conversation; about five for each large block.
+MAX_REMEMBERED = 8000  # Fingerprints per conversation; about six for each large block.
 _MIN_CHARACTERS = 300  # Repeating less than this is not waste worth a finding.
-_NEARLY = 0.9
-_SAMPLE = 240
-_MAX_COMPARED = 200_000  # Characters of two long texts that are compared line by line.
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = {"read", "view", "open", "cat", "load", "get", "show", "fetch"}
@@ -28,15 +26,16 @@ _PATH_KEYS = frozenset(
 )
 _COMMAND_KEYS = frozenset(("command", "commands", "cmd"))
 _REMARK_KEYS = ("description", "explanation", "reason", "timeout")  # They do not change what a call returns.
-_VOLATILE = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b"  # Dates, times, epoch times.
-    r"|(?<!\d)\d++(?:\.\d++)? ?(?:[mµn]?s|seconds)\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{6,}"
-)
+# The same call gives something new each time, so its earlier results stay as good as they were.
+_MOVING_ON = {"next", "scroll", "more", "random", "sample", "roll", "generate", "create", "step", "pop", "receive"}
 
 
-def shape(text: str) -> bytes:
-    """The text without its numbers and ids: equal for texts that might differ only in those."""
-    return text.encode("utf-8", "replace").translate(None, b"0123456789abcdef")
+class _Name(NamedTuple):
+    """What a tool's name says."""
+
+    category: str  # Empty where the arguments must decide.
+    reads: bool
+    moves_on: bool
 
 
 class Classifier:
@@ -57,7 +56,7 @@ class Classifier:
             if part.category == TOOL_RESULTS or part.call_id:
                 self._label_result(block, calls.get(part.call_id or part.tool) or _find_call(block, blocks), seen)
             if len(part.text) >= _MIN_CHARACTERS:
-                block.content = _content_serial(block, blocks, seen)
+                block.content = content_serial(block, blocks, seen)
             elif type(part.detail) is Media and part.detail.source:
                 block.content = seen.setdefault(fingerprint(part.detail.source), block.id)
         if len(seen) > MAX_REMEMBERED:
@@ -70,12 +69,14 @@ class Classifier:
         if block.category in RESULTS:
             block.category = self._category(block.tool, arguments)
         # A call without arguments, such as next_page(), does not say what it is about; run_tests() does.
-        if call and (arguments or block.category == COMMAND_OUTPUT):
+        if call and (arguments or block.category == COMMAND_OUTPUT) and not self._by_name(block.tool).moves_on:
+            for key in () if block.category == TOOL_RESULTS else _REMARK_KEYS:
+                arguments.pop(key, None)
             target = (block.tool, hash(repr(sorted(arguments.items()))))
             block.target = seen.get(target) or seen.setdefault(target, next_serial())
 
     def _category(self, tool: str, arguments: dict[str, Any]) -> str:
-        category, reads = self._by_name(tool)
+        category, reads, _ = self._by_name(tool)
         if category:
             return category
         if not _PATH_KEYS.isdisjoint(arguments):
@@ -83,18 +84,16 @@ class Classifier:
             return FILE_READS if reads or arguments.get("command") in ("view", "read") else TOOL_RESULTS
         return TOOL_RESULTS if _COMMAND_KEYS.isdisjoint(arguments) else COMMAND_OUTPUT
 
-    def _name_rule(self, tool: str) -> tuple[str, bool]:
-        """The category where the name settles it, and whether the name speaks of reading."""
-        for pattern, category in self._tool_categories.items():
-            if pattern == tool or fnmatchcase(tool, pattern):
-                return category, False
+    def _name_rule(self, tool: str) -> _Name:
         words = {word.lower() for word in _WORDS.findall(tool.rpartition("__")[2])}
         reads = bool(words & _READING)
+        mapped = (value for key, value in self._tool_categories.items() if key == tool or fnmatchcase(tool, key))
+        category = ""
         if (reads and words & _FILES and not words & {"info", "metadata"}) or words in ({"read"}, {"cat"}):
-            return FILE_READS, reads
-        if words & _SHELLS or (words & _RUNNING and words & _RUNNABLE):
-            return COMMAND_OUTPUT, reads
-        return "", reads
+            category = FILE_READS
+        elif words & _SHELLS or (words & _RUNNING and words & _RUNNABLE):
+            category = COMMAND_OUTPUT
+        return _Name(next(mapped, category), reads, bool(words & _MOVING_ON))
 
 
 def _find_call(result: Block, blocks: Sequence[Block]) -> Block | None:
@@ -112,36 +111,4 @@ def _arguments(text: str) -> dict[str, Any]:
         arguments = text
     if not isinstance(arguments, dict):
         return {"input": arguments} if arguments else {}
-    for key in _REMARK_KEYS:
-        arguments.pop(key, None)
     return arguments
-
-
-def _content_serial(block: Block, blocks: Sequence[Block], seen: dict[Any, int]) -> int:
-    text = block.part.text
-    exact = fingerprint(text)
-    if serial := seen.get(exact):
-        return serial
-    serial, middle = block.id, len(text) // 2
-    # Samples only nominate a candidate: two tables of different numbers share all three.
-    for sample in (shape(text[:_SAMPLE])[:80], shape(text[middle : middle + _SAMPLE]), shape(text[-_SAMPLE:])[-80:]):
-        key = hash(sample)
-        if serial == block.id and (candidate := seen.get(key, block.id)) != block.id:
-            other = next((other for other in reversed(blocks) if other.id == candidate), None)
-            if other and _nearly_equal(text, other.part.text):
-                serial = other.content
-        seen[key] = block.id
-    seen[exact] = serial
-    return serial
-
-
-def _nearly_equal(text: str, other: str) -> bool:
-    if not _NEARLY <= len(text) / len(other) <= 1 / _NEARLY:
-        return False
-    text, other = text[:_MAX_COMPARED], other[:_MAX_COMPARED]
-    # Three looks inside spare most unrelated pairs the regular expression.
-    theirs, quarter = shape(other), len(text) // 4
-    if not any(shape(text[at : at + _SAMPLE]) in theirs for at in (quarter, 2 * quarter, 3 * quarter)):
-        return False
-    lines, other_lines = (set(_VOLATILE.sub("", each).replace("\\n", "\n").splitlines()) for each in (text, other))
-    return sum(map(len, lines & other_lines)) >= _NEARLY * max(sum(map(len, lines)), sum(map(len, other_lines)))

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from otel_tokens.context.align import Alignment, Prompt, common_length
 from otel_tokens.context.blocks import Block, State, fingerprint
-from otel_tokens.context.classify import shape
+from otel_tokens.context.repeats import shape
 from otel_tokens.context.store import Conversation, Owner, Store
 from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, Part
 
@@ -107,7 +107,7 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
             if score > best_score:
                 best, best_score = (conversation, state, False), score
         # An exact match may still lie one turn further back.
-        earliest = max(earliest, index if parts[-1].call_id else index - 4)
+        earliest = max(earliest, index - 4)
     return best
 
 
@@ -132,7 +132,8 @@ def goes_on(aligned: Alignment) -> bool:
     if (last := base.blocks[-1]) not in dropped:
         return True
     earlier_calls = [block for block in base.blocks if block.category == TOOL_CALLS]
-    if last.part.call_id and earlier_calls and earlier_calls[-1] not in dropped:
+    replied = any(block.category in _REPLIES for block in aligned.fresh)
+    if replied and last.part.call_id and earlier_calls and earlier_calls[-1] not in dropped:
         return True  # The last result was trimmed, and its call is still there.
     # The history may be gone altogether, and the call that the last reply asked for is what remains.
     read = aligned.prompt.request.format.message_parts
@@ -156,7 +157,7 @@ def replaces_history(aligned: Alignment, same_id: bool) -> bool:
             return False  # Back to an earlier point, and on with another reply.
     return (
         same_id
-        or aligned.base.awaits_tools
+        or (aligned.base.awaits_tools and len(aligned.blocks) < len(aligned.base.blocks))
         or any(block.category in _REPLIES or _sums_up(block.part.text) for block in aligned.fresh)
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from otel_tokens.context.align import Alignment, common_length
 from otel_tokens.context.blocks import Block, State
-from otel_tokens.context.classify import shape
+from otel_tokens.context.repeats import shape
 from otel_tokens.context.text_model import digit_count
 from otel_tokens.model import OUTPUT_SCHEMA, STATIC, SYSTEM, TOOL_DEFINITIONS, Fixed, PrefixChange
 

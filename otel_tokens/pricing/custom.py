@@ -1,7 +1,9 @@
 """Prices and context windows that the user gives, in code or in a TOML file."""
 
+import io
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -41,19 +43,22 @@ def load_prices(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str,
 
 
 def _read(path: Path) -> dict[str, Any]:
+    import gzip
     import tomllib
 
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"a price file may be at most {MAX_FILE_BYTES:,} bytes")
         lines = data.decode("utf-8-sig").splitlines()
         if table := tomllib.loads("\n".join(lines) + "\n"):
             return table
         raise ValueError('names no model; start with a table such as ["my-model"]')
-    except OSError as error:
-        raise ConfigurationError(f"{path}: {error.strerror}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise ConfigurationError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     except UnicodeDecodeError as error:
         number = data.count(b"\n", 0, error.start) + 1
         raise ConfigurationError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8") from None

@@ -1,5 +1,7 @@
 """Waste that is planted, so that the right numbers are known."""
 
+import uuid
+
 import pytest
 
 import otel_tokens
@@ -61,16 +63,44 @@ def test_a_file_read_twice(run):
     assert (finding.kind, finding.subject, finding.turns, finding.tokens) == ("duplicate", "bash", (3, 5), near(3000))
 
 
-def test_a_log_that_differs_only_in_timestamps(run):
-    def log(minute):
-        lines = words(960, "log").splitlines()
-        return "\n".join(f"2027-01-02T10:{minute}:{n % 60:02}.{minute}7Z {line}" for n, line in enumerate(lines))
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "2027-01-0{day}T1{day}:{n:02}:07.{day}7Z",
+        "Jan  {day} 10:{n:02}:1{day}",
+        "[0{day}/Jan/2027:10:{n:02}:1{day} +0000]",
+        "01/0{day}/2027 {day}:{n:02}",
+        "[  {day}{n}.12345{day}]",
+        "179880{day}{n:03}123456789",
+    ],
+)
+def test_a_log_that_differs_only_in_timestamps(run, stamp):
+    def log(day):
+        lines = words(600, "log").splitlines()
+        return "\n".join(f"{stamp.format(day=day, n=n)} {line}" for n, line in enumerate(lines))
 
     agent = Agent(Model())
-    agent.use("logs", log(11), service="a")
-    agent.use("logs", log(42), service="b")
+    agent.use("logs", log(1), service="a")
+    agent.use("logs", log(2), service="b")
     agent.idle(2)
-    assert [(finding.kind, finding.tokens) for finding in run.findings] == [("duplicate", pytest.approx(2080, 0.02))]
+    expected = pytest.approx(2 * len(log(2).split()), 0.03)
+    assert [(finding.kind, finding.tokens) for finding in run.findings] == [("duplicate", expected)]
+
+
+def test_a_file_that_was_edited_in_between_is_stale_and_no_duplicate(run):
+    agent = Agent(Model())
+    agent.use("read_file", words(1200, 1), path="a.py")
+    agent.use("read_file", words(1200, 1).replace("order", "mended", 1), path="a.py")
+    agent.idle(2)
+    assert [finding.kind for finding in run.findings] == ["stale"]
+
+
+def test_lists_of_different_ids_are_not_duplicates(run):
+    agent = Agent(Model())
+    for page in (1, 2):
+        agent.use("orders", "\n".join(f"order {uuid.UUID(int=page * 7**40 + n)} is paid" for n in range(99)), page=page)
+    agent.idle(2)
+    assert run.findings == []
 
 
 def test_tables_of_different_numbers_are_not_duplicates(run):
@@ -94,7 +124,9 @@ def test_output_superseded_for_the_same_target(run):
 def test_pages_are_not_stale(run):
     agent = Agent(Model())
     for page in range(2):
-        agent.use("next_page", words(800, page))
+        agent.use("fetch_page", words(800, page))
+        agent.use("scroll", words(800, page + 20), direction="down")
+        agent.use("search", words(800, page + 30), description=f"topic {page}", limit=5)
         agent.use("read_file", words(800, page + 10), path="a.py", offset=page)
     agent.send()
     assert run.findings == []

@@ -1,5 +1,7 @@
 """The price file, as users save and type it."""
 
+import gzip
+
 import pytest
 
 from otel_tokens.pricing.custom import MAX_FILE_BYTES
@@ -28,8 +30,9 @@ def spans(server, tmp_path):
         PRICES.replace("café-4.1", " CAFÉ-4.1 "),
     ],
 )
-def test_a_saved_run_is_priced_afterwards(spans, tmp_path, text):
-    (tmp_path / "prices.toml").write_bytes(text.encode())
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_saved_run_is_priced_afterwards(spans, tmp_path, text, pack):
+    (tmp_path / "prices.toml").write_bytes(pack(text.encode()))
     turns = as_json("report", spans, "--prices", tmp_path / "prices.toml")["turns"]
     assert [(turn["cost_usd"], turn["window"]) for turn in turns] == [(0.0035, 4000), (0.00015, 128_000)]
 
