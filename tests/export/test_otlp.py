@@ -300,3 +300,17 @@ def test_where_the_variables_point():
 def test_a_bad_variable_is_named(variables):
     with pytest.raises(ConfigurationError, match=f"^OTEL_{next(iter(variables))}: "):
         _resolve("traces", **variables)
+
+
+def test_a_pool_can_always_end_its_workers(apps):
+    """Without care, about one pool in a hundred waits for ever for a worker that missed its SIGTERM."""
+    source = """
+        import multiprocessing, otel_tokens
+
+        otel_tokens.instrument(save="spans.jsonl")
+        for _ in range(200):
+            with multiprocessing.get_context("fork").Pool(3) as pool:
+                pool.map(abs, range(3), 1)
+        print("ended")
+    """
+    assert apps.run(source).stdout == "ended\n"

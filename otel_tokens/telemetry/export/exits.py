@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import NoReturn
 
+from otel_tokens.telemetry.export import workers
+
 
 class Exits:
     """`wind_up` gets the name of what is cutting the process short, or "" at an ordinary exit."""
@@ -30,6 +32,7 @@ class Exits:
         """Only where it would kill at once. An app with a handler of its own leaves by one of the other ways."""
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             _set_sigterm(self._on_sigterm)
+            workers.keep_terminable(self._on_sigterm)
 
     def restore(self) -> None:
         atexit.unregister(self._at_exit)
