@@ -16,8 +16,6 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
 from otel_tokens import finalizers, scope
 from otel_tokens.admission import Admission, nest_over, quote_for
-from otel_tokens.admission import admit_uncounted as admit_uncounted
-from otel_tokens.admission import admit_uncounted_async as admit_uncounted_async
 from otel_tokens.context import servers
 from otel_tokens.context.tracker import Plan
 from otel_tokens.engine import Engine

@@ -14,7 +14,7 @@ from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
 from otel_tokens.integrations.listening import listen
 from otel_tokens.integrations.patching import wrap
-from otel_tokens.integrations.stainless import Exchange, body_of, patch_clients
+from otel_tokens.integrations.stainless import Exchange, body_of, patch_clients, route_of
 from otel_tokens.model import Endpoint
 
 _CLOUD_CLIENTS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
@@ -28,8 +28,7 @@ _uncounted_route = uncounted.by_path(
 
 
 def patch(module: ModuleType) -> None:
-    patch_clients(module, _begin, _needs_preparing)
-    uncounted.gate_clients(module, _describe)
+    patch_clients(module, _begin, _describe, _needs_preparing)
     wrap(module, "SyncAPIClient._copy_and_prepare", _prepare_once, optional=True)
     wrap(module, "AsyncAPIClient._copy_and_prepare", _prepare_once_async, optional=True)
     wrap(module, "start_api_call_span", _lend_span, optional=True)
@@ -40,13 +39,13 @@ def _describe(options: Any) -> str | None:
     return None if name and uncounted.only_stops_work(options) else name
 
 
-def _is_billed(options: Any) -> bool:
-    return bool(options.method == "post" and options.url.partition("?")[0] == "/v1/messages")
+def _is_billed(client: Any, options: Any) -> bool:
+    return options.method == "post" and route_of(client, options) == "/v1/messages"
 
 
 def _needs_preparing(client: Any, options: Any) -> bool:
     """In recent releases the body reaches `request` raw, with generators and model objects in it."""
-    return _is_billed(options) and hasattr(client, "_copy_and_prepare")
+    return _is_billed(client, options) and hasattr(client, "_copy_and_prepare")
 
 
 def _prepare_once(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -59,7 +58,7 @@ async def _prepare_once_async(wrapped: Any, client: Any, args: Any, kwargs: Any)
 
 
 def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
-    if not _is_billed(options):
+    if not _is_billed(client, options):
         batch, _, ending = options.url.partition("?")[0].partition("/messages/batches/")[2].partition("/")
         if ending == "results":
             listen(options, Results(engine, _endpoint(client), batch).watch)

@@ -230,8 +230,6 @@ class _Stream:
                 yield chunk
         except BaseException as error:
             self._end(error)
-            if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
-                await chunks.aclose()
             raise
         self._end()
         await self._call.settled()

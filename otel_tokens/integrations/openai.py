@@ -25,7 +25,7 @@ from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_of
 from otel_tokens.integrations.listening import listen
 from otel_tokens.integrations.patching import reach_past_subclasses
-from otel_tokens.integrations.stainless import Exchange, body_of, change_body, patch_clients
+from otel_tokens.integrations.stainless import Exchange, body_of, change_body, patch_clients, route_of
 from otel_tokens.model import Endpoint, Format, Reply
 
 ROUTES: dict[str, Format] = {
@@ -75,8 +75,7 @@ _uploads = count()
 
 
 def patch(module: ModuleType) -> None:
-    patch_clients(module, _begin)
-    uncounted.gate_clients(module, _describe)
+    patch_clients(module, _begin, _describe)
     _reach_past_openinference(module)
 
 
@@ -107,7 +106,7 @@ def _reports_no_usage(wire_format: Format, options: Any) -> bool:
 
 
 def _begin(engine: Engine, client: Any, options: Any) -> Exchange | None:
-    path = options.url.partition("?")[0]
+    path = route_of(client, options)
     wire_format = ROUTES.get(path)
     if wire_format is None or options.method != "post":
         if path.startswith("/responses/"):
@@ -195,20 +194,16 @@ class _AskingExchange(Exchange):
         return super().__call__(stream)
 
 
-def _is_usage_only(chunk: Any) -> bool:
-    return bool(getattr(chunk, "usage", None)) and not chunk.choices
-
-
 def _without_usage(chunks: Any) -> Iterator[Any]:
     for chunk in chunks:
-        if not _is_usage_only(chunk):
+        if getattr(chunk, "choices", True) or not getattr(chunk, "usage", None):
             yield chunk
 
 
 async def _without_usage_async(chunks: Any) -> AsyncIterator[Any]:
     try:
         async for chunk in chunks:
-            if not _is_usage_only(chunk):
+            if getattr(chunk, "choices", True) or not getattr(chunk, "usage", None):
                 yield chunk
     finally:
         if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.

@@ -10,11 +10,12 @@ from types import ModuleType
 from typing import Any
 
 from otel_tokens import engine as engines
+from otel_tokens.admission import admit_uncounted, admit_uncounted_async
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats.body import BodyReader
 from otel_tokens.guard import fault
-from otel_tokens.integrations import strict
+from otel_tokens.integrations import strict, uncounted
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.integrations.tap import observe
 from otel_tokens.model import Json, Reply
@@ -87,6 +88,12 @@ class Exchange:
         call.finish(reply, error)
 
 
+def route_of(client: Any, options: Any) -> str:
+    """The path as the SDK's own methods spell it. `client.post` also takes one without the slash, or a whole URL."""
+    path: str = options.url.partition("?")[0]
+    return path if path.startswith("/") else "/" + path.removeprefix(str(client.base_url))
+
+
 def body_of(options: Any) -> Json | None:
     """`extra_body` overrides the body, and is merged into it only later."""
     body, extra = options.json_data, options.extra_json
@@ -99,8 +106,19 @@ def change_body(options: Any, changes: Json) -> None:
     vars(options)["extra_json"] = {**(options.extra_json or {}), **changes}
 
 
-def patch_clients(module: ModuleType, begin: Begin, needs_preparing: Callable[[Any, Any], bool] | None = None) -> None:
-    """`needs_preparing` tells when the SDK must first put the body in its final form. What that raises is its own."""
+def patch_clients(
+    module: ModuleType,
+    begin: Begin,
+    describe: uncounted.Describe,
+    needs_preparing: Callable[[Any, Any], bool] | None = None,
+) -> None:
+    """`describe` names a POST that is billed and that `begin` does not count.
+
+    `needs_preparing` tells when the SDK must first put the body in its final form. What that raises is its own.
+    """
+
+    def is_uncounted(options: Any) -> bool:
+        return getattr(options, "method", None) == "post" and bool(uncounted.name_of(describe, options))
 
     def start(client: Any, options: Any) -> Exchange | None:
         try:
@@ -115,6 +133,8 @@ def patch_clients(module: ModuleType, begin: Begin, needs_preparing: Callable[[A
             options = client._copy_and_prepare(options)
         exchange = start(client, options)
         if exchange is None:
+            if (engine := engines.active) and is_uncounted(options):
+                admit_uncounted(engine)
             return wrapped(cast_to, options, *more, **kwargs)
         exchange.call.admit()
         with exchange.call:
@@ -135,6 +155,8 @@ def patch_clients(module: ModuleType, begin: Begin, needs_preparing: Callable[[A
             options = await client._copy_and_prepare(options)
         exchange = start(client, options)
         if exchange is None:
+            if (engine := engines.active) and is_uncounted(options):
+                await admit_uncounted_async(engine)
             return await wrapped(cast_to, options, *more, **kwargs)
         await exchange.call.admit_async()
         with exchange.call:

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
 from otel_tokens import engine as engines
 from otel_tokens.admission import admit_uncounted, admit_uncounted_async
 from otel_tokens.formats.values import mapping, mappings, text
 from otel_tokens.guard import fault, warn_once
-from otel_tokens.integrations.patching import Wrapper, wrap
+from otel_tokens.integrations.patching import Wrapper
 
 Describe = Callable[..., str | None]  # Takes the wrapped method's arguments, and names what is not counted.
 
@@ -31,38 +30,30 @@ def report(name: str) -> None:
     warn_once(f"uncounted: {name}. Totals and budgets miss what this is billed; a spent budget still refuses it.")
 
 
-def _described(describe: Describe | str, args: Any, kwargs: Any) -> str | None:
+def name_of(describe: Describe | str, /, *args: Any, **kwargs: Any) -> str | None:
+    """What is not counted, reported once; None for a route that is counted or free."""
     try:
-        return describe if isinstance(describe, str) else describe(*args, **kwargs)
+        name = describe if isinstance(describe, str) else describe(*args, **kwargs)
     except Exception:
         fault("reading a request")
         return None
+    if name:
+        report(name)
+    return name
 
 
 def gate(describe: Describe | str) -> Wrapper:
     def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if (engine := engines.active) and (name := _described(describe, args, kwargs)):
-            report(name)
+        if (engine := engines.active) and name_of(describe, *args, **kwargs):
             admit_uncounted(engine)
         return wrapped(*args, **kwargs)
 
     return wrapper
 
 
-def gate_clients(module: ModuleType, describe: Callable[[Any], str | None]) -> None:
-    """For the openai and anthropic SDKs. `describe` takes the options of a POST."""
-
-    def describe_request(cast_to: Any, options: Any, *_: Any, **__: Any) -> str | None:
-        return describe(options) if options.method == "post" else None
-
-    wrap(module, "SyncAPIClient.request", gate(describe_request), optional=True)
-    wrap(module, "AsyncAPIClient.request", gate_async(describe_request), optional=True)
-
-
 def gate_async(describe: Describe | str) -> Wrapper:
     async def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if (engine := engines.active) and (name := _described(describe, args, kwargs)):
-            report(name)
+        if (engine := engines.active) and name_of(describe, *args, **kwargs):
             await admit_uncounted_async(engine)
         return await wrapped(*args, **kwargs)
 

@@ -9,7 +9,7 @@ import pytest
 
 import otel_tokens
 from otel_tokens import BudgetExceeded, engine
-from otel_tokens.call import admit_uncounted
+from otel_tokens.admission import admit_uncounted
 from tests.budgets.support import attribute, chat, eventually, holds_nothing, prompt
 from tests.support.model_server import Script
 

@@ -52,6 +52,12 @@ def test_generators_reach_the_server_whole(server, captured):
     assert all(turn.categories["user"] for turn in captured.calls)
 
 
+@pytest.mark.parametrize("path", ["chat/completions", "{url}/v1/chat/completions"])
+def test_a_request_made_by_hand_is_counted(server, captured, path):
+    server.openai().post(path.format(url=server.url), body=CHAT, cast_to=object)
+    assert captured.usage.input_tokens == server.bills[0].input
+
+
 def test_extra_body_overrides_the_body(server, captured):
     server.openai().chat.completions.create(**CHAT, extra_body={"model": "gpt-4o"})
     assert captured.spans[0].name == "chat gpt-4o"
