@@ -1,6 +1,5 @@
 """langchain-core: spans for tools and retrievers, and streams that keep their scope. Models have their own module."""
 
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +12,6 @@ from otel_tokens.telemetry import agents, content
 from otel_tokens.telemetry.emitter import Attributes
 from otel_tokens.tools import SpanFrame, ToolFrame
 
-_RUNNABLE_MODULES = ("base", "branch", "configurable", "fallbacks", "passthrough", "router")
 _CONTROL_FLOW = ("GraphBubbleUp", "GraphInterrupt")
 _LAZY_METHODS = (
     "stream",
@@ -27,8 +25,12 @@ _LAZY_METHODS = (
 
 
 def patch(module: ModuleType) -> None:
-    patch_runnables()
-    if module.__name__.endswith("tools.base"):
+    if module.__name__.endswith("runnables.retry"):
+        wrap(module, "RunnableRetry._sync_retrying", _stop_at_refusal)
+        wrap(module, "RunnableRetry._async_retrying", _stop_at_refusal)
+    elif ".runnables." in module.__name__:
+        _patch_runnables(module)
+    elif module.__name__.endswith("tools.base"):
         wrap(module, "BaseTool.run", _run_tool)
         wrap(module, "BaseTool.arun", _run_tool_async)
     elif module.__name__.endswith("retrievers"):
@@ -36,24 +38,19 @@ def patch(module: ModuleType) -> None:
         wrap(module, "BaseRetriever.ainvoke", _retrieve_async)
     elif module.__name__.endswith("chat_models"):
         langchain_models.patch_chat_models(module)
-        retry = import_module("langchain_core.runnables.retry")
-        wrap(retry, "RunnableRetry._sync_retrying", _stop_at_refusal)
-        wrap(retry, "RunnableRetry._async_retrying", _stop_at_refusal)
     elif module.__name__.endswith("llms"):
         langchain_models.patch_llms(module)
     else:
         wrap(module, "should_retry_exception", _unless_refused, optional=True)
 
 
-def patch_runnables() -> None:
+def _patch_runnables(module: ModuleType) -> None:
     """A chain, or a model with tools bound, reaches the model's own `stream` only once it is read."""
-    for name in _RUNNABLE_MODULES:
-        module = import_module(f"langchain_core.runnables.{name}")
-        for kind in list(vars(module).values()):
-            if isinstance(kind, type) and kind.__module__ == module.__name__:
-                for method in _LAZY_METHODS:
-                    if method in vars(kind) and not lazy.is_wrapped(vars(kind)[method], lazy.bind):
-                        wrap(kind, method, lazy.bind)
+    for kind in list(vars(module).values()):
+        if isinstance(kind, type) and kind.__module__ == module.__name__:
+            for method in _LAZY_METHODS:
+                if method in vars(kind) and not lazy.is_wrapped(vars(kind)[method], lazy.bind):
+                    wrap(kind, method, lazy.bind)
 
 
 def _stop_at_refusal(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

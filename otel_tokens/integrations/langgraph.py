@@ -13,7 +13,7 @@ from otel_tokens.context.servers import qualified
 from otel_tokens.formats.values import mapping, text
 from otel_tokens.guard import fault
 from otel_tokens.integrations import lazy
-from otel_tokens.integrations.langchain import failure, patch_runnables
+from otel_tokens.integrations.langchain import failure
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.runs import Run
 from otel_tokens.scope import Frame, Scope
@@ -24,7 +24,6 @@ _DEFAULT_NAME = "LangGraph"
 
 
 def patch(module: ModuleType) -> None:
-    patch_runnables()
     wrap(module, "Pregel.stream", _stream)
     wrap(module, "Pregel.astream", _stream)
 
