@@ -9,9 +9,10 @@ from opentelemetry import trace
 
 from otel_tokens import engine, scope
 from otel_tokens.context.servers import server_of
+from otel_tokens.decorating import F, decorate
 from otel_tokens.guard import fault
 from otel_tokens.runs import context_under
-from otel_tokens.scope import F, Frame, Scope
+from otel_tokens.scope import Frame, Scope
 from otel_tokens.telemetry import agents, content, frameworks
 from otel_tokens.telemetry.emitter import Attributes, end, error_type
 
@@ -88,7 +89,7 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
             frame.arguments = _named(function, args, kwargs)
         return frame
 
-    return scope.decorate(function, open_frame)
+    return decorate(function, open_frame)
 
 
 def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
-from otel_tokens.scope import EMPTY, Frame, Scope, current, stepping, stepping_async
+from otel_tokens.decorating import stepping, stepping_async
+from otel_tokens.scope import EMPTY, Frame, Scope, current
 
 
 def joined(own: Scope, reader: Scope) -> Scope:
