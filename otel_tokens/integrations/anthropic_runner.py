@@ -8,6 +8,7 @@ from opentelemetry import trace
 
 from otel_tokens import engine as engines
 from otel_tokens import scope
+from otel_tokens.decorating import stepping, stepping_async
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.runs import Run
 
@@ -31,11 +32,11 @@ def _open() -> scope.Frame:
 
 
 def _run(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
-    return scope.stepping(wrapped, _open)() if _is_ours() else wrapped(*args, **kwargs)
+    return stepping(wrapped, _open)() if _is_ours() else wrapped(*args, **kwargs)
 
 
 def _run_async(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
-    return scope.stepping_async(wrapped, _open)() if _is_ours() else wrapped(*args, **kwargs)
+    return stepping_async(wrapped, _open)() if _is_ours() else wrapped(*args, **kwargs)
 
 
 def _lend_span(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
