@@ -185,7 +185,7 @@ class Scoped:
     def _exit(self, caller: FrameType, error: BaseException | None) -> None:
         # Several threads or tasks may be inside the same object.
         blocks, entries = _variable.get().blocks, self._entries[::-1]
-        entry = next((each for each in entries if each[2] == id(caller)), None) or next(
+        entry = next((each for each in entries if each[0].in_generator and each[2] == id(caller)), None) or next(
             (each for each in entries if each[0] in blocks), entries[0]
         )
         self._entries.remove(entry)

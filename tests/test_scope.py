@@ -7,7 +7,7 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import openai
 import pytest
@@ -121,6 +121,22 @@ def test_work_behind_a_plain_decorator_is_still_bound(ask, captured):
     assert asyncio.run(coroutine()) == list(generator()) == [True, False]
     generator()  # Never started.
     assert [span.attributes["otel_tokens.run.calls"] for span in captured.named("invoke_agent")] == [1, 1, 0]
+
+
+def test_tasks_that_share_a_budget_object_leave_it_one_by_one(ask):
+    shared = otel_tokens.budget(calls=0)
+
+    async def task(pause):
+        with ExitStack() as stack:
+            stack.enter_context(shared)
+            await asyncio.sleep(pause)
+            inside = ask()
+        return inside, ask()
+
+    async def main():
+        return await asyncio.gather(task(0), task(0.01), task(0.02))
+
+    assert asyncio.run(main()) == [(False, True)] * 3
 
 
 def test_a_futures_callback_is_bound(ask):
