@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,11 @@ _INHERITED = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "GOO
 for _name in list(os.environ):
     if _name.startswith(_INHERITED) or _name.upper().endswith("_PROXY"):
         del os.environ[_name]
+
+# A background job starts with some signals ignored, and would hand that on to the processes that tests interrupt.
+for _name in ("SIGINT", "SIGHUP", "SIGQUIT"):
+    if (_number := getattr(signal, _name, None)) and signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)  # Unlike ignoring, a handler is not inherited.
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
