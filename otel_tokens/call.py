@@ -56,7 +56,7 @@ class Call:
         self._content: Attributes | None = None
         self._span_context = self.context
         self._plan: Plan | None = None
-        self._sizer = engine.tracker.sizer(endpoint.host, request.model)
+        self._sizer = engine.tracker.sizer(endpoint.host, request.model, endpoint.port)
         self._conversation_id = current.conversation_id or request.conversation_id
         if current.on_call and request.format.OPERATION != "embeddings":
             current.on_call()

@@ -67,6 +67,7 @@ class State:
     guessed: bool = False  # No bill has confirmed the sizes.
     reply: Sequence[Any] = ()  # Kept when it calls tools, or when the server may hold it as history.
     awaits_tools: bool = False
+    sizer: object = None  # Stands for the server and model that billed it.
 
 
 def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> None:

@@ -43,13 +43,7 @@ class Calibration:
         self._floors = [min(variance, 1.0) * _FLOOR for variance in self.variances]
         self.counts_digits = not known_text  # Some vocabularies take three digits at a time, and others one.
         self.shared_system = frame.shared_system
-        self.hidden_prompt = self._last_added = 0
         self._trust: dict[tuple[bool, bool], int] = {}  # Kept apart for first calls, with and without tools.
-
-    def note_added(self, tokens: int) -> None:
-        """What the server added to a conversation's first call. The same twice running is a prompt of its own."""
-        repeats = abs(tokens - self._last_added) <= tokens / 10
-        self.hidden_prompt, self._last_added = min(tokens, self._last_added) if repeats else 0, tokens
 
     def learn(self, forecast: "Forecast", billed: int) -> None:
         amounts, gap = forecast.amounts, billed - forecast.tokens

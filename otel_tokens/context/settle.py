@@ -33,9 +33,7 @@ class Sizes:
             self.totals, self.kept = {}, 0
         self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
         spent = 0 if sizer.keeps_reasoning else self._spent_reasoning()
-        added = self.server if self.server and not self.recounted and _goes_on(aligned) else 0
-        if not base.blocks:
-            added = sizer.calibration.hidden_prompt
+        added = self.server if self.server and base.sizer is sizer and _goes_on(aligned) else 0
         self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
 
     def _counts_differently(self) -> bool:
@@ -85,8 +83,6 @@ class Sizes:
             unmixed = self.recounted or not (spent or aligned.dropped or base.guessed)
             if from_bill and reply.usage and unmixed and not hidden and explained == room > 0:
                 forecast.calibration.learn(forecast, room)
-        if from_bill and not (hidden or base.blocks):
-            forecast.calibration.note_added(self.server)
 
     def _settle_reasoning(self, spent: int, billed: int | None) -> None:
         sizer, forecast = self.aligned.prompt.sizer, self.forecast

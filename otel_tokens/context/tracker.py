@@ -44,15 +44,15 @@ class Tracker:
         self._tokenizer = tokenizer
         self._max_listed = max_listed
         self._classifier = Classifier(tool_categories or {})
-        self._sizers: dict[tuple[str, str], Sizer] = {}
+        self._sizers: dict[tuple[str, int, str], Sizer] = {}
         self._nobody = Owner()
 
-    def sizer(self, host: str, model: str) -> Sizer:
-        sizer = self._sizers.get((host, model))
+    def sizer(self, host: str, model: str, port: int = 0) -> Sizer:
+        sizer = self._sizers.get((host, port, model))
         if sizer is None:
             if len(self._sizers) >= _MAX_MODELS:
                 self._sizers.clear()
-            sizer = self._sizers[host, model] = Sizer(model, self._tokenizer, host)
+            sizer = self._sizers[host, port, model] = Sizer(model, self._tokenizer, host)
         return sizer
 
     def plan(self, request: Request, sizer: Sizer, owner: Owner | None = None, given_id: str = "") -> Plan:
@@ -152,6 +152,7 @@ class Tracker:
             not billed,
             reply.output if request.stored or reply.called else (),
             bool(reply.called),
+            prompt.sizer,
         )
         last = plan.owner.last
         lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody

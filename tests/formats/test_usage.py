@@ -3,6 +3,7 @@
 import pytest
 
 from otel_tokens import Usage
+from tests.support.model_server import ModelServer
 
 ASK = {"messages": [{"role": "user", "content": "Hello there"}]}
 CLAUDE = ASK | {"model": "claude-sonnet-4-6", "max_tokens": 100}
@@ -178,10 +179,11 @@ def test_the_providers_own_cache_diagnosis_is_recorded(server, captured):
     assert "the provider says system_changed" in captured.findings[0].detail
 
 
-def test_a_prompt_that_the_provider_always_adds_is_learnt(server, captured):
-    for question in ("One?", "And two?", "What about three?"):
-        server.script(input=1549)
-        server.openai().responses.create(model="gpt-5", input=question)
+def test_what_a_provider_added_is_expected_only_in_that_conversation_on_that_server(server, captured):
+    """Expecting it elsewhere would have budgets refuse calls that fit, and no bill would ever correct that."""
+    with ModelServer() as other:
+        for host, question in ((server, "One?"), (server, "Two?"), (server, "Two?"), (other, "Two?"), (server, "Six?")):
+            host.script(input=1549)
+            host.openai().responses.create(model="gpt-5", input=question)
     estimates = [span.attributes["otel_tokens.estimate.input_tokens"] for span in captured.spans]
-    assert estimates[1] < 30
-    assert estimates[2] == pytest.approx(1549, abs=10)
+    assert [estimate > 1000 for estimate in estimates] == [False, False, True, False, False]
