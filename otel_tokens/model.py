@@ -239,6 +239,11 @@ class Turn:
     agent: str = ""
     error: str = ""
 
+    @property
+    def context_size(self) -> int:
+        """The tokens that filled the window: the billed input, unless the context has a count of its own."""
+        return self.context_tokens or self.usage.input_tokens
+
 
 @dataclass(slots=True)
 class Totals:

@@ -43,7 +43,7 @@ def growth(turns: Sequence[Turn]) -> Growth | None:
     lines: dict[str, list[Turn]] = {}
     peak, fullest, sent, received = 0, 0.0, 0, 0
     for turn in chats:
-        delta, size = turn.delta, turn.context_tokens or turn.usage.input_tokens
+        delta, size = turn.delta, turn.context_size
         identity = delta.conversation if delta else ""
         if identity not in lines:
             parent, _, number = delta.origin.partition(":") if delta else ("", "", "")
@@ -53,7 +53,7 @@ def growth(turns: Sequence[Turn]) -> Growth | None:
         peak, fullest = max(peak, size), max(fullest, size / turn.window if turn.window else 0.0)
         sent, received = sent + turn.usage.input_tokens, received + turn.usage.output_tokens
     line = max(lines.values(), key=len)
-    recent = [turn.context_tokens or turn.usage.input_tokens for turn in line[-_PACE_TURNS:]]
+    recent = [turn.context_size for turn in line[-_PACE_TURNS:]]
     pace = (recent[-1] - recent[0]) / (len(recent) - 1 or 1)
     left = max(0, int((line[-1].window - recent[-1]) / pace)) if line[-1].window and pace > 0 else None
     first, last = line[0].usage.input_tokens, line[-1].usage.input_tokens

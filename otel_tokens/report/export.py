@@ -10,7 +10,7 @@ from otel_tokens.report.compare import Comparison, Shift, Side
 from otel_tokens.report.contents import Projection
 from otel_tokens.report.diff_contents import headline, reasons
 from otel_tokens.report.gates import Verdict
-from otel_tokens.report.summary import Summary, categories_of, context_of, totals_of
+from otel_tokens.report.summary import Summary, categories_of, totals_of
 
 VERSION = 1
 _RENAMED = {"cost": "cost_usd", "saving_cost": "saving_usd"}
@@ -71,7 +71,7 @@ def report_json(summary: Summary, projection: Projection | None, verdicts: Seque
                 **_usage(turn.usage),
                 "source": turn.source,
                 "cost_usd": dollars(turn.cost and turn.cost.total),
-                "context_tokens": context_of(turn),
+                "context_tokens": turn.context_size,
                 "resent_tokens": resent,
                 "window": turn.window or None,
                 "categories": turn.categories,

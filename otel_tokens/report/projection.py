@@ -8,7 +8,6 @@ from otel_tokens.model import PICO, Endpoint, Turn
 from otel_tokens.pricing import Prices
 from otel_tokens.pricing.rates import Tariff
 from otel_tokens.report.recording import SourceError
-from otel_tokens.report.summary import context_of
 
 DAYS_A_MONTH = 30
 
@@ -37,7 +36,7 @@ class Projector:
             ]
             per_run = None if None in costs else sum(cost.total for cost in costs if cost) / PICO / runs
             per_day = None if per_run is None or self.runs_per_day is None else per_run * self.runs_per_day
-            too_long = sum(context_of(turn) > tariff.window for turn in chats) if tariff and tariff.window else 0
+            too_long = sum(turn.context_size > tariff.window for turn in chats) if tariff and tariff.window else 0
             outlooks.append(Outlook(model, per_run, per_day, per_day and per_day * DAYS_A_MONTH, too_long))
         return outlooks
 

@@ -60,10 +60,6 @@ class Server:
     cost: float | None = 0.0
 
 
-def context_of(turn: Turn) -> int:
-    return turn.context_tokens or turn.usage.input_tokens
-
-
 def totals_of(turns: list[Turn]) -> Totals:
     totals = Totals()
     for turn in turns:
@@ -164,7 +160,7 @@ class Summary:
                     agents.setdefault(path[:depth], Agent(path[:depth]))
             agent = agents[path]
             agent.totals.add(turn)
-            agent.peak_context = max(agent.peak_context, context_of(turn))
+            agent.peak_context = max(agent.peak_context, turn.context_size)
         for path in paths.values():
             if path in agents:
                 agents[path].runs += 1

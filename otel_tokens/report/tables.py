@@ -18,7 +18,7 @@ from otel_tokens.report.layout import (
     first_rows,
     without_empty_columns,
 )
-from otel_tokens.report.summary import Server, Summary, categories_of, context_of
+from otel_tokens.report.summary import Server, Summary, categories_of
 from otel_tokens.report.wording import (
     UNCLASSIFIED,
     UNKNOWN,
@@ -198,7 +198,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
                 _Money(dollars(turn.cost and turn.cost.total), mark),
-                percent(context_of(turn) / turn.window) if turn.window else "",
+                percent(turn.context_size / turn.window) if turn.window else "",
                 "failed" if turn.error else "",
             ]
         )
@@ -218,10 +218,10 @@ def _telling_calls(summary: Summary, rows: int | None) -> list[int]:
     latest: dict[str, int] = {}
     jumps = []
     for turn, (where, _) in zip(calls, summary.places, strict=True):
-        jumps.append(context_of(turn) - latest.get(where, context_of(turn)))
-        latest[where] = context_of(turn)
+        jumps.append(turn.context_size - latest.get(where, turn.context_size))
+        latest[where] = turn.context_size
     few = rows // 2
-    dearest = heapq.nlargest(few, every, key=lambda n: (getattr(calls[n].cost, "total", 0), context_of(calls[n])))
+    dearest = heapq.nlargest(few, every, key=lambda n: (getattr(calls[n].cost, "total", 0), calls[n].context_size))
     largest = heapq.nlargest(rows - 1, every, key=jumps.__getitem__)
     shown = {*every[: few + 1], *every[-few:], *dearest, *largest}
     return sorted(shown | {index + 1 for index in shown if index + 2 in shown})  # A gap of one saves no room.

@@ -151,7 +151,7 @@ def add_outcome(attributes: Attributes, turn: Turn, reply: Reply, first_chunk: f
         attributes[names.CATEGORY[category]] = tokens
     if turn.window:
         attributes[names.WINDOW] = turn.window
-        attributes[names.UTILIZATION] = (turn.context_tokens or usage.input_tokens) * 10_000 // turn.window / 10_000
+        attributes[names.UTILIZATION] = turn.context_size * 10_000 // turn.window / 10_000
     attributes[names.RECORD] = record.encode(turn)
 
     if reply.id:

@@ -89,7 +89,7 @@ class Metrics:
         with LOCK:
             series.totals.add(turn)
             if turn.window:
-                fullness = (turn.context_tokens or usage.input_tokens) / turn.window
+                fullness = turn.context_size / turn.window
                 if fullness >= series.peak or turn.start - series.peak_time > _PEAK_SECONDS:
                     series.peak, series.peak_time = fullness, turn.start + turn.duration
 

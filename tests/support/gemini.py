@@ -101,20 +101,8 @@ class _GeminiHandler(_Handler):
     def date_time_string(self, timestamp=None):
         return "Thu, 01 Jan 2026 00:00:00 GMT"  # The SDK's replies carry their headers, and tests compare replies.
 
-    def _stream(self, events, script):
-        cut = next((n for n in (script.stall_after, script.fail_after, script.drop_after) if n is not None), None)
-        events = events[:cut]
-        if script.fail_after is not None:
-            events.append({"error": {"code": 503, "status": "UNAVAILABLE", "message": "Overloaded"}})
-        frames = [f"data: {json.dumps(event)}\r\n\r\n".encode() for event in events]
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.send_header("transfer-encoding", "chunked")
-        self.end_headers()
-        self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(frame), frame) for frame in frames))
-        if script.stall_after is not None:
-            self.rfile.read(1)
-        if script.stall_after is None and script.drop_after is None:
-            self.wfile.write(b"0\r\n\r\n")
-        else:
-            self.close_connection = True
+    def _frames(self, events):
+        return [f"data: {json.dumps(event)}\r\n\r\n".encode() for event in events]
+
+    def _overloaded(self):
+        return {"error": {"code": 503, "status": "UNAVAILABLE", "message": "Overloaded"}}

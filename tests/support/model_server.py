@@ -149,12 +149,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
+    def _frames(self, events):
+        return payloads.frames(events)
+
+    def _overloaded(self):
+        return {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+
     def _stream(self, events, script):
         cut = next((n for n in (script.stall_after, script.fail_after, script.drop_after) if n is not None), None)
-        frames = payloads.frames(events)[:cut]
+        frames = self._frames(events)[:cut]
         if script.fail_after is not None:
-            error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-            frames += payloads.frames([error])
+            frames += self._frames([self._overloaded()])
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")

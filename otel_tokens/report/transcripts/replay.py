@@ -48,9 +48,7 @@ class Replay:
         recording.turns.sort(key=lambda turn: turn.start)
         # A context that outgrew the listed window had a larger one, such as a beta's, and the file does not say which.
         outgrown = {
-            turn.model
-            for turn in recording.turns
-            if turn.source != ESTIMATED and (turn.context_tokens or turn.usage.input_tokens) > turn.window
+            turn.model for turn in recording.turns if turn.source != ESTIMATED and turn.context_size > turn.window
         }
         for turn in recording.turns:
             turn.agent = recording.runs[turn.run_id].name  # A later file may have named it.

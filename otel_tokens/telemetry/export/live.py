@@ -44,7 +44,7 @@ class Ticker:
         parts = [f"call {totals.calls:,}", f"{about}{usage.input_tokens:,} in / {about}{usage.output_tokens:,} out"]
         parts.append(f"session {cost}")
         if turn.window:
-            fullness = (turn.context_tokens or usage.input_tokens) / turn.window
+            fullness = turn.context_size / turn.window
             parts.append(f"context {fullness:.0%}" if fullness >= 0.005 else "context <1%")
         parts.append(repr(turn.model[:_MAX_NAME])[1:-1])  # Control characters come out as their escapes.
         return f"otel-tokens: {' | '.join(parts)}\n"
