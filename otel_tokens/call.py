@@ -25,6 +25,7 @@ from otel_tokens.runs import context_under
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content
 from otel_tokens.telemetry.emitter import Attributes, end, error_type, is_suppressed
+from otel_tokens.telemetry.metrics import Measured
 
 # The request went out and no answer came back, so the provider may well have billed it.
 _LOST_REPLIES = {
@@ -255,15 +256,20 @@ class Call:
             else:
                 categories = self.engine.tracker.expected_categories(self._plan) if self._plan else {}
                 call_spans.add_unbilled(self._attributes, categories)
-        series = emitter.metrics.series(self._opening, reply.model if reply else "", run.name if run else "")
-        emitter.metrics.record_duration(series, context, duration, failure)
-        if reply and turn and not reply.pending:
-            usage = reply.usage
-            reported = (
-                bool(usage and usage.input_tokens),
-                bool(usage and reply.final and turn.operation != "embeddings"),
-            )
-            emitter.metrics.record_turn(series, context, turn, reported, self.first_chunk)
+        usage = reply.usage if reply else None
+        measured = Measured(
+            self._opening,
+            reply.model if reply else "",
+            run.name if run else "",
+            context,
+            duration,
+            failure,
+            self.first_chunk,
+            turn if reply and not reply.pending else None,
+            bool(usage and usage.input_tokens),
+            bool(usage and reply and reply.final and self.request.format.OPERATION != "embeddings"),
+        )
+        emitter.metrics.add(measured, self._clock + duration)
         if self._content is not None:
             wire_format = self.request.format
             content.emit(

@@ -2,13 +2,15 @@
 
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.guard import LOCK, after_fork
+from otel_tokens.guard import LOCK, after_fork, fault
 from otel_tokens.model import PICO, Totals, Turn
 from otel_tokens.telemetry import names
 
@@ -16,8 +18,24 @@ MAX_SERIES = 200  # Combinations of provider, model, server and agent. Later one
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
+_BATCH_CALLS, _BATCH_SECONDS = 10, 1.0
 
 Labels = dict[str, Any]
+
+
+class Measured(NamedTuple):
+    """What the metrics need of one call."""
+
+    opening: Labels
+    response_model: str
+    agent: str
+    context: Context
+    seconds: float
+    error: str
+    first_chunk: float | None
+    billed: Turn | None
+    input_reported: bool
+    output_reported: bool
 
 
 class Series:
@@ -32,58 +50,65 @@ class Series:
         self.peak = self.peak_time = 0.0
 
 
-# A meter keeps the first callbacks that it is given for a name, so the totals belong to the meter.
-_series_by_meter: weakref.WeakKeyDictionary[Meter, dict[tuple[Any, ...], Series]] = weakref.WeakKeyDictionary()
-
-
-def _start_from_zero() -> None:
-    for series in _series_by_meter.values():
-        series.clear()
-
-
-after_fork(_start_from_zero)
+Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
 class Metrics:
+    """Calls that come fast are recorded a few at a time, which runs the SDK's code from warm CPU caches.
+
+    Those still waiting are recorded when a reader collects, since it runs our callbacks first.
+    """
+
     def __init__(self, meter: Meter) -> None:
         def histogram(name: str, unit: str, description: str, bounds: Any) -> Any:
             return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=bounds)
 
+        self._meter = meter  # Keeps its id from being used again.
+        self._series: dict[tuple[Any, ...], Series] = {}
+        self._waiting: deque[Measured] = deque()
+        self._due = 0.0
         self._duration = histogram("gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS)
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used.", _TOKENS)
         self._first_chunk = histogram(
             "gen_ai.client.operation.time_to_first_chunk", "s", "Time until a stream's first chunk.", _SECONDS
         )
-        is_new = meter not in _series_by_meter
-        self._series = _series_by_meter.setdefault(meter, {})
-        if is_new:
-            for name, unit, description, read in _COUNTERS:
-                meter.create_observable_counter(name, [_observer(self._series, read)], unit, description)
-            meter.create_observable_gauge(
-                "otel_tokens.context.utilization", [_observer(self._series, _peak)], "1", "Fullest recent context."
-            )
+        for name, unit, description, read in _COUNTERS:
+            meter.create_observable_counter(name, [partial(self._observe, read)], unit, description)
+        meter.create_observable_gauge(
+            "otel_tokens.context.utilization", [partial(self._observe, _peak)], "1", "Fullest recent context."
+        )
 
-    def series(self, opening: Labels, response_model: str, agent: str) -> Series:
-        key = (*opening.values(), response_model, agent)
-        if (series := self._series.get(key)) is None:
-            labels = opening | {names.RESPONSE_MODEL: response_model} if response_model else dict(opening)
-            if len(self._series) >= MAX_SERIES:
-                key, agent = (opening[names.OPERATION],), ""
-                labels = {names.OPERATION: key[0], names.PROVIDER: "other", names.REQUEST_MODEL: "other"}
-            series = self._series.setdefault(key, Series(labels, agent))
-        return series
+    def add(self, call: Measured, now: float) -> None:
+        self._waiting.append(call)
+        if len(self._waiting) >= _BATCH_CALLS or now >= self._due:
+            self._due = now + _BATCH_SECONDS
+            self._record_waiting()
 
-    def record_duration(self, series: Series, context: Context, seconds: float, error: str) -> None:
+    def start_from_zero(self) -> None:
+        self._series.clear()
+        self._waiting.clear()
+
+    def _record_waiting(self) -> None:
+        for _ in range(len(self._waiting)):
+            try:
+                call = self._waiting.popleft()
+            except IndexError:  # Another thread has taken the rest.
+                return
+            try:
+                self._record(call)
+            except Exception:
+                fault("recording metrics")
+
+    def _record(self, call: Measured) -> None:
+        opening, model, agent, context, seconds, error, first_chunk, turn, has_input, has_output = call
+        series = self._series.get((*opening.values(), model, agent)) or self._new_series(opening, model, agent)
         self._duration.record(seconds, series.labels | {names.ERROR_TYPE: error} if error else series.labels, context)
-
-    def record_turn(
-        self, series: Series, context: Context, turn: Turn, reported: tuple[bool, bool], first_chunk: float | None
-    ) -> None:
-        usage = turn.usage
-        if reported[0]:
-            self._tokens.record(usage.input_tokens, series.input_labels, context)
-        if reported[1]:
-            self._tokens.record(usage.output_tokens, series.output_labels, context)
+        if turn is None:
+            return
+        if has_input:
+            self._tokens.record(turn.usage.input_tokens, series.input_labels, context)
+        if has_output:
+            self._tokens.record(turn.usage.output_tokens, series.output_labels, context)
         if first_chunk is not None:
             self._first_chunk.record(first_chunk, series.labels, context)
         with LOCK:
@@ -93,20 +118,38 @@ class Metrics:
                 if fullness >= series.peak or turn.start - series.peak_time > _PEAK_SECONDS:
                     series.peak, series.peak_time = fullness, turn.start + turn.duration
 
+    def _new_series(self, opening: Labels, response_model: str, agent: str) -> Series:
+        key = (*opening.values(), response_model, agent)
+        labels = opening | {names.RESPONSE_MODEL: response_model} if response_model else dict(opening)
+        if len(self._series) >= MAX_SERIES:
+            key, agent = (opening[names.OPERATION],), ""
+            labels = {names.OPERATION: key[0], names.PROVIDER: "other", names.REQUEST_MODEL: "other"}
+        return self._series.setdefault(key, Series(labels, agent))
 
-Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
-
-
-def _observer(table: dict[tuple[Any, ...], Series], read: Reader) -> Callable[[CallbackOptions], list[Observation]]:
-    def observe(options: CallbackOptions) -> list[Observation]:
+    def _observe(self, read: Reader, options: CallbackOptions) -> list[Observation]:
+        self._record_waiting()
         with LOCK:
             return [
                 Observation(value, series.own_labels | labels)
-                for series in list(table.values())
+                for series in list(self._series.values())
                 for value, labels in read(series)
             ]
 
-    return observe
+
+# A meter keeps the first callbacks that it is given for a name, so the totals belong to the meter.
+_by_meter_id: weakref.WeakValueDictionary[int, Metrics] = weakref.WeakValueDictionary()
+
+
+def metrics_of(meter: Meter) -> Metrics:
+    return _by_meter_id.get(id(meter)) or _by_meter_id.setdefault(id(meter), Metrics(meter))
+
+
+def _start_from_zero() -> None:
+    for metrics in _by_meter_id.values():
+        metrics.start_from_zero()
+
+
+after_fork(_start_from_zero)
 
 
 def _cost(series: Series) -> Iterator[tuple[float, Labels]]:
