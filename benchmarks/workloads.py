@@ -4,6 +4,7 @@ Each workload is an endless generator. One step makes a few calls and yields how
 """
 
 import asyncio
+import base64
 import json
 import random
 from functools import partial
@@ -26,10 +27,15 @@ def text(words):
 
 def answer(request, script=None, httpx=httpx2):
     """Calls a tool if there is one and it has not just answered. The bill follows the size of the request."""
+    if script and script.body:
+        return httpx.Response(200, headers={"content-type": "application/json"}, content=script.body)
     body, path = json.loads(request.content), request.url.path
     last = json.dumps((body.get("messages") or body.get("input") or [""])[-1])
     calls = [("read_file", {"path": text(1)})] if body.get("tools") and "call_" not in last else []
-    script, bill = script or Script(tool_calls=calls), Bill(rng.getrandbits(40), len(request.content) // 5, 20, False)
+    script, tokens = script or Script(tool_calls=calls), len(request.content) // 5
+    if previous := body.get("previous_response_id"):
+        tokens = int(previous[-6:]) + 20 + len(last) // 5
+    bill = Bill(rng.getrandbits(20) * 10**6 + tokens, tokens, 20, False)  # A reply's id ends in its input count.
     reply = gemini._generated(path, script, bill) if "models/" in path else payloads.build(path, body, script, bill)
     if isinstance(reply, dict):
         return httpx.Response(200, json=reply)
@@ -95,8 +101,20 @@ def responses():
 
 
 def embeddings():
-    create = openai_client().embeddings.create
-    return repeating(lambda: create(model="text-embedding-3-small", input=[text(200) for _ in range(20)]))
+    vectors = [{"index": n, "embedding": base64.b64encode(rng.randbytes(4 * 1536)).decode()} for n in range(100)]
+    body = {"data": vectors, "model": "text-embedding-3-small", "usage": {"prompt_tokens": 20_000}}
+    create, texts = openai_client(Script(body=json.dumps(body).encode())).embeddings.create, chunks()
+    return repeating(lambda: create(model="text-embedding-3-small", input=texts))
+
+
+def gemini_embeddings():
+    body = {"embeddings": [{"values": [round(rng.gauss(0, 0.03), 9) for _ in range(768)]} for _ in range(100)]}
+    client, texts = gemini_client(Script(body=json.dumps(body, indent=2).encode())), chunks()
+    return repeating(lambda: client.models.embed_content(model="gemini-embedding-001", contents=texts))
+
+
+def chunks():
+    return [text(200) for _ in range(100)]
 
 
 def anthropic():
@@ -118,6 +136,11 @@ def streams(open_stream):
 
 def chat_stream():
     create = openai_client(Script(text=text(500))).chat.completions.create
+    return streams(lambda: create(model="gpt-4o", messages=question(), stream=True))
+
+
+def chat_stream_without_usage():
+    create = openai_client(Script(text=text(500), usage=False)).chat.completions.create
     return streams(lambda: create(model="gpt-4o", messages=question(), stream=True))
 
 
@@ -154,19 +177,61 @@ def agent(tool_count=20, rebuilt=False):
             yield 1
 
 
+def anthropic_agent():
+    """The cache marker moves to the newest message at each turn, as Anthropic advises."""
+    create = anthropic_client().messages.create
+    tools = [{"name": f"read_file{n or ''}", "description": text(20), "input_schema": SCHEMA} for n in range(20)]
+    while True:
+        block = {"type": "text", "text": text(12)}
+        messages = [{"role": "user", "content": [block]}]
+        for turn in range(30):
+            block["cache_control"] = {"type": "ephemeral"}
+            create(model="claude-sonnet-4-6", max_tokens=99, system="Mend code.", messages=messages, tools=tools)
+            del block["cache_control"]
+            use = {"type": "tool_use", "id": f"call_{turn}", "name": "read_file", "input": {"path": f"{turn}.py"}}
+            block = {"type": "tool_result", "tool_use_id": use["id"], "content": text(350)}
+            messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [block]}]
+            yield 1
+
+
+def held_agent():
+    """The server holds the history, and each call sends only a tool's result."""
+    create = openai_client(Script(tool_calls=[("read_file", {"path": "a.py"})])).responses.create
+    tools = [
+        {"type": "function", "name": f"read_file{n or ''}", "description": text(20), "parameters": SCHEMA}
+        for n in range(20)
+    ]
+    while True:
+        reply = create(model="gpt-5", input=text(12), tools=tools)
+        yield 1
+        for _ in range(29):
+            result = {"type": "function_call_output", "call_id": reply.output[0].call_id, "output": text(350)}
+            reply = create(model="gpt-5", input=[result], tools=tools, previous_response_id=reply.id)
+            yield 1
+
+
 def read_file(path: str) -> str:
     """Read a file."""
     return text(200)
 
 
-def langgraph():
+def langgraph_agent(script=None):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
-    graph = create_agent(ChatOpenAI(model="gpt-4o", base_url=URL, api_key="none", http_client=http()), [read_file])
+    return create_agent(ChatOpenAI(model="gpt-4o", base_url=URL, api_key="none", http_client=http(script)), [read_file])
+
+
+def langgraph():
+    graph = langgraph_agent()
     while True:
         graph.invoke({"messages": question()})
         yield 2
+
+
+def langgraph_stream():
+    graph = langgraph_agent(Script(text=text(500)))
+    return streams(lambda: graph.stream({"messages": question()}, stream_mode="messages"))
 
 
 def agents_sdk():

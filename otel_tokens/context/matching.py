@@ -106,6 +106,8 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
             score = common_length(before, state.items[-2 : -2 - _MAX_COMPARED : -1]) + 1, conversation.owner is owner
             if score > best_score:
                 best, best_score = (conversation, state, False), score
+        if best and items[:index] == best[1].items[:-1]:
+            break  # Only the last message's wrapping differs, as when a cache marker has moved on.
         # An exact match may still lie one turn further back.
         earliest = max(earliest, index - 4)
     return best
@@ -114,12 +116,12 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
 def is_related(aligned: Alignment) -> bool:
     """Do the two share more than their set-up and a stock phrase?"""
     fresh = set(aligned.fresh)
+    if (first := next((block for block in aligned.blocks if block.category not in STATIC), None)) not in fresh:
+        return first is not None
     history = [block for block in aligned.blocks if block.category not in STATIC]
     shared = [block for block in history if block not in fresh]
-    if not shared:
-        return False
-    if shared[0] is history[0] or any(block.part.call_id for block in shared):
-        return True
+    if not shared or any(block.part.call_id for block in shared):
+        return bool(shared)
     before = [block for block in aligned.base.blocks if block.category not in STATIC]
     return 3 * _size(shared) >= min(_size(history), _size(before))
 

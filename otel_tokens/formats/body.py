@@ -9,6 +9,7 @@ from otel_tokens.model import Format, Json, Reply
 
 _FIRST_LINES, _LAST_LINES = 4, 9  # Ids come in the first events; finish reasons, usage and errors in the last.
 _decode = json.JSONDecoder().raw_decode
+_VECTOR = re.compile(r'"(?:embedding|values)":\s*+(?:(")|\[(?=\s*+[-\d]))')  # The start of base64, or of numbers.
 _AWS_EVENT = re.compile(rb'"bytes": ?"([A-Za-z0-9+/=]*)"')
 
 
@@ -38,7 +39,7 @@ class BodyReader:
     def finish(self, data: bytes) -> Reply:
         data = self._rest + data
         if not self.streamed or (data.startswith(b"{") and not self._body):  # Some servers ignore `stream`.
-            return self._format.read_reply(parse_object(data))
+            return self._format.read_reply(parse_reply(self._format, data))
         if not self._needs_content:
             reply = self._format.read_reply(self._fold({}, self._telling_lines(data)))
             if reply.usage and reply.final and reply.finish_reasons:
@@ -76,11 +77,26 @@ class BodyReader:
         return body
 
 
-def parse_object(data: bytes) -> Json:
+def parse_object(data: bytes | str) -> Json:
     """The first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
-    text = data.decode("utf-8", "replace")
+    text = _as_text(data)
     try:
         value: Json = _decode(text, text.index("{"))[0]
     except (ValueError, RecursionError):
         return {}
     return value
+
+
+def parse_reply(wire_format: Format, data: bytes | str) -> Json:
+    """A whole reply. Embeddings come without their vectors, which would take far longer to parse than all else."""
+    if wire_format.OPERATION != "embeddings":
+        return parse_object(data)
+    text, kept, at = _as_text(data), [], 0
+    while (vector := _VECTOR.search(text, at)) and (end := text.find(vector[1] or "]", vector.end())) >= 0:
+        kept.append(text[at : vector.end()])
+        at = end
+    return parse_object("".join(kept) + text[at:])
+
+
+def _as_text(data: bytes | str) -> str:
+    return data if isinstance(data, str) else data.decode("utf-8", "replace")

@@ -29,13 +29,8 @@ OPERATION = "generate_content"
 MARKERS: tuple[bytes, ...] = (b'"functionCall"', b'"toolCall"', b'"executableCode"', b'"webSearchQueries"')
 _ENVELOPE = ("responseId", "modelVersion", "promptFeedback", "error")
 # Enums come by name, or by number where a gateway passes on what Google's older clients ask for.
-_MODALITIES = {
-    "TEXT": "text",
-    "IMAGE": "image",
-    "VIDEO": "video",
-    "AUDIO": "audio",
-    "DOCUMENT": "image",
-}  # Pages are images.
+# A document's pages are billed as images.
+_MODALITIES = {"TEXT": "text", "IMAGE": "image", "VIDEO": "video", "AUDIO": "audio", "DOCUMENT": "image"}
 _MODALITIES |= {str(number): name for number, name in enumerate(_MODALITIES.values(), 1)}
 _FINISH_REASONS = {"1": "stop", "2": "max_tokens", "3": "safety", "4": "recitation", "5": "other"}
 _MODALITY_COUNTS = {

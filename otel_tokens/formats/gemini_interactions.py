@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_tokens.formats import gemini_interactions as this_format
-from otel_tokens.formats.gemini import billed_searches, read_error, repeated
+from otel_tokens.formats.gemini import billed_searches, read_error, read_usage, repeated
 from otel_tokens.formats.openai_common import joined_text
 from otel_tokens.formats.openai_common import tool_parts as tool_parts
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, text
@@ -29,11 +29,18 @@ OPERATION = "generate_content"
 MARKERS: tuple[bytes, ...] = ()
 _SPEAKERS = {"user_input": USER, "model_output": ASSISTANT, "system_input": SYSTEM}
 _MEDIA_KINDS = ("image", "audio", "video", "document")
-_MODALITY_COUNTS = {
-    "input_tokens_by_modality": "input_{}_tokens",
-    "tool_use_tokens_by_modality": "input_{}_tokens",
-    "cached_tokens_by_modality": "cache_{}_read_tokens",
-    "output_tokens_by_modality": "output_{}_tokens",
+_COUNTS = {  # As generateContent names them.
+    "total_input_tokens": "promptTokenCount",
+    "total_tool_use_tokens": "toolUsePromptTokenCount",
+    "total_output_tokens": "candidatesTokenCount",
+    "total_thought_tokens": "thoughtsTokenCount",
+    "total_cached_tokens": "cachedContentTokenCount",
+}
+_SHARES = {
+    "input_tokens_by_modality": "promptTokensDetails",
+    "tool_use_tokens_by_modality": "toolUsePromptTokensDetails",
+    "cached_tokens_by_modality": "cacheTokensDetails",
+    "output_tokens_by_modality": "candidatesTokensDetails",
 }
 _FINISH_REASONS = {
     "completed": "stop",
@@ -100,24 +107,17 @@ def _tool_name(step: Json) -> str:
 
 
 def _read_usage(counts: Json, model: str) -> Usage | None:
-    get = counts.get
-    thoughts = count(get("total_thought_tokens"))
-    usage = Usage(
-        count(get("total_input_tokens")) + count(get("total_tool_use_tokens")),
-        count(get("total_output_tokens")) + thoughts,
-        count(get("total_cached_tokens")),
-        0,
-        thoughts,
-    )
-    for key, pattern in _MODALITY_COUNTS.items():
-        for share in mappings(get(key)):
-            if share.get("modality") in ("text", "image", "audio", "video"):
-                name = pattern.format(share["modality"])
-                usage.details[name] = usage.details.get(name, 0) + count(share.get("tokens"))
-    for tool in mappings(get("grounding_tool_count")):
-        if tool.get("type") == "google_search" and count(tool.get("count")):
+    renamed = {name: counts.get(key) for key, name in _COUNTS.items()}
+    for key, name in _SHARES.items():
+        renamed[name] = [
+            {"modality": text(share.get("modality")).upper(), "tokenCount": share.get("tokens")}
+            for share in mappings(counts.get(key))
+        ]
+    usage = read_usage(renamed)
+    for tool in mappings(counts.get("grounding_tool_count")):
+        if usage and tool.get("type") == "google_search" and count(tool.get("count")):
             usage.details["web_searches"] = billed_searches(model, count(tool["count"]))
-    return usage if usage.input_tokens or usage.output_tokens else None
+    return usage
 
 
 def read_reply(body: Json) -> Reply:

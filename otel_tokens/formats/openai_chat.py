@@ -22,7 +22,7 @@ from otel_tokens.model import (
 
 OPERATION = "chat"
 MARKERS: tuple[bytes, ...] = (b'"name"',)
-_ENVELOPE = ("id", "model", "usage", "service_tier", "system_fingerprint", "error")
+_ENVELOPE = frozenset(("id", "model", "usage", "service_tier", "system_fingerprint", "error"))
 
 
 def read_request(body: Json) -> Request:
@@ -95,10 +95,10 @@ def read_reply(body: Json) -> Reply:
 
 
 def fold(body: Json, event: Json) -> None:
-    for key in _ENVELOPE:
-        if value := event.get(key):
-            body[key] = value
-    if usage := mapping(event.get("x_groq")).get("usage"):
+    for key in _ENVELOPE.intersection(event):
+        if event[key]:
+            body[key] = event[key]
+    if "x_groq" in event and (usage := mapping(event["x_groq"]).get("usage")):
         body["usage"] = usage
     changes = mappings(event.get("choices"))
     if event.get("usage"):
@@ -109,14 +109,21 @@ def fold(body: Json, event: Json) -> None:
             choice["finish_reason"] = reason
         message, delta = choice.setdefault("message", {"role": "assistant"}), mapping(change.get("delta"))
         extend(message, "content", delta.get("content") or delta.get("refusal") or change.get("text"))
-        extend(message, "reasoning", delta.get("reasoning_content") or delta.get("reasoning"))
-        legacy = delta.get("function_call")
-        for piece in [{"function": legacy}] if legacy else mappings(delta.get("tool_calls")):
-            call = _numbered(message.setdefault("tool_calls", []), piece)
-            function, more = call.setdefault("function", {}), mapping(piece.get("function"))
-            call["id"] = call.get("id") or piece.get("id")
-            function["name"] = function.get("name") or more.get("name")
-            extend(function, "arguments", more.get("arguments"))
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            extend(message, "reasoning", thought)
+        if legacy := delta.get("function_call"):
+            _fold_call(message, {"function": legacy})
+        elif "tool_calls" in delta:
+            for piece in mappings(delta["tool_calls"]):
+                _fold_call(message, piece)
+
+
+def _fold_call(message: Json, piece: Json) -> None:
+    call = _numbered(message.setdefault("tool_calls", []), piece)
+    function, more = call.setdefault("function", {}), mapping(piece.get("function"))
+    call["id"] = call.get("id") or piece.get("id")
+    function["name"] = function.get("name") or more.get("name")
+    extend(function, "arguments", more.get("arguments"))
 
 
 def _numbered(items: list[Json], piece: Json) -> Json:

@@ -1,22 +1,15 @@
 """The google-genai SDK, on the Gemini API and on Vertex AI.
 
 `_request` sees each billed request once, with its final body and outside the retry loop, so every round of automatic
-function calling is a call of its own. Streams are watched as parsed chunks, which look the same whether httpx, aiohttp
-or requests carries them.
+function calling is a call of its own.
 """
 
 import re
-import weakref
-from collections.abc import AsyncIterator, Iterator
-from copy import copy
-from functools import lru_cache, partial
-from importlib import import_module
-from json import JSONDecodeError
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
 from otel_tokens import engine as engines
-from otel_tokens import finalizers
 from otel_tokens.call import Call
 from otel_tokens.engine import Engine
 from otel_tokens.formats import batch_results, gemini, gemini_embeddings
@@ -26,8 +19,9 @@ from otel_tokens.guard import LOCK, fault
 from otel_tokens.integrations import neighbours, uncounted
 from otel_tokens.integrations.batches import Results
 from otel_tokens.integrations.endpoints import endpoint_at
+from otel_tokens.integrations.gemini_replies import raise_if_cut_short, received
 from otel_tokens.integrations.patching import wrap
-from otel_tokens.model import SERVER, Endpoint, Fixed, Format, Json, Part, Reply
+from otel_tokens.model import SERVER, Endpoint, Fixed, Format, Json, Part
 
 ROUTES: dict[str, Format] = {
     "generateContent": gemini,
@@ -128,7 +122,7 @@ def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
             if not _drops_cap(call, http_request, error):
                 raise
             response = wrapped(*args, **kwargs)
-    _raise_if_cut_short(call, _received(call, response))
+    raise_if_cut_short(call, received(call, response))
     return response
 
 
@@ -146,9 +140,9 @@ async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> A
             if not _drops_cap(call, http_request, error):
                 raise
             response = await wrapped(*args, **kwargs)
-    body = _received(call, response)
+    body = received(call, response)
     await call.settled()
-    _raise_if_cut_short(call, body)
+    raise_if_cut_short(call, body)
     return response
 
 
@@ -168,106 +162,6 @@ def _drops_cap(call: Call, http_request: Any, error: Exception) -> bool:
     return True
 
 
-def _raise_if_cut_short(call: Call, body: Json) -> None:
-    """The exception carries the reply, which the SDK has had no chance to parse."""
-    if call.capped_fields and body:
-        reply: Any = body
-        try:
-            reply = import_module("google.genai.types").GenerateContentResponse._from_response(response=body, kwargs={})
-        except Exception:
-            fault("parsing a reply that was cut short")
-        call.raise_if_cut_short(reply)
-
-
-def _received(call: Call, response: Any) -> Json:
-    """The body of a whole reply; of a stream, nothing yet."""
-    body, reply = {}, Reply()
-    try:
-        if call.request.stream:
-            _Stream(call, response)
-            return {}
-        body = _body_of(response)
-        reply = call.request.format.read_reply(body)
-    except Exception:
-        fault("reading a reply")
-    call.finish(reply)
-    return body
-
-
-def _body_of(response: Any) -> Json:
-    return parse_object(response.response_stream[0].encode())
-
-
-class _Stream:
-    def __init__(self, call: Call, response: Any) -> None:
-        self._call = call
-        self._body: Json = {"running_usage": True}
-        self._open = [True]
-        # Reading from a twin keeps the response out of a cycle, so that dropping it ends the call at once.
-        twin = copy(response)
-        response.segments = partial(self._pass, twin)
-        response.async_segments = partial(self._pass_async, twin)
-        self._response = weakref.ref(response, lambda _: self._end(GeneratorExit()))
-        finalizers.watch()
-        finalizers.unfinished.add(self._end)
-
-    def _pass(self, twin: Any) -> Iterator[Any]:
-        try:
-            for chunk in twin.segments():
-                self._take(chunk)
-                yield chunk
-        except BaseException as error:
-            self._end(error)
-            raise
-        self._end()
-        _raise_if_cut_short(self._call, self._body)
-
-    async def _pass_async(self, twin: Any) -> AsyncIterator[Any]:
-        chunks = twin.async_segments()
-        try:
-            async for chunk in chunks:
-                self._take(chunk)
-                yield chunk
-        except BaseException as error:
-            self._end(error)
-            raise
-        self._end()
-        await self._call.settled()
-        _raise_if_cut_short(self._call, self._body)
-
-    def _take(self, chunk: Any) -> None:
-        if self._call.first_chunk is None:
-            self._call.note_first_chunk()
-        try:
-            for event in mappings(gemini.repeated(chunk)):  # A gateway may answer with one JSON array.
-                gemini.fold(self._body, event)
-        except Exception:
-            fault("reading a stream")
-        if "error" in self._body:  # The SDK raises on this chunk and reads no further.
-            self._end()
-
-    def _end(self, error: BaseException | None = None) -> None:
-        try:
-            self._open.pop()
-        except IndexError:
-            return
-        finalizers.unfinished.discard(self._end)
-        dropped = isinstance(error, GeneratorExit)
-        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
-
-    def _report(self, error: BaseException | None, dropped: bool) -> None:
-        try:
-            # The SDK cannot parse a stream that comes as a JSON array over several lines, yet it is billed.
-            if error and isinstance(error.__cause__, JSONDecodeError):
-                gemini.fold(self._body, parse_object(error.__cause__.doc.encode()))
-            reply = gemini.read_reply(self._body)
-        except Exception:
-            fault("reading a reply")
-            reply = Reply()
-        reply.dropped = dropped and not reply.final
-        self._call.finish(reply, error)
-
-
 def _note_resource(client: Any, http_request: Any, response: Any) -> Any:
     """A cache tells its size, which calls that name it do not. A finished batch may hold its results."""
     try:
@@ -285,6 +179,10 @@ def _note_resource(client: Any, http_request: Any, response: Any) -> Any:
     except Exception:
         fault("reading a reply")
     return response
+
+
+def _body_of(response: Any) -> Json:
+    return parse_object(response.response_stream[0])
 
 
 def _download(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:

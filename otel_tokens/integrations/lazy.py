@@ -30,19 +30,18 @@ def joined(own: Scope, reader: Scope) -> Scope:
 class Reading(Frame):
     """Joins the stream's scope to its reader's, anew at each step."""
 
-    __slots__ = ("_step",)
+    __slots__ = ("_entered",)
 
     def __enter__(self) -> None:
         reader = current.get()
-        self._step: Frame | None = None
-        if reader is not self.scope:
+        self._entered = reader is not self.scope
+        if self._entered:
             both = joined(self.scope, reader)
-            self._step = Frame(both, context_for(both, reader, self.context))
-            self._step.__enter__()
+            self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
 
     def __exit__(self, *_: object) -> None:
-        if self._step:
-            self._step.__exit__()
+        if self._entered:
+            self.leave()
 
 
 def context_for(both: Scope, reader: Scope, own_context: Context) -> Context:

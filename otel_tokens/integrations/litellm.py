@@ -97,7 +97,7 @@ def _read(url: Any, data: Any = None, *_: Any, **options: Any) -> Call | str | N
     ending = next((ending for ending in _ROUTES if parts.path.endswith(ending)), None)
     body = options.get("json") or data if ending else None
     if isinstance(body, str | bytes):
-        body = parse_object(body.encode() if isinstance(body, str) else body)
+        body = parse_object(body)
     if not (ending and body and isinstance(body, dict)):
         kind = str(getattr(options.get("logging_obj"), "call_type", ""))
         is_billed = ending or _BILLED_PATHS.search(parts.path) or _BILLED_KINDS.search(kind)

@@ -26,6 +26,7 @@ from otel_tokens.integrations.endpoints import endpoint_of
 from otel_tokens.integrations.listening import listen
 from otel_tokens.integrations.patching import reach_past_subclasses
 from otel_tokens.integrations.stainless import Exchange, body_of, change_body, patch_clients, route_of
+from otel_tokens.integrations.tap import close_inner
 from otel_tokens.model import Endpoint, Format, Reply
 
 ROUTES: dict[str, Format] = {
@@ -206,5 +207,4 @@ async def _without_usage_async(chunks: Any) -> AsyncIterator[Any]:
             if getattr(chunk, "choices", True) or not getattr(chunk, "usage", None):
                 yield chunk
     finally:
-        if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
-            await chunks.aclose()
+        await close_inner(chunks)

@@ -101,8 +101,7 @@ def _take_refusal(connection: Any) -> BudgetExceeded | None:
 
 
 def _event_of(message: Any) -> Json:
-    data = message.encode() if isinstance(message, str) else message
-    return parse_object(data) if isinstance(data, bytes) else {}
+    return parse_object(message) if isinstance(message, str | bytes) else {}
 
 
 @dataclass(slots=True)

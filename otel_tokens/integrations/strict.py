@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from otel_tokens.call import Call
+from otel_tokens.integrations.tap import close_inner
 
 Check = Callable[[], None]
 
@@ -86,6 +87,5 @@ async def _then_async(items: Any, check: Check) -> AsyncIterator[Any]:
         async for item in items:
             yield item
     finally:
-        if not getattr(items, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
-            await items.aclose()
+        await close_inner(items)
     check()

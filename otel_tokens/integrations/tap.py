@@ -37,17 +37,42 @@ def _read(reader: BodyReader, data: bytes) -> Reply:
         return Reply()
 
 
-class _Tap:
+async def close_inner(generator: Any) -> None:
+    if not getattr(generator, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+        await generator.aclose()
+
+
+class OpenStream:
+    """Calls `_report` once: at `_end`, when the app drops the response, or at exit."""
+
+    def __init__(self, response: Any) -> None:
+        # Held weakly: the SDKs avoid cycles so that a dropped stream is closed at once, and so must we.
+        self._response = weakref.ref(response, lambda _: self._end(GeneratorExit()))
+        self._open = [True]
+        finalizers.watch()
+        finalizers.unfinished.add(self._end)
+
+    def _end(self, error: BaseException | None = None) -> None:
+        try:
+            self._open.pop()
+        except IndexError:
+            return
+        finalizers.unfinished.discard(self._end)
+        # An SDK closes the response while its own generator is being discarded.
+        dropped = isinstance(error or sys.exception(), GeneratorExit)
+        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
+
+    def _report(self, error: BaseException | None, dropped: bool) -> None:
+        raise NotImplementedError
+
+
+class _Tap(OpenStream):
     def __init__(self, response: Any, reader: BodyReader, done: Done, first_chunk: Callable[[], None] | None) -> None:
         self._reader, self._done, self._first_chunk = reader, done, first_chunk
         self._kept = bytearray()
         self._source: Callable[[], Any] = lambda: None  # The generator that reads the body, held weakly.
-        # Held weakly: the SDKs avoid cycles so that a dropped stream is closed at once, and so must we.
-        self._response = weakref.ref(response, lambda _: self._end(GeneratorExit()))
         self._methods = type(response)
-        self._open = [True]
-        finalizers.watch()
-        finalizers.unfinished.add(self._end)
+        super().__init__(response)
         # The collector clears weak references before the SDK's clean-up runs, and that must still free the connection.
         close, aclose = partial(self._close, response.stream), partial(self._aclose, response.stream)
         vars(response).update(iter_bytes=self._iter_bytes, aiter_bytes=self._aiter_bytes, close=close, aclose=aclose)
@@ -81,8 +106,7 @@ class _Tap:
                 yield chunk
         except BaseException as error:
             self._end(error)
-            if not getattr(chunks, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
-                await chunks.aclose()
+            await close_inner(chunks)
             raise
         self._end()
 
@@ -114,16 +138,6 @@ class _Tap:
         if not getattr(self._source(), "ag_running", False):
             self._end()
         await (stream.aclose() if response is None else self._methods.aclose(response))
-
-    def _end(self, error: BaseException | None = None) -> None:
-        try:
-            self._open.pop()
-        except IndexError:
-            return
-        finalizers.unfinished.discard(self._end)
-        # An SDK closes the response while its own generator is being discarded.
-        dropped = isinstance(error or sys.exception(), GeneratorExit)
-        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
 
     def _report(self, error: BaseException | None, dropped: bool) -> None:
         response = self._response()

@@ -1,5 +1,7 @@
 """How providers and compatible servers really report usage."""
 
+import json
+
 import pytest
 
 from otel_tokens import Usage
@@ -187,3 +189,14 @@ def test_what_a_provider_added_is_expected_only_in_that_conversation_on_that_ser
             host.openai().responses.create(model="gpt-5", input=question)
     estimates = [span.attributes["otel_tokens.estimate.input_tokens"] for span in captured.spans]
     assert [estimate > 1000 for estimate in estimates] == [False, False, True, False, False]
+
+
+@pytest.mark.parametrize("vector", [[0.5, -1e-3], [-1], [], [[0.5], [0.25]], "AAAAPw==", "", None])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_embeddings_are_counted_whatever_form_their_vectors_have(server, captured, vector, indent):
+    data = [{"object": "embedding", "embedding": vector, "index": n} for n in range(3)]
+    body = {"model": "e", "data": data, "usage": {"prompt_tokens": 77}}
+    server.script(body=json.dumps(body, indent=indent).encode())
+    reply = server.openai().embeddings.create(model="e", input=["a", "b", "c"], encoding_format="float")
+    assert [item.embedding for item in reply.data] == [vector] * 3
+    assert [(call.usage.input_tokens, call.source) for call in captured.calls] == [(77, "reported")]
