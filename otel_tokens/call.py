@@ -9,6 +9,7 @@ call.raise_if_cut_short(response)
 """
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -21,7 +22,7 @@ from otel_tokens.context.tracker import Plan
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault
 from otel_tokens.model import ESTIMATED, PARTIAL, REPORTED, Endpoint, Json, Reply, Request, Turn, Usage
-from otel_tokens.runs import context_under
+from otel_tokens.runs import Run, context_under, note_closed, note_open
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content
 from otel_tokens.telemetry.emitter import Attributes, end, error_type, is_suppressed
@@ -57,6 +58,7 @@ class Call:
         self._content: Attributes | None = None
         self._span_context = self.context
         self._plan: Plan | None = None
+        self._open_in: Sequence[Run] = ()  # The runs whose spans may wait for this stream.
         self._sizer = engine.tracker.sizer(endpoint.host, request.model, endpoint.port)
         self._conversation_id = current.conversation_id or request.conversation_id
         if current.on_call and request.format.OPERATION != "embeddings":
@@ -138,6 +140,8 @@ class Call:
 
     def __enter__(self) -> None:
         self.start_span()
+        if self.request.stream and self.scope.run:
+            self._open_in = note_open(self.scope.run, self)
         self._token = otel_context.attach(self._span_context)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -180,6 +184,11 @@ class Call:
             fault("recording a call")
         try:
             end(self.span, self._attributes, failure, self.started + round(duration * 1e9))
+        except Exception:
+            fault("ending a span")
+        try:
+            if self._open_in:
+                note_closed(self._open_in, self)
         except Exception:
             fault("ending a span")
         self._plan = self._content = None

@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
@@ -27,6 +27,10 @@ MAX_BLOCKS = 200_000
 
 _random = random.Random()
 after_fork(_random.seed)
+
+
+class Stream(Protocol):
+    first_chunk: float | None  # None until it is read.
 
 
 class Run(Scoped):
@@ -56,6 +60,8 @@ class Run(Scoped):
         self.descendants: list[Run] = []
         self.budget_events: list[tuple[str, BudgetEvent]] = []  # Its own and its sub-agents', each with the run's id.
         self.tool_names: Mapping[str, str] = {}  # Qualified names of the MCP tools that a framework knows of.
+        self.streams: set[Stream] = set()  # The open ones, sub-agents' included.
+        self.waiting: list[_RunFrame] = []  # Blocks that have ended, whose spans wait for those.
         self._budget: Budget | None = None  # The one that settings give each top-level run.
         self._blocks = 0
 
@@ -184,6 +190,7 @@ class Run(Scoped):
             None if self.totals.unpriced_calls else sum(finding.saving_cost or 0 for finding in findings),
             self.partial,
         )
+        agents.add_open_streams(attributes, len(self.streams))
         return attributes
 
 
@@ -195,7 +202,16 @@ class _RunFrame(Frame):
         self.run, self.span = run, run.span
 
     def end(self, error: BaseException | None, result: Any) -> None:
-        self.run.owner.open, self.run.owner.last = False, None
+        run = self.run
+        run.owner.open, run.owner.last = False, None
+        # An unread stream is being handed on, as to a web server. One that was left half read may never be closed.
+        with LOCK:
+            if run.streams and not error and all(stream.first_chunk is None for stream in run.streams.copy()):
+                run.waiting.append(self)
+                return
+        self.end_span(error)
+
+    def end_span(self, error: BaseException | None) -> None:
         self.run.ended = time.time()
         attributes = {}
         try:
@@ -204,6 +220,27 @@ class _RunFrame(Frame):
         except Exception:
             fault("analysing a run")
         end(self.span, attributes, error_type(error))
+
+
+def note_open(run: Run, stream: Stream) -> list[Run]:
+    """The runs to give to `note_closed`."""
+    runs = _lineage(run)
+    with LOCK:
+        for each in runs:
+            each.streams.add(stream)
+    return runs
+
+
+def note_closed(runs: Sequence[Run], stream: Stream) -> None:
+    frames: list[_RunFrame] = []
+    with LOCK:
+        for run in runs:
+            run.streams.discard(stream)
+            if not run.streams:
+                frames += run.waiting
+                run.waiting.clear()
+    for frame in frames:
+        frame.end_span(None)
 
 
 def context_under(run: Run | None, context: Context | None = None) -> Context:

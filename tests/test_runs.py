@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+from contextlib import suppress
 
 import pytest
 from opentelemetry import trace
@@ -159,3 +160,40 @@ def test_metric_labels_are_bounded_and_totals_stay_whole(ask, captured, monkeypa
     assert len(points) == 2 * 6
     assert sum(point.sum for point in points) == 12 * 110
     assert sum(point.value for point in captured.metric("otel_tokens.context.tokens")) == 12 * 100
+
+
+@pytest.fixture
+def open_stream(server):
+    server.script(input=100, output=10)
+    return lambda: server.openai().chat.completions.create(model="gpt-4o-mini", messages=MESSAGES, stream=True)
+
+
+def test_agent_spans_wait_for_a_stream_that_is_handed_on(open_stream, captured):
+    with otel_tokens.run("outer"), otel_tokens.run("inner"):
+        stream = open_stream()
+    assert captured.spans == []
+    list(stream)
+    assert [span.name for span in captured.spans] == ["chat gpt-4o-mini", "invoke_agent inner", "invoke_agent outer"]
+    for span in captured.named("invoke_agent"):
+        assert span.attributes["otel_tokens.run.input_tokens"] == 100
+        assert "otel_tokens.run.open_streams" not in span.attributes
+
+
+def test_dropping_the_stream_ends_the_agent_span(open_stream, captured):
+    otel_tokens.run("agent")(open_stream)()
+    gc.collect()
+    (span,) = captured.named("invoke_agent")
+    assert span.attributes["otel_tokens.run.estimated_calls"] == 1
+
+
+@pytest.mark.parametrize("leave", ["half read", "error"])
+def test_an_agent_span_says_that_it_left_a_stream_open(open_stream, captured, leave):
+    with suppress(KeyError), otel_tokens.run("agent") as run:
+        stream = open_stream()
+        if leave == "error":
+            raise KeyError
+        next(stream)
+    (span,) = captured.spans
+    assert span.attributes["otel_tokens.run.open_streams"] == 1
+    list(stream)
+    assert (run.usage.input_tokens, len(captured.spans)) == (100, 2)

@@ -105,6 +105,11 @@ def add_findings(
         attributes["otel_tokens.run.partial"] = True
 
 
+def add_open_streams(attributes: Attributes, count: int) -> None:
+    if count:
+        attributes["otel_tokens.run.open_streams"] = count
+
+
 def tool_opening(name: str, call_id: str, agent: str, conversation_id: str, kind: str) -> tuple[str, Attributes]:
     attributes: Attributes = {names.OPERATION: "execute_tool", names.TOOL_NAME: name, "gen_ai.tool.type": kind}
     if call_id:
