@@ -65,7 +65,7 @@ class Alignment:
         self._has_reasoning = False
         if appended:
             self.items, self.counts, self.blocks = base.items.copy(), base.counts.copy(), base.blocks.copy()
-            if template:
+            if template and template.sizer is prompt.sizer:
                 self._borrow(template)
             for index in range(len(self.items), len(prompt.items)):
                 self._read(index, None)

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_tokens.model import OVERHEAD, BlockRecord, Part
+
+if TYPE_CHECKING:
+    from otel_tokens.context.sizing import Sizer
 
 next_serial = count(1).__next__
 _WHOLE = 100_000
@@ -67,7 +70,7 @@ class State:
     guessed: bool = False  # No bill has confirmed the sizes.
     reply: Sequence[Any] = ()  # Kept when it calls tools, or when the server may hold it as history.
     awaits_tools: bool = False
-    sizer: object = None  # Stands for the server and model that billed it.
+    sizer: "Sizer | None" = None  # Stands for the server and model that billed it.
 
 
 def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> None:

@@ -6,7 +6,6 @@ from itertools import accumulate, islice
 from otel_tokens.context.align import Alignment
 from otel_tokens.context.blocks import Block, tally
 from otel_tokens.context.calibration import FRAMING, Forecast
-from otel_tokens.context.families import family_of
 from otel_tokens.model import MEDIA, REASONING, TOOL_DEFINITIONS, USER, Reply
 
 _PLAUSIBLE = 2.5  # A bill further than this factor from the estimate has another cause than a tokenizer.
@@ -28,7 +27,7 @@ class Sizes:
             self.kept = sum(self.totals.values())
         self.server = base.server
         self.resized = False  # Blocks that were already settled have changed size.
-        self.recounted = base.model != aligned.prompt.request.model and bool(base.model) and self._counts_differently()
+        self.recounted = base.sizer is not sizer and self._counts_differently()
         if self.recounted:
             self.totals, self.kept = {}, 0
         self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
@@ -37,10 +36,11 @@ class Sizes:
         self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
 
     def _counts_differently(self) -> bool:
-        """Does this call's model size the blocks otherwise than the one that settled them?"""
-        sizer = self.aligned.prompt.sizer
-        family = family_of(self.aligned.base.model, sizer.host)
-        return family is not sizer.family or family.open_weights or bool(self.totals.get(MEDIA))
+        """Do this call's model and server size the blocks otherwise than those that settled them?"""
+        family, before = self.aligned.prompt.sizer.family, self.aligned.base.sizer
+        return before is not None and (
+            family is not before.family or family.open_weights or bool(self.totals.get(MEDIA))
+        )
 
     def _spent_reasoning(self) -> int:
         """Reasoning that most providers stop billing once the user has spoken again."""

@@ -15,11 +15,11 @@ PICTURE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"
 
 class Host:
     def __init__(self, model="gpt-4o"):
-        self.tracker, self.model = Tracker(), model
+        self.tracker, self.model, self.address = Tracker(), model, "host"
 
     def plan(self, messages, tools=()):
         request = openai_chat.read_request({"model": self.model, "messages": messages, "tools": list(tools)})
-        return self.tracker.plan(request, self.tracker.sizer("host", self.model))
+        return self.tracker.plan(request, self.tracker.sizer(self.address, self.model))
 
     def estimate(self, messages, tools=()):
         return self.plan(messages, tools).sizes.expected
@@ -100,6 +100,15 @@ def test_a_model_that_is_not_what_its_name_says_is_learnt():
         host.bill(messages, round(1.4 * fresh.estimate(messages)))
     other = [user(words(900, "other"))]
     assert host.estimate(other) == pytest.approx(1.4 * fresh.estimate(other), rel=0.05)
+
+
+@pytest.mark.parametrize("question", ["The same question.", "Another conversation."])
+def test_sizes_from_one_host_are_not_taken_to_another_that_counts_differently(question):
+    moved, fresh, tools = Host("gemini-3-flash"), Host("gemini-3-flash"), [definition("search")]
+    on_first_host = moved.estimate([user("The same question.")], tools)
+    moved.bill([user("The same question.")], on_first_host, tools)
+    moved.address = fresh.address = "aiplatform.googleapis.com"
+    assert moved.estimate([user(question)], tools) == fresh.estimate([user(question)], tools) < 0.9 * on_first_host
 
 
 def test_an_unknown_tool_preamble_is_learnt_as_tools_and_not_as_text():
