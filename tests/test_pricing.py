@@ -21,6 +21,7 @@ URLS = {
     "perplexity": "https://api.perplexity.ai/",
 }
 CONTEXTS = {"": None, "flex": {"service_tier": "flex"}, "batch": {"processing": "batch"}}
+UNLISTED_DISCOUNTS = {"batch": ("openai", "anthropic", "google"), "flex": ("openai", "google")}
 
 
 @pytest.mark.parametrize("provider", URLS)
@@ -49,9 +50,25 @@ def test_our_cost_equals_that_of_genai_prices(provider):
             genai_request_timestamp=datetime.fromtimestamp(at, UTC),
             price_context=CONTEXTS[tier],
         )
+        listed_tiers = {value for variant in theirs.model.price_variants or () for value in variant.when.values()}
+        if provider in UNLISTED_DISCOUNTS.get(tier, ()) and tier not in listed_tiers:
+            continue  # genai-prices gives the full price; the next test has ours.
         tariff = prices.tariff(endpoint, model, at, tier)
         assert tariff.cost(usage).total == round(theirs.total_price * PICO), (model, tier, at)
         assert tariff.window == (theirs.model.context_window or 0)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "tier", "tokens", "dollars"),
+    [
+        ("anthropic", "claude-sonnet-4-0", "batch", 1000, (600 * 1.5 + 400 * 0.15 + 100 * 7.5) / 1e6 + 2 * 0.01),
+        ("google", "gemini-2.5-pro", "flex", 300_400, (300_000 * 1.25 + 400 * 0.125 + 100 * 7.5) / 1e6 + 2 * 0.035),
+    ],
+)
+def test_a_cheap_tier_halves_tokens_and_not_searches(provider, model, tier, tokens, dollars):
+    tariff = Prices().tariff(Endpoint(provider, url=URLS[provider]), model, NOW - 100 * 86400, tier)
+    usage = Usage(tokens, 100, 400, details={"web_searches": 2})
+    assert tariff.cost(usage).total / PICO == pytest.approx(dollars)
 
 
 def test_audio_has_its_own_price():

@@ -49,8 +49,6 @@ class Prices:
             cost = None
             if own and len(known) == len(costs):
                 cost = Cost(sum(known), min(sum(known), own.input or 0), own.cached_rate)
-        if cost and tariff.halved:
-            cost = Cost(cost.total // 2, cost.input and cost.input // 2, cost.cached_rate and cost.cached_rate // 2)
         if reply.cost is None:
             return cost
         if not (cost and cost.total):

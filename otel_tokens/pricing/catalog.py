@@ -44,7 +44,7 @@ _SPECIAL = {
 _OWN_KEYS = {"web_search": "web_searches_kcount"}
 _CONTEXT_KEYS = {"batch": ("processing",), "fast": ("speed", "service_tier")}
 
-# These sellers take half off in these tiers for every model, also where the catalogue lists no such price.
+# These sellers take half off tokens in these tiers for every model, also where the catalogue lists no such price.
 _HALF_PRICE = {"batch": ("openai", "anthropic", "google", "azure"), "flex": ("openai", "google")}
 
 
@@ -58,13 +58,26 @@ def find(endpoint: Endpoint, names: tuple[str, ...], at: float, tier: str) -> Ta
                 # A reseller's fallback to the maker's list price does not extend to the maker's tiers.
                 has_tiers = tier and any(model is own for own in provider.models)
                 context = dict.fromkeys(_CONTEXT_KEYS.get(tier, ("service_tier",)), tier) if has_tiers else None
-                tariff = _tariff(model.get_prices(datetime.fromtimestamp(at, UTC), context), model.context_window or 0)
-                if provider.id in _HALF_PRICE.get(tier, ()):
-                    tariff.halved = not (has_tiers and any(tier in v.when.values() for v in model.price_variants or ()))
+                listed = model.get_prices(datetime.fromtimestamp(at, UTC), context)
+                is_listed = has_tiers and any(tier in variant.when.values() for variant in model.price_variants or ())
+                if provider.id in _HALF_PRICE.get(tier, ()) and not is_listed:
+                    listed = _discounted(listed)
+                tariff = _tariff(listed, model.context_window or 0)
                 if model.price_variants or not isinstance(model.prices, types.ModelPrice):
                     tariff.minute = at // 60
                 return tariff
     return Tariff()
+
+
+def _discounted(listed: types.ModelPrice) -> types.ModelPrice:
+    def half(key: str, price: Any) -> Any:
+        if price is None or key.endswith("_kcount"):  # Fees for searches stay whole.
+            return price
+        if isinstance(price, types.TieredPrices):
+            return types.TieredPrices(price.base / 2, [types.Tier(tier.start, tier.price / 2) for tier in price.tiers])
+        return price / 2
+
+    return types.ModelPrice(**{key: half(key, price) for key, price in vars(listed).items()})
 
 
 def _sellers(providers: list[types.Provider], endpoint: Endpoint, name: str) -> Iterator[tuple[types.Provider, str]]:

@@ -31,7 +31,6 @@ class Tariff:
     special: frozenset[str] = frozenset()  # Usage details with a price of their own, such as audio.
     price_special: Callable[[Usage], Cost | None] | None = None
     by_token: bool = True  # False: tokens say nothing about the cost, as when audio is billed by the hour.
-    halved: bool = False  # The bill is half of what the rates give.
 
     def rates(self, input_tokens: int) -> Rates | None:
         for rates in self.tiers:
