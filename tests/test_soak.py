@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 
 import otel_tokens
 from otel_tokens import guard
+from otel_tokens.integrations.tap import close_inner
 
 QUESTION = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Why?"}], "stream": True}
 
@@ -103,3 +104,34 @@ def test_an_async_stream_dropped_in_a_cycle_frees_its_connection_quietly(server,
     server.script(stall_after=3)
     asyncio.run(drop())
     assert not complaints
+
+
+def test_a_generator_dropped_in_a_cycle_is_left_to_the_loop():
+    closed, errors = [], []
+
+    async def inner():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)  # As closing a connection does.
+            closed.append(True)
+
+    async def outer():
+        chunks = inner()
+        try:
+            yield await anext(chunks)
+        finally:
+            await close_inner(chunks)
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+        cycle = [outer()]
+        cycle.append(cycle)
+        await anext(cycle[0])
+        del cycle
+        for _ in range(2):
+            gc.collect()
+            await asyncio.sleep(0.01)
+
+    asyncio.run(main())
+    assert (closed, errors) == ([True], [])

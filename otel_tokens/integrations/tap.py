@@ -4,6 +4,7 @@ Every way of reading a body (an SDK's stream and helpers, `read`, `iter_lines`) 
 SDK's own objects stay as they are. Nothing is parsed per chunk.
 """
 
+import gc
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -38,7 +39,8 @@ def _read(reader: BodyReader, data: bytes) -> Reply:
 
 
 async def close_inner(generator: Any) -> None:
-    if not getattr(generator, "ag_running", False):  # Dropped in a cycle, it is being closed by the loop already.
+    """One that was dropped in a cycle is closed by the event loop, which logs an error if we are at it too."""
+    if not (gc.is_finalized(generator) or getattr(generator, "ag_running", False)):
         await generator.aclose()
 
 
