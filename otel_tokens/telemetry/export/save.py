@@ -1,7 +1,7 @@
 """Spans as OTLP JSON lines."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # The files from which `otel-tokens run` makes its bill. It is no setting, so that an app's own `save` leaves it be.
 BILL_VARIABLE = "_OTEL_TOKENS_BILL"
 AFTER_CUT = '{"resourceSpans":[]}'  # Follows a line that a crash cut off, so that readers know to go on.
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def bill_files() -> list[str]:
@@ -22,9 +23,12 @@ def bill_files() -> list[str]:
 
 def append(path: str, data: bytes) -> None:
     """One write in append mode, so lines from several processes never mix and none waits in a buffer."""
-    with open(path, "ab", buffering=0) as file:
+    file = os.open(path, _APPEND, 0o666)  # Each time, since the app may close descriptors or move the file.
+    try:
         while data:
-            data = data[file.write(data) :]
+            data = data[os.write(file, data) :]
+    finally:
+        os.close(file)
 
 
 def writable(path: str | os.PathLike[str], spelling: str) -> str:
@@ -39,13 +43,20 @@ def writable(path: str | os.PathLike[str], spelling: str) -> str:
 
 
 def save(paths: Sequence[str], span: "ReadableSpan") -> None:
-    line = _encode(span) + b"\n"
+    line = _encoder()(span)
     for path in paths:
         try:
             _mend_once(path)
             append(path, line)
         except OSError as error:
             warn_once(f"spans could not be saved to {path}: {error.strerror}.")
+
+
+@cache
+def _encoder() -> Callable[["ReadableSpan"], bytes]:
+    from otel_tokens.telemetry.export.otlp_json import line
+
+    return line
 
 
 @cache
@@ -56,17 +67,3 @@ def _mend_once(path: str) -> None:
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 append(path, f"\n{AFTER_CUT}\n".encode())
-
-
-def _encode(span: "ReadableSpan") -> bytes:
-    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
-    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-    from pydantic_core import to_json
-
-    request = encode_spans([span])
-    message = request.resource_spans[0].scope_spans[0].spans[0]
-    document = MessageToDict(request, use_integers_for_enums=True)
-    # OTLP departs from protobuf's JSON in these, which it spells in hexadecimal.
-    ids = {"traceId": message.trace_id, "spanId": message.span_id, "parentSpanId": message.parent_span_id}
-    document["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {key: raw.hex() for key, raw in ids.items() if raw}
-    return to_json(document)
