@@ -14,7 +14,7 @@ from otel_tokens.budgets.trips import Trip
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault, warn_once
 from otel_tokens.model import REPORTED, Endpoint, Json, Reply, Request, Turn
-from otel_tokens.quotes import UNCOUNTED, cap_for_each_reply
+from otel_tokens.quotes import UNCOUNTED
 from otel_tokens.runs import Run, context_under
 from otel_tokens.telemetry import budgets as signals
 
@@ -48,7 +48,7 @@ class Admission(Hold):
         """After `reserve`, when a strict budget has lowered the output."""
         try:
             self.capped_fields = request.format.cap_output(request.body, self.quote.most)
-            self._cap = cap_for_each_reply(request, self.quote.most)
+            self._cap = request.format.read_request(self.capped_fields).max_output
         except Exception:
             fault("capping a request")
 

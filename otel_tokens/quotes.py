@@ -1,16 +1,19 @@
 """Works out what a call asks of its budgets, and how a strict budget caps it."""
 
 import re
+from collections.abc import Iterable
 
 from otel_tokens.budgets.ledger import Quote
-from otel_tokens.model import Endpoint, Json, Request, Usage
+from otel_tokens.model import Endpoint, Format, Json, Request, Usage
 from otel_tokens.pricing.rates import FINE, Tariff
 
 UNCOUNTED = Quote((1, 1, 1, 1, 1))  # Any limit with nothing left refuses it.
 
 _FIRST_GUESS = 500  # Output tokens, until the model has answered once.
 _LONGEST_REPLY = 1_000_000
-_GEMINI_CEILING = 65_536  # Far below its window, and Vertex AI rejects a higher cap.
+# Gemini writes no more in a request that has no cap, whatever its window. Its video and transcription models can.
+_GEMINI_CEILING, _HAS_GEMINI_CEILING = 65_536, re.compile(r"gemini-(?!omni|transcribe)")
+_CACHE_LIFETIMES = ("1h", "12h")  # Those with a price of their own.
 _MAX_MODELS = 1000
 _CEILING = re.compile(r"(?:at most|less than or equal to|<=|range of \w+ is \[1,)\W*(\d+)")
 _CAP_FIELD = re.compile(r"max_(?:completion_|output_)?tokens")
@@ -23,6 +26,7 @@ class Quoter:
     def __init__(self) -> None:
         self._likely: dict[str, int] = {}
         self._ceilings: dict[tuple[str, int, str], int] = {}
+        self._cap_ranges: dict[Format, tuple[Json, int, int]] = {}  # The latest of each: fields, smallest, largest.
 
     def quote(self, request: Request, estimate: int, tariff: Tariff) -> Quote:
         likely = 0 if request.format.OPERATION == "embeddings" else self._likely.get(request.model, _FIRST_GUESS)
@@ -41,18 +45,29 @@ class Quoter:
 
     def make_strict(self, quote: Quote, request: Request, endpoint: Endpoint, tariff: Tariff) -> None:
         """Quote the worst case: the longest reply, and all of the input written to the cache."""
-        if quote.likely and (each := cap_for_each_reply(request, _LONGEST_REPLY)):
+        smallest, each = self._cap_range(request)
+        if quote.likely and each:
             replies = _LONGEST_REPLY // each
-            ceiling = self._ceilings.get((endpoint.host, endpoint.port, request.model))
-            if "gemini-" in request.model:
-                ceiling = ceiling or _GEMINI_CEILING
-            quote.most = min((request.max_output or ceiling or tariff.window or each) * replies, _LONGEST_REPLY)
-            quote.least = min(cap_for_each_reply(request, 1) * replies, quote.most)
-        body = repr(request.body) if (rates := tariff.rates(quote.input)) and rates.cache_write > rates.input else ""
-        if body:
-            lifetimes = {f"cache_write_{ttl}_tokens": quote.input for ttl in ("1h", "12h") if f"'{ttl}'" in body}
+            longest = request.max_output or self._ceiling(endpoint, request.model) or tariff.window or each
+            quote.most = most = min(longest * replies, _LONGEST_REPLY)
+            quote.least = min(smallest * replies, most)
+        if (rates := tariff.rates(quote.input)) and rates.cache_write > rates.input:
+            lifetimes = {f"cache_write_{ttl}_tokens": quote.input for ttl in _lifetimes_in(request.body.values())}
             cost = tariff.cost(Usage(quote.input, cache_write_tokens=quote.input, details=lifetimes))
             quote.input_cost = max(quote.input_cost, cost.total if cost else 0)
+
+    def _cap_range(self, request: Request) -> tuple[int, int]:
+        """The smallest cap that the API takes, and each reply's part of the longest. Zeros: it takes no cap."""
+        wire_format = request.format
+        fields, known = wire_format.cap_output(request.body, _LONGEST_REPLY), self._cap_ranges.get(wire_format)
+        if known is None or known[0] != fields:
+            smallest = wire_format.read_request(wire_format.cap_output(request.body, 1)).max_output
+            known = self._cap_ranges[wire_format] = fields, smallest, wire_format.read_request(fields).max_output
+        return known[1:]
+
+    def _ceiling(self, endpoint: Endpoint, model: str) -> int:
+        learnt = self._ceilings.get((endpoint.host, endpoint.port, model))
+        return learnt or (_GEMINI_CEILING if _HAS_GEMINI_CEILING.search(model) else 0)
 
     def recap(self, request: Request, endpoint: Endpoint, fields: Json, complaint: str) -> Json | None:
         """Fields to send in place of a cap that we added and the server rejected, or None if there are none."""
@@ -69,8 +84,17 @@ class Quoter:
         return {} if _PAST_WINDOW.search(complaint) else None
 
 
-def cap_for_each_reply(request: Request, tokens: int) -> int:
-    """What the format makes of a cap, given its minimum and the number of replies asked for. 0: it has no cap."""
-    wire_format, body = request.format, request.body
-    fields = wire_format.cap_output(body, tokens)
-    return wire_format.read_request(body | fields).max_output if fields else 0
+def _lifetimes_in(values: Iterable[object]) -> list[str]:
+    """Any block of a request can name one. No text is read, so a long prompt or an image costs nothing."""
+    found = []
+    for value in values:
+        if isinstance(value, str):
+            if value in _CACHE_LIFETIMES:
+                found.append(value)
+        elif isinstance(value, dict):
+            found += _lifetimes_in(value.values())
+        elif isinstance(value, (list, tuple)):
+            found += _lifetimes_in(value)
+        elif hasattr(type(value), "model_fields_set"):  # A pydantic object, such as a LangChain message.
+            found += _lifetimes_in(vars(value).values())
+    return found

@@ -4,7 +4,6 @@ import itertools
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -117,10 +116,10 @@ class Hold:
         else:
             for standing in verdict.shortfalls:
                 if not (self._trips and self._trips[-1].account is standing.account):  # One trip for each budget.
-                    need = self.quote.strict_need if standing.account.terms.strict else self.quote.need
+                    need = self.quote.need_of(standing.account)
                     self._trips += (trips.no_room(standing, need[standing.limit.unit]),)
             if verdict.tightest:
-                self.quote, self.tightest = replace(self.quote, most=verdict.output), verdict.tightest
+                self.quote.most, self.tightest = verdict.output, verdict.tightest
             self._refuse_if_blocked()
 
     def _refuse_if_blocked(self) -> None:

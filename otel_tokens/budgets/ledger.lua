@@ -71,6 +71,14 @@ local function share_of(step, output)
   return share
 end
 
+-- One string is quicker for the client to read than nested arrays, and cjson would round to 14 digits.
+local function to_json(value)
+  if type(value) == 'number' then return string.format('%d', value) end
+  local items = {}
+  for index, item in ipairs(value) do items[index] = to_json(item) end
+  return '[' .. table.concat(items, ',') .. ']'
+end
+
 local take = {}
 
 function take.reserve(step, is_new)
@@ -139,4 +147,4 @@ for index, step in ipairs(cjson.decode(ARGV[1])) do
     redis.call('SET', KEYS[1], last, 'EX', WRITER_SECONDS)
   end
 end
-return answers
+return to_json(answers)

@@ -75,9 +75,14 @@ class Quote:
     def amounts(self, output: int) -> Amounts:
         return self.input + output, self.input, output, self.input_cost + self.rate * output, 1
 
-    @property
-    def strict_need(self) -> Amounts:
-        return self.amounts(self.least) if self.least else self.need
+    def need_of(self, account: Account) -> Amounts:
+        return self.amounts(self.least) if self.least and account.terms.strict else self.need
+
+    def shares(self, verdict: "Verdict") -> tuple[Amounts, Amounts]:
+        """What an admitted call holds of an ordinary budget, and of a strict one."""
+        output = verdict.output or self.most or self.likely
+        most = self.amounts(output)
+        return self.amounts(self.likely) if self.likely < output else most, most
 
     @property
     def per_output_token(self) -> Amounts:
@@ -126,31 +131,34 @@ class Store(Protocol):
 
 def judge(ledgers: Iterable[tuple[Account, Ledger]], quote: Quote) -> Verdict:
     verdict = FITS
+    worst = quote.amounts(quote.most) if quote.most else quote.need
     for account, ledger in ledgers:
-        terms = account.terms
-        used, held, strict = ledger.used, ledger.held, terms.strict
-        need = quote.strict_need if strict else quote.need
+        terms, used, held = account.terms, ledger.used, ledger.held
+        wanted = worst if terms.strict else quote.need
         for limit in terms.limits:
             unit = limit.unit
-            spare = limit.most - used[unit] - held[unit] - need[unit]
-            if spare < 0:
-                shortfalls = (*verdict.shortfalls, Standing(account, limit, used[unit], held[unit]))
-                verdict = verdict._replace(admitted=verdict.admitted and not terms.blocks, shortfalls=shortfalls)
-            elif strict and (step := quote.per_output_token[unit]):
-                output = quote.least + spare // step
-                if output < (verdict.output or quote.most):
-                    tightest = Standing(account, limit, used[unit], held[unit])
-                    verdict = verdict._replace(tightest=tightest, output=output)
+            if used[unit] + held[unit] + wanted[unit] > limit.most:
+                verdict = _squeeze(verdict, Standing(account, limit, used[unit], held[unit]), quote)
     return verdict
+
+
+def _squeeze(verdict: Verdict, standing: Standing, quote: Quote) -> Verdict:
+    """For a limit without room for all that a call wants: a lower output, where that helps, or else a shortfall."""
+    account, limit, used, held = standing
+    spare = limit.most - used - held - quote.need_of(account)[limit.unit]
+    if spare < 0:
+        admitted = verdict.admitted and not account.terms.blocks
+        return Verdict(admitted, (*verdict.shortfalls, standing), verdict.tightest, verdict.output)
+    output = quote.least + spare // quote.per_output_token[limit.unit]
+    is_tightest = output < (verdict.output or quote.most)
+    return Verdict(verdict.admitted, verdict.shortfalls, standing, output) if is_tightest else verdict
 
 
 def shares(accounts: Sequence[Account], quote: Quote, verdict: Verdict) -> list[Amounts]:
     """What an admitted call holds of each account. Of those that share a ledger, a strict one decides."""
-    if not quote.most:
-        return [quote.amounts(quote.likely)] * len(accounts)
-    output = verdict.output or quote.most
-    strict = {account.id or account for account in accounts if account.terms.strict}
-    return [quote.amounts(output if (a.id or a) in strict else min(output, quote.likely)) for a in accounts]
+    likely, most = quote.shares(verdict)
+    strict = {account.id for account in accounts if account.terms.strict}
+    return [most if account.id in strict else likely for account in accounts]
 
 
 def plus(a: Amounts, b: Amounts) -> Amounts:

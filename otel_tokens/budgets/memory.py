@@ -16,7 +16,6 @@ from otel_tokens.budgets.ledger import (
     judge,
     minus,
     plus,
-    shares,
 )
 from otel_tokens.guard import LOCK, after_fork
 
@@ -30,22 +29,24 @@ class MemoryStore:
 
     def reserve(self, ticket: int, accounts: Sequence[Account], quote: Quote) -> Verdict | StoreError:
         with LOCK:
-            ledgers, hold, likely = [], {}, quote.amounts(quote.likely)
+            ledgers = []
             for account in accounts:
                 if (ledger := account.ledger) is None:
                     ledger, terms = self._open(account), account.terms
                     if not account.ledger and terms.needs_store and terms.blocks and terms.limits:
                         return StoreError(f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, or Redis")
                 ledgers.append((account, ledger))
-                hold[ledger] = likely
             verdict = judge(ledgers, quote)
             if verdict is FITS or verdict.admitted:
-                if quote.most:
-                    held = zip(ledgers, shares(accounts, quote, verdict), strict=True)
-                    hold = {ledger: share for (_, ledger), share in held}
+                likely, most = quote.shares(verdict)
+                hold = self._holds[ticket] = {}
+                for account, ledger in ledgers:
+                    if account.terms.strict:
+                        hold[ledger] = most
+                    elif ledger not in hold:
+                        hold[ledger] = likely
                 for ledger, share in hold.items():
                     ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
-                self._holds[ticket] = hold
         return verdict
 
     def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> Totals:

@@ -122,6 +122,14 @@ def test_redis_stopped_and_restarted(own_redis, client, server, captured, name):
     assert PASSWORD not in f"{caught.value!r} {vars(caught.value)} {span.to_json()}"
 
 
+def test_a_connection_that_redis_closed_while_idle_refuses_no_call(own_redis, client, name):
+    with otel_tokens.budget(calls=5, name=name, store=own_redis.url) as limited:
+        chat(client)
+        assert own_redis.client().client_kill_filter(_type="normal") == 1
+        chat(client)
+    assert limited.used.calls == 2
+
+
 def test_allow_lets_calls_through_and_charges_them_later(own_redis, client, server, caplog, name):
     own_redis.stop()
     allowing = otel_tokens.budget(calls=1, name=name, store=own_redis.url, on_store_error="allow")

@@ -177,6 +177,28 @@ def test_cache_writes_do_not_carry_spend_past_a_money_limit(server, captured):
     assert limited.used.usd == pytest.approx(0.01, rel=0.02)
 
 
+@pytest.mark.parametrize(("ttl", "rate"), [("5m", 3.75), ("1h", 6)])
+def test_input_is_held_at_the_price_of_its_cache_lifetime(server, captured, ttl, rate):
+    block = {"type": "text", "text": "word " * 100_000 + "'1h'", "cache_control": {"type": "ephemeral", "ttl": ttl}}
+    body = {"model": "claude-sonnet-4-5", "max_tokens": 1, "messages": [{"role": "user", "content": [block]}]}
+    with otel_tokens.budget(usd=0.01, strict=True), pytest.raises(BudgetExceeded) as caught:
+        server.anthropic().messages.create(**body)
+    assert caught.value.needed == pytest.approx(rate / 10, rel=0.01)
+
+
+def test_each_call_is_held_for_its_own_number_of_replies(client):
+    with otel_tokens.budget(output_tokens=1000, strict=True) as limited:
+        for replies in (1, 4, 1):
+            with chat(client, n=replies, max_tokens=50, stream=True):
+                assert limited.balance().held.output_tokens == 50 * replies
+
+
+def test_a_gemini_model_that_can_write_more_than_the_rest_is_capped(client, server):
+    with otel_tokens.budget(output_tokens=100_000, strict=True):
+        chat(client, model="gemini-omni-1.2-flash")
+    assert server.received[0].body["max_tokens"] == 100_000
+
+
 @pytest.mark.parametrize("model", ["gpt-4o", "gemini-2.5-pro"])
 def test_no_cap_is_added_when_the_longest_reply_fits(client, server, model):
     with otel_tokens.budget(tokens=500_000, strict=True):
