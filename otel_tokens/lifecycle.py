@@ -183,7 +183,7 @@ def _apply(setup: Setup) -> None:
         _delivery = Delivery(setup.destinations, given)
     _setup = setup
     if setup.files or (setup.destinations["traces"] and not _has_provider(_delivery)):
-        _delivery.exits.catch_sigterm()  # Now, since the first span may not be on the main thread.
+        _delivery.exits.catch_signals()  # Now, since the first span may not be on the main thread.
 
 
 def _watch() -> None:

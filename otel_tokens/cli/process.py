@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
@@ -49,7 +49,8 @@ def exit_like(status: int) -> NoReturn:
     if status < 0:
         import resource
 
-        sys.stderr.flush()
+        with suppress(OSError):  # The terminal is closed.
+            sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the command's.
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

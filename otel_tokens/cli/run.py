@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,7 @@ from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_varia
 from otel_tokens.cli.process import exit_like, supervise
 from otel_tokens.cli.reporting import Amount, file_name
 from otel_tokens.settings import PREFIX, ConfigurationError
+from otel_tokens.telemetry.export.destinations import TYPED_ENDPOINT
 from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
 BOOTSTRAP = Path(otel_tokens.__file__).with_name("bootstrap")
@@ -66,6 +68,8 @@ def run(
         bill = Path(folder, "bill.jsonl")
         try:
             set_variables(endpoint, protocol)
+            if endpoint:
+                os.environ[TYPED_ENDPOINT] = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]
             _set_limits(limits)
             _prepend(BILL_VARIABLE, bill)
             live = _check_settings(save, Path(folder, "budget.sqlite")) or live
@@ -144,7 +148,6 @@ def _print_bill(bill: Path) -> None:
         from otel_tokens.report.terminal import print_report
 
         print_report(load([str(bill)]), file=sys.stderr)
-    except BrokenPipeError:
-        pass
     except Exception as error:
-        click.echo(f"otel-tokens: there is no bill: {error}", err=True)
+        with suppress(OSError):  # The pipe or the terminal may be what is gone.
+            click.echo(f"otel-tokens: there is no bill: {error}", err=True)

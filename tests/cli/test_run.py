@@ -10,7 +10,7 @@ import pytest
 
 from otel_tokens.report.load import load
 from tests.export.apps import AUTO, OTEL_TOKENS, TIMEOUT, Apps, saved_names
-from tests.export.receiver import Receiver
+from tests.export.receiver import Receiver, attributes
 
 NO_CALLS = "otel-tokens: no model calls were seen.\n"
 
@@ -78,6 +78,103 @@ def test_an_endpoint_gets_each_span_once(apps, protocol, path, inside):
     with Receiver(protocol) as receiver:
         apps.run(source, (*run("--endpoint", receiver.url + path, "--save", "run.jsonl"), *inside))
     assert receiver.names == ["invoke_agent job", "request"]
+    assert saved_names(apps.folder / "run.jsonl") == ["invoke_agent job"]
+
+
+OWN_EXPORTER = """
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import SpanProcessor
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor as Batches
+        from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+        import otel_tokens
+
+        names = own_provider(resource=Resource({{"service.name": "shop"}}), {options})
+        trace.get_tracer_provider().add_span_processor({processor})
+        with otel_tokens.run("job"):
+            ask()
+"""
+OURS = ["chat gpt-4o", "invoke_agent job"]
+
+
+def run_with_own_exporter(apps, receiver, processor, options=""):
+    """Our lines on stderr."""
+    source = OWN_EXPORTER.format(processor=processor, options=options)
+    result = apps.run(source, run("--endpoint", receiver.url, "--protocol", receiver.protocol))
+    return [line for line in result.stderr.splitlines() if line.startswith("otel-tokens:")]
+
+
+@pytest.mark.parametrize("options", ["", "sampler=ALWAYS_OFF"])
+def test_an_endpoint_gets_our_spans_from_an_app_that_exports_elsewhere(apps, options):
+    with Receiver("grpc") as typed, Receiver("http/protobuf") as apps_own:
+        assert not run_with_own_exporter(apps, typed, f"Batches(Http('{apps_own.url}/v1/traces'))", options)
+    assert (typed.names, apps_own.names) == (OURS, [] if options else OURS)
+    chat, agent = typed.spans
+    assert chat.parent_span_id == agent.span_id and "gen_ai.usage.input_tokens" in attributes(chat)
+    assert attributes(typed.requests["traces"][0].resource_spans[0].resource)["service.name"] == "shop"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "exporter"),
+    [("grpc", "Grpc()"), ("http/protobuf", "Http()"), ("grpc", "Grpc('localhost:{port}', insecure=True)")],
+)
+def test_an_endpoint_that_the_app_exports_to_gets_each_span_once(apps, protocol, exporter):
+    with Receiver(protocol) as typed:
+        processor = f"Batches({exporter.format(port=typed.url.rpartition(':')[2])})"
+        assert not run_with_own_exporter(apps, typed, processor)
+    assert typed.names == OURS
+
+
+def test_a_provider_that_may_export_there_is_left_to_it_with_one_line(apps):
+    with Receiver("grpc") as typed:
+        (line,) = run_with_own_exporter(apps, typed, "type('Vendor', (SpanProcessor,), {})()")
+    assert "--endpoint gets no spans" in line and "its Vendor may send" in line
+    assert typed.names == []
+
+
+def test_a_span_that_is_open_when_the_app_sets_its_provider_arrives_once(apps):
+    source = """
+        import otel_tokens
+        with otel_tokens.run("job"):
+            names = own_provider()
+            ask()
+        assert names() == ["chat gpt-4o"]
+    """
+    with Receiver("grpc") as typed:
+        apps.run(source, run("--endpoint", typed.url))
+    assert typed.names == OURS
+
+
+def test_an_app_that_moves_the_endpoint_gets_no_second_copy_there(apps):
+    source = """
+        import otel_tokens
+        own_provider()
+        os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = os.environ["OTHER"]
+        ask()
+    """
+    with Receiver("grpc") as typed, Receiver("grpc") as other:
+        result = apps.run(source, run("--endpoint", typed.url), {"OTHER": other.url})
+    assert typed.names == other.names == [] and "--endpoint gets no spans" in result.stderr
+
+
+def test_a_closed_terminal_loses_no_span_and_is_the_exit_status(apps):
+    (apps.folder / "app.py").write_text(
+        "import otel_tokens, time\n"
+        "with otel_tokens.run('job'):\n"
+        "    print('ready', flush=True)\n"
+        "    while True:\n"
+        "        time.sleep(0.05)\n"
+    )
+    terminal, session = os.openpty()
+    log_in = [sys.executable, "-c", "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"]
+    command = [*log_in, *run("--save", "run.jsonl"), sys.executable, "app.py"]
+    with subprocess.Popen(command, cwd=apps.folder, stdin=session) as process:
+        os.close(session)
+        with open(terminal, "rb") as screen:
+            assert screen.readline().strip() == b"ready"
+        assert process.wait(TIMEOUT) == -signal.SIGHUP
     assert saved_names(apps.folder / "run.jsonl") == ["invoke_agent job"]
 
 

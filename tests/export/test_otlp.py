@@ -99,7 +99,7 @@ def test_an_app_with_its_own_tracing_gets_no_exporter_and_no_signal_handler(apps
         with otel_tokens.run("job"):
             pass
         assert names() == ["invoke_agent job"] and threading.active_count() == 1
-        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        assert signal.getsignal(signal.SIGTERM) is signal.getsignal(signal.SIGHUP) is signal.SIG_DFL
     """
     apps.run(source, env=http.variables)
     assert not any(http.requests.values())
@@ -156,6 +156,7 @@ def test_a_backend_for_traces_alone_is_asked_for_the_rest_once(apps, protocol):
         ("os._exit(3)", 3),
         ("os.kill(os.getpid(), 2); time.sleep(60)", -signal.SIGINT),
         ("os.kill(os.getpid(), 15); time.sleep(60)", -signal.SIGTERM),
+        ("os.kill(os.getpid(), 1); time.sleep(60)", -signal.SIGHUP),
     ],
 )
 def test_spans_survive_every_way_out(apps, http, ending, status):
@@ -186,20 +187,55 @@ def test_sigterm_ends_an_open_stream_with_its_usage(apps, server, http):
     assert attributes(chat)["otel_tokens.usage.source"] == "estimated"
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 @pytest.mark.parametrize("installs", ["before", "after"])
-def test_an_apps_own_sigterm_handler_stays_in_charge(apps, http, installs):
+def test_an_apps_own_signal_handler_stays_in_charge(apps, http, installs, name):
     source = f"""
         import otel_tokens, signal
         if "{installs}" == "after":
             otel_tokens.instrument()
-        earlier = signal.signal(signal.SIGTERM, lambda *args: callable(earlier) and earlier(*args))
+        earlier = signal.signal(signal.{name}, lambda *args: callable(earlier) and earlier(*args))
         otel_tokens.instrument()
         with otel_tokens.run("job"):
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.{name})
         print("still here")
     """
     assert apps.run(source, env=http.variables).stdout == "still here\n"
     assert [(span.name, span.status.code) for span in http.spans] == [(AGENT, 0)]
+
+
+@pytest.mark.parametrize(
+    ("before", "set_up"),
+    [
+        (["nohup"], "pass"),
+        pytest.param(
+            [],
+            "faulthandler.register(signal.SIGHUP)",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of a handler in C"),
+        ),
+    ],
+)
+def test_a_hangup_that_would_not_end_the_app_does_not(apps, http, before, set_up):
+    source = f"""
+        import faulthandler, otel_tokens, signal
+        {set_up}
+        otel_tokens.instrument()
+        with otel_tokens.run("job"):
+            signal.raise_signal(signal.SIGHUP)
+    """
+    apps.run(source, before, http.variables)
+    assert [(span.name, span.status.code) for span in http.spans] == [(AGENT, 0)]
+
+
+def test_uninstrument_gives_the_signals_back(apps, http):
+    source = """
+        import otel_tokens, signal
+        otel_tokens.instrument()
+        assert callable(signal.getsignal(signal.SIGHUP))
+        otel_tokens.uninstrument()
+        print({signal.getsignal(number).name for number in (signal.SIGTERM, signal.SIGHUP)})
+    """
+    assert apps.run(source, env=http.variables).stdout == "{'SIG_DFL'}\n"
 
 
 @pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread once the main one ends")

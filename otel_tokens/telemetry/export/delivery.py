@@ -4,12 +4,13 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from otel_tokens import finalizers, imports
 from otel_tokens.guard import after_fork, fault
-from otel_tokens.telemetry.export.destinations import Destination, is_singled_out
+from otel_tokens.telemetry.export.destinations import TYPED_ENDPOINT, Destination, is_singled_out
 from otel_tokens.telemetry.export.exits import Exits, within
 
 if TYPE_CHECKING:
@@ -32,20 +33,25 @@ def logs_api() -> Any:
 
 def global_provider(signal: str) -> Any:
     """The provider that the app has set, or None."""
+    provider = _getter(signal)()
+    kind = type(provider)
+    return None if "Proxy" in kind.__name__ and kind.__module__.startswith("opentelemetry.") else provider
+
+
+@cache
+def _getter(signal: str) -> Any:
     from opentelemetry import metrics, trace
 
     if signal == "logs":
-        provider = logs_api().get_logger_provider()
-    else:
-        provider = trace.get_tracer_provider() if signal == "traces" else metrics.get_meter_provider()
-    kind = type(provider)
-    return None if "Proxy" in kind.__name__ and kind.__module__.startswith("opentelemetry.") else provider
+        return logs_api().get_logger_provider
+    return trace.get_tracer_provider if signal == "traces" else metrics.get_meter_provider
 
 
 class Delivery:
     def __init__(self, destinations: Mapping[str, list[Destination]], given: Mapping[str, Any]) -> None:
         self.destinations = destinations
         self.given = given  # The providers that were passed to instrument(), by signal.
+        self.typed_endpoint = os.environ.get(TYPED_ENDPOINT, "") if destinations["traces"] else ""
         self.open_spans: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
         self.in_use = False  # This process has made a span that depends on us.
         self.exits = Exits(self._wind_up)
@@ -69,6 +75,10 @@ class Delivery:
 
     def provider(self, signal: str) -> Any:
         """Our own provider, or None where the signal is not ours to export."""
+        pipeline = self.pipeline(signal)
+        return pipeline and pipeline.provider
+
+    def pipeline(self, signal: str) -> "Pipeline | None":
         # The wait is bounded because the building may itself wait for this thread, as for a resource detector.
         if signal not in self._pipelines and (lock := self._lock).acquire(timeout=_SECONDS_TO_BUILD):
             try:
@@ -76,11 +86,10 @@ class Delivery:
                     self._pipelines[signal] = self._build(signal)
             finally:
                 lock.release()
-        pipeline = self._pipelines.get(signal)
-        return pipeline and pipeline.provider
+        return self._pipelines.get(signal)
 
     def _build(self, signal: str) -> "Pipeline | None":
-        if not self.owns(signal):
+        if not (self.owns(signal) or (signal == "traces" and self.typed_endpoint)):
             return None
         pid = os.getpid()
 
@@ -101,7 +110,7 @@ class Delivery:
 
     def use(self) -> None:
         self.in_use = True
-        self.exits.catch_sigterm()
+        self.exits.catch_signals()
 
     def tracer(self, *scope: Any) -> "Tracer | None":
         if not (provider := self.provider("traces")):

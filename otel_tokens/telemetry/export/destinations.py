@@ -8,6 +8,7 @@ from otel_tokens.settings import ConfigurationError
 
 SIGNALS = ("traces", "metrics", "logs")
 GRPC, HTTP = "grpc", "http/protobuf"
+TYPED_ENDPOINT = "_OTEL_TOKENS_ENDPOINT"  # What `otel-tokens run --endpoint` made of the standard variable.
 _OTLP_EXPORTERS = {GRPC: "otlp_proto_grpc", HTTP: "otlp_proto_http"}
 _HTTP_PORT = 4318
 

@@ -10,6 +10,8 @@ from typing import NoReturn
 
 from otel_tokens.telemetry.export import workers
 
+_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 class Exits:
     """`wind_up` gets the name of what is cutting the process short, or "" at an ordinary exit."""
@@ -28,28 +30,34 @@ class Exits:
         os._exit = self._exit = _exit
         atexit.register(self._at_exit)
 
-    def catch_sigterm(self) -> None:
-        """Only where it would kill at once. An app with a handler of its own leaves by one of the other ways."""
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            _set_sigterm(self._on_sigterm)
-            workers.keep_terminable(self._on_sigterm)
+    def catch_signals(self) -> None:
+        """Only those that would kill at once. An app that handles or ignores one leaves by one of the other ways."""
+        for number in _SIGNALS:
+            if signal.getsignal(number) is signal.SIG_DFL and not _is_taken_in_c(number):
+                _set_handler(number, self._on_signal)
+                if number == signal.SIGTERM:
+                    workers.keep_terminable(self._on_signal)
 
     def restore(self) -> None:
         atexit.unregister(self._at_exit)
         if os._exit is self._exit:
             os._exit = self._exit_now
-        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
-            _set_sigterm(signal.SIG_DFL)
+        self._hand_over(signal.SIG_DFL)
+
+    def _hand_over(self, handler: signal.Handlers) -> None:
+        for number in _SIGNALS:
+            if signal.getsignal(number) == self._on_signal:
+                _set_handler(number, handler)
 
     def _at_exit(self) -> None:
         self._wind_up("")
 
-    def _on_sigterm(self, number: int, frame: object) -> None:
-        if signal.getsignal(number) != self._on_sigterm:
+    def _on_signal(self, number: int, frame: object) -> None:
+        if signal.getsignal(number) != self._on_signal:
             return  # The app's own handler is calling the one that it replaced, and decides what happens next.
-        signal.signal(number, signal.SIG_IGN)
+        self._hand_over(signal.SIG_IGN)  # A session that is closed can get both, one after the other.
         try:
-            self._wind_up("SIGTERM")
+            self._wind_up(signal.Signals(number).name)
         finally:
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
@@ -70,8 +78,18 @@ def within(seconds: float, work: Callable[[], None]) -> None:
     busy.acquire(timeout=seconds)
 
 
-def _set_sigterm(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+def _is_taken_in_c(number: int) -> bool:
+    """Python does not know of a handler that C code sets after its start, as faulthandler does. Linux does."""
     try:
-        signal.signal(signal.SIGTERM, handler)
+        with open("/proc/self/status", "rb") as status:
+            masks = [int(line.split()[1], 16) for line in status if line.startswith((b"SigCgt:", b"SigIgn:"))]
+    except OSError:
+        return False
+    return any(mask >> (number - 1) & 1 for mask in masks)
+
+
+def _set_handler(number: int, handler: Callable[[int, object], None] | signal.Handlers) -> None:
+    try:
+        signal.signal(number, handler)
     except ValueError:
         pass  # Only the main thread may.

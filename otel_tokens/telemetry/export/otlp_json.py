@@ -59,8 +59,8 @@ def _json(fields: dict[str, Any]) -> bytes:
         return encodable(json.dumps(fields, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
-def _pairs(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
+def _pairs(attributes: Mapping[Any, Any]) -> list[dict[str, Any]]:
+    return [{"key": str(key), "value": _value(value)} for key, value in attributes.items()]
 
 
 def _value(value: Any) -> dict[str, Any]:
@@ -77,5 +77,5 @@ def _value(value: Any) -> dict[str, Any]:
     if isinstance(value, Sequence):
         return {"arrayValue": {"values": [_value(item) for item in value]}}
     if isinstance(value, Mapping):
-        return {"kvlistValue": {"values": _pairs({str(key): item for key, item in value.items()})}}
+        return {"kvlistValue": {"values": _pairs(value)}}
     return {}

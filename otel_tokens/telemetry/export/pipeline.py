@@ -27,6 +27,7 @@ class Pipeline:
 
     def __init__(self, signal: str, destinations: list[Destination], is_wanted: Callable[[], bool]) -> None:
         self.outlets: list[Outlet] = []
+        self.span_processors: list[BatchSpanProcessor] = []
         self._destinations, self._is_wanted = destinations, is_wanted
         self.provider: Any = {"traces": self._traces, "metrics": self._metrics, "logs": self._logs}[signal]()
 
@@ -69,8 +70,9 @@ class Pipeline:
     def _traces(self) -> TracerProvider:
         provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
         size = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUED_SPANS
-        for outlet in self._exporters():
-            provider.add_span_processor(_Batches(outlet, size))
+        self.span_processors = [_Batches(outlet, size) for outlet in self._exporters()]
+        for processor in self.span_processors:
+            provider.add_span_processor(processor)
         return provider
 
     def _metrics(self) -> MeterProvider:

@@ -32,6 +32,11 @@ class _Tracer:
         self._delivery, self._sinks = delivery, sinks
         self._apps: trace.Tracer | None = None
         self._meters: Any = None
+        self._relays: list[Sink] = []
+        if delivery.typed_endpoint:
+            from otel_tokens.telemetry.export.relay import Relay
+
+            self._relays.append(Relay(delivery).send)
 
     def get_tracer(self, *_: Any, **__: Any) -> "_Tracer":
         return self
@@ -45,20 +50,26 @@ class _Tracer:
         if (meters := delivery.provider("metrics")) is not self._meters:
             self._meters = meters
             _meter().also_record_in(meters)
-        tracer = self._apps or delivery.tracer(names.SCOPE, __version__) or _NO_TRACER
+        ours = None if self._apps else delivery.tracer(names.SCOPE, __version__)
         start_time = start_time or time.time_ns()  # The same for the span and its copy.
-        span = tracer.start_span(name, context, kind, attributes, start_time=start_time)
-        return self.copy(span, name, context, kind, attributes, start_time)
+        span = (ours or self._apps or _NO_TRACER).start_span(name, context, kind, attributes, start_time=start_time)
+        return self.copy(span, name, context, kind, attributes, start_time, is_exported=bool(ours))
 
     def copy(
-        self, span: trace.Span, name: str, context: Context, kind: trace.SpanKind, attributes: Any, start: int | None
+        self,
+        span: trace.Span,
+        name: str,
+        context: Context,
+        kind: trace.SpanKind,
+        attributes: Any,
+        start: int | None,
+        is_exported: bool = False,
     ) -> trace.Span:
         """`span`, with a copy of it going to the sinks. INVALID_SPAN makes one for the sinks alone."""
         delivery = self._delivery
         if self._sinks:
-            from otel_tokens.telemetry.export.copies import CopiedSpan
-
-            span = CopiedSpan(span, self._sinks, name, context, kind, attributes, start)
+            sinks = self._sinks if is_exported else (*self._sinks, *self._relays)
+            span = _copied_span()(span, sinks, name, context, kind, attributes, start)
             if not delivery.in_use:
                 delivery.use()
         if delivery.in_use and span.is_recording():
@@ -67,6 +78,14 @@ class _Tracer:
 
 
 _NO_TRACER = trace.NoOpTracer()
+
+
+@cache
+def _copied_span() -> Callable[..., trace.Span]:
+    """It brings in the SDK, which an app that only keeps budgets does without."""
+    from otel_tokens.telemetry.export.copies import CopiedSpan
+
+    return CopiedSpan
 
 
 class _Instrument:
