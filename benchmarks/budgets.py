@@ -40,10 +40,10 @@ def call_once():
     call.finish(Reply(model="gpt-4o", usage=Usage(14, 8), finish_reasons=("stop",)))
 
 
-def nested(**options):
+def nested(tokens=10**12, **options):
     stack = ExitStack()
     for name in ("tenant", "task", "step"):
-        stack.enter_context(otel_tokens.budget(tokens=10**12, usd=10**6, calls=10**9, name=name, **options))
+        stack.enter_context(otel_tokens.budget(tokens=tokens, usd=10**6, calls=10**9, name=name, **options))
     return stack
 
 
@@ -87,6 +87,8 @@ def main():
     print(f"memory                       {added(101, 200):7.1f} µs of CPU a call")
     print(f"memory, shared by key        {added(101, 200, key='acme', per='day'):7.1f} µs")
     print(f"memory, strict               {added(101, 200, strict=True):7.1f} µs")
+    # Less than the model's window, so that each request gets a cap.
+    print(f"memory, strict and capping   {added(101, 200, strict=True, tokens=100_000):7.1f} µs")
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
         for label, store in (("SQLite", f"sqlite://{folder}/budgets.db"), ("Redis", redis.url)):
             cpu, wall = (added(11, 50, clock, store=store) for clock in (time.process_time, time.perf_counter))

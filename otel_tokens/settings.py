@@ -189,5 +189,5 @@ def budget_option(name: str, value: Any) -> Any:
 def _parse(parser: Callable[[Any], Any], spelling: str, value: Any) -> Any:
     try:
         return parser(value)
-    except (ValueError, TypeError, ImportError, AttributeError) as error:
+    except Exception as error:  # Importing a function runs the code of its module.
         raise ConfigurationError(f"{spelling}: {error}") from None

@@ -184,6 +184,17 @@ def test_instrument_loads_nothing_heavy_until_a_library_is_imported(apps):
     assert saved_names(apps.folder / "run.jsonl") == ["chat gpt-4o"]
 
 
+def test_a_tokenizer_that_fails_to_import_leaves_the_budget_on(ask, tmp_path, monkeypatch, caplog):
+    (tmp_path / "broken_tokenizer.py").write_text("raise OSError('no vocabulary')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("OTEL_TOKENS_TOKENIZER", "broken_tokenizer:count")
+    monkeypatch.setenv("OTEL_TOKENS_BUDGET_CALLS", "0")
+    lifecycle.instrument_from_variables()
+    assert "OTEL_TOKENS_TOKENIZER: no vocabulary. It is ignored" in caplog.text
+    with pytest.raises(otel_tokens.BudgetExceeded):
+        ask()
+
+
 def test_threads_that_enter_the_first_budgets_together_are_all_held_to_them(ask, server):
     together, refusals = threading.Barrier(8), []
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import NoReturn
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
@@ -46,11 +46,13 @@ def supervise(command: Sequence[str], environ: Mapping[str, str], tick: Callable
 
 def exit_like(status: int) -> NoReturn:
     """Die of the signal that killed the command, since a shell treats that differently from any exit status."""
+    try:
+        sys.stderr.flush()
+    except OSError:  # Nobody is reading. Python would try again at exit, and make the status 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     if status < 0:
         import resource
 
-        with suppress(OSError):  # The terminal is closed.
-            sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the command's.
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

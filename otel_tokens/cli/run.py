@@ -122,6 +122,7 @@ def _in_terms_of_flags(message: str, flags: Mapping[str, object]) -> str:
 
 def _follow(lines: BinaryIO) -> Callable[[], None]:
     """Live lines come from the bill's file, so that the session's cost covers every process."""
+    from otel_tokens.report import spans
     from otel_tokens.telemetry.export.live import Ticker
 
     ticker = Ticker()
@@ -129,9 +130,9 @@ def _follow(lines: BinaryIO) -> Callable[[], None]:
     def catch_up() -> None:
         while (line := lines.readline()).endswith(b"\n"):
             try:
-                (span,) = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"]
-                ticker.show({item["key"]: value for item in span["attributes"] for value in item["value"].values()})
-            except (ValueError, KeyError):
+                for span in spans.read(json.loads(line)):
+                    ticker.show(span.attributes)
+            except ValueError:
                 continue  # Cut off by a full disk, which the bill will say.
         lines.seek(-len(line), os.SEEK_CUR)  # The rest of it is still being written.
 

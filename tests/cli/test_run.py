@@ -297,6 +297,23 @@ def test_appending_after_a_line_that_was_cut_off_loses_nothing_more(apps):
     assert "line 2 is cut off" in recording.notes[0]
 
 
+def test_live_lines_go_on_after_a_line_that_was_cut_off(apps):
+    source = """
+        with open(os.environ["_OTEL_TOKENS_BILL"], "a") as bill:  # As a process that was killed leaves it.
+            bill.write('{"resourceSpans":[{"reso')
+        ask()
+    """
+    assert "otel-tokens: call 1 |" in apps.run(source, run("--live")).stderr
+
+
+@pytest.mark.parametrize("calls", ["", "ask()"])
+def test_the_exit_status_stands_when_nobody_reads_the_bill(apps, calls):
+    with apps.start(f"{calls}\ninput()\nsys.exit(7)", run(), {"PYTHONUNBUFFERED": ""}) as process:
+        process.stderr.close()
+        print(file=process.stdin, flush=True)
+        assert process.wait(TIMEOUT) == 7
+
+
 def test_calls_that_a_test_captures_are_on_the_bill(apps):
     source = """
         from otel_tokens.testing import capture
