@@ -1,12 +1,12 @@
 """Budgets shared by the processes of one machine, in a SQLite file."""
 
+import atexit
 import json
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from functools import reduce
 from typing import Any
 
@@ -16,17 +16,35 @@ from otel_tokens.budgets.remote import RemoteStore, Step
 
 _SCHEMA = """
 PRAGMA synchronous = OFF;
-BEGIN IMMEDIATE;
+PRAGMA journal_mode = PERSIST;
 CREATE TABLE IF NOT EXISTS otel_tokens_v1 (id TEXT PRIMARY KEY, used TEXT, holds TEXT, expires REAL);
 CREATE INDEX IF NOT EXISTS otel_tokens_v1_expires ON otel_tokens_v1 (expires);
 """
 
-# SQLite's locks do not survive a fork, so no connection is open during one.
-_connected = threading.Lock()
+_in_use = threading.RLock()
+_connections: dict[str, tuple[sqlite3.Connection, int]] = {}  # By path, with the inode that it led to.
+
+
+def _disconnect_all() -> None:
+    with _in_use:
+        for path in list(_connections):
+            _disconnect(path)
+
+
+def _before_fork() -> None:
+    """SQLite's locks do not survive a fork, so no connection is open during one."""
+    _in_use.acquire()
+    _disconnect_all()
+
+
+def _disconnect(path: str) -> None:
+    if path in _connections:
+        _connections.pop(path)[0].close()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_connected.acquire, after_in_parent=_connected.release, after_in_child=_connected.release
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_use.release, after_in_child=_in_use._at_fork_reinit)  # type: ignore[attr-defined]
+atexit.register(_disconnect_all)
 
 
 class _Row(Ledger):
@@ -58,17 +76,31 @@ class SqliteStore(RemoteStore):
         self._path = path
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
-        try:
-            with (
-                _connected,
-                closing(sqlite3.connect(self._path, timeout=self.patience - 1, isolation_level=None)) as database,
-            ):
-                database.executescript(_SCHEMA)
-                answers = _transact(database, steps)
-                database.commit()
-        except sqlite3.Error as error:
-            raise StoreError(f"{self.place} cannot be used ({error})") from None
-        return answers
+        with _in_use:
+            try:
+                with self._connection() as database:
+                    database.execute("BEGIN IMMEDIATE")
+                    return _transact(database, steps)
+            except sqlite3.Error as error:
+                _disconnect(self._path)
+                raise StoreError(f"{self.place} cannot be used ({error})") from None
+
+    def _connection(self) -> sqlite3.Connection:
+        """A new one if the file has been deleted or replaced, so that every process keeps to the same file."""
+        path = self._path
+        if path not in _connections or _connections[path][1] != _inode(path):
+            _disconnect(path)
+            database = sqlite3.connect(path, timeout=self.patience - 1, isolation_level=None, check_same_thread=False)
+            _connections[path] = database, _inode(path)
+            database.executescript(_SCHEMA)
+        return _connections[path][0]
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return 0
 
 
 def _transact(database: sqlite3.Connection, steps: Sequence[Step]) -> list[Any]:

@@ -255,6 +255,14 @@ def test_a_sqlite_file_that_cannot_be_opened(client, server, tmp_path):
     assert len(server.received) == limited.used.calls == 1
 
 
+def test_a_sqlite_file_that_is_deleted_starts_from_zero(client, tmp_path):
+    with otel_tokens.budget(calls=1, store=f"sqlite://{tmp_path}/budgets.db") as limited:
+        chat(client)
+        (tmp_path / "budgets.db").unlink()
+        chat(client)
+    assert limited.used.calls == 1 and (tmp_path / "budgets.db").exists()
+
+
 def test_a_fault_of_ours_does_not_reach_the_app(client, faults, monkeypatch):
     monkeypatch.setattr(memory, "judge", lambda *_: 1 / 0)
     with otel_tokens.budget(calls=5) as limited:
