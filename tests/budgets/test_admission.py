@@ -116,7 +116,7 @@ def test_an_abandoned_stream_is_charged_at_the_estimate(budget, client, server, 
         if leave == "close":
             stream.close()
         del stream
-        gc.collect(0)
+        gc.collect()
     eventually(lambda: limited.used.calls == 1)
     assert limited.used.input_tokens >= 100
     assert holds_nothing(limited)

@@ -187,6 +187,19 @@ def test_sigterm_ends_an_open_stream_with_its_usage(apps, server, http):
     assert attributes(chat)["otel_tokens.usage.source"] == "estimated"
 
 
+def test_a_signal_waits_for_a_span_that_is_slow_to_end(apps, server, http):
+    server.script(stall_after=3)
+    source = """
+        import otel_tokens, signal, time
+        otel_tokens.instrument(budget_calls=1, budget_on_event=lambda event: time.sleep(0.5))
+        next(stream := ask(stream=True))
+        signal.raise_signal(signal.SIGTERM)
+    """
+    apps.run(source, env=http.variables, status=-signal.SIGTERM)
+    (chat,) = (span for span in http.spans if span.name == CHAT)
+    assert attributes(chat)["otel_tokens.usage.source"] == "estimated"
+
+
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 @pytest.mark.parametrize("installs", ["before", "after"])
 def test_an_apps_own_signal_handler_stays_in_charge(apps, http, installs, name):

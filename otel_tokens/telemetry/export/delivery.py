@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from otel_tokens.telemetry.export.pipeline import Pipeline
 
-_SECONDS_TO_END_SPANS = 0.3
+_SECONDS_TO_END_SPANS = 2  # Ending a first call loads the price list, and a budget's store may be slow.
 _SECONDS_TO_BUILD = 10
 _MAX_TRACERS = 1000
 
