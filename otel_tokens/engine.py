@@ -7,7 +7,7 @@ from otel_tokens.context.tracker import Tracker
 from otel_tokens.pricing import Prices
 from otel_tokens.quotes import Quoter
 from otel_tokens.settings import ConfigurationError, Settings
-from otel_tokens.telemetry.budgets import metrics_for
+from otel_tokens.telemetry.budgets import BudgetMetrics
 from otel_tokens.telemetry.emitter import Emitter
 
 
@@ -20,7 +20,7 @@ class Engine:
         self.tracker = Tracker(settings.tokenizer, settings.tool_categories)
         self.emitter = Emitter(tracer_provider, meter_provider, logger_provider, settings.capture_content)
         self.quoter = Quoter()
-        self.budget_metrics = metrics_for(self.emitter.meter)
+        self.budget_metrics = BudgetMetrics.of(self.emitter.meter)
         budget = _configured_budget(settings)
         self.process_budget = budget if settings.budget_scope == "process" else None
         self.run_budget = budget if settings.budget_scope == "run" else None  # Each top-level run gets a fresh copy.

@@ -1,17 +1,17 @@
 """The signals of budgets: a span and a log event for each trip, and metrics that no sampler can drop."""
 
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.guard import LOCK, after_fork
+from otel_tokens.guard import LOCK
 from otel_tokens.model import PICO, BudgetEvent, Spend
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import Attributes, Emitter, end, is_suppressed
+from otel_tokens.telemetry.per_meter import PerMeter
 
 if TYPE_CHECKING:
     from otel_tokens.budgets.ledger import Account, Terms, Totals
@@ -44,10 +44,11 @@ class _Level(NamedTuple):
     seen: float
 
 
-class BudgetMetrics:
+class BudgetMetrics(PerMeter):
     """A call only notes its totals in `recent`; they are sorted into series when the metrics are read."""
 
     def __init__(self, meter: Meter) -> None:
+        super().__init__(meter)
         self._recent: dict[tuple[Account, str], Sequence[int]] = {}  # By account and agent.
         self._trips: dict[tuple[str, str, str, str], int] = {}  # By name, unit, event and agent.
         self._levels: dict[tuple[str, str], _Level] = {}  # By name and unit: the fullest of that name.
@@ -81,7 +82,7 @@ class BudgetMetrics:
                 key = ("other", event.unit, event.kind, "")
             self._trips[key] = self._trips.get(key, 0) + 1
 
-    def clear(self) -> None:
+    def start_from_zero(self) -> None:
         self._recent.clear()
         self._trips = dict.fromkeys(self._trips, 0)
 
@@ -141,21 +142,3 @@ class BudgetMetrics:
 def _point(key: tuple[str, str], amount: int) -> Observation:
     name, unit = key
     return Observation(amount / PICO if unit == "usd" else float(amount), {_NAME: name, _UNIT: unit})
-
-
-# A meter keeps the first callbacks that it is given for a name, so the totals belong to the meter.
-_by_meter: weakref.WeakKeyDictionary[Meter, BudgetMetrics] = weakref.WeakKeyDictionary()
-
-
-def metrics_for(meter: Meter) -> BudgetMetrics:
-    if meter not in _by_meter:
-        _by_meter[meter] = BudgetMetrics(meter)
-    return _by_meter[meter]
-
-
-def _start_from_zero() -> None:
-    for metrics in _by_meter.values():
-        metrics.clear()
-
-
-after_fork(_start_from_zero)

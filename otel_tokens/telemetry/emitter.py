@@ -11,7 +11,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from otel_tokens import __version__
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.delivery import logs_api
-from otel_tokens.telemetry.metrics import metrics_of
+from otel_tokens.telemetry.metrics import Metrics
 from otel_tokens.telemetry.record import encodable
 
 Attributes = dict[str, Any]
@@ -27,7 +27,7 @@ class Emitter:
     ) -> None:
         self.tracer = trace.get_tracer(names.SCOPE, __version__, tracer_provider)
         self.meter = metrics.get_meter(names.SCOPE, __version__, meter_provider)
-        self.metrics = metrics_of(self.meter)
+        self.metrics = Metrics.of(self.meter)
         self.content_on_spans = capture_content in ("SPAN_ONLY", "SPAN_AND_EVENT")
         self.content_in_events = capture_content in ("EVENT_ONLY", "SPAN_AND_EVENT")
         self.captures_content = self.content_on_spans or self.content_in_events

@@ -1,7 +1,6 @@
 """Metrics. A record costs far more than an addition, so our own are plain totals that are read at export."""
 
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,9 +9,10 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.guard import LOCK, after_fork, fault
+from otel_tokens.guard import LOCK, fault
 from otel_tokens.model import PICO, Totals, Turn
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.per_meter import PerMeter
 
 MAX_SERIES = 200  # Combinations of provider, model, server and agent. Later ones are counted under "other".
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
@@ -53,7 +53,7 @@ class Series:
 Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
-class Metrics:
+class Metrics(PerMeter):
     """Calls that come fast are recorded a few at a time, which runs the SDK's code from warm CPU caches.
 
     Those still waiting are recorded when a reader collects, since it runs our callbacks first.
@@ -63,7 +63,7 @@ class Metrics:
         def histogram(name: str, unit: str, description: str, bounds: Any) -> Any:
             return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=bounds)
 
-        self._meter = meter  # Keeps its id from being used again.
+        super().__init__(meter)
         self._series: dict[tuple[Any, ...], Series] = {}
         self._waiting: deque[Measured] = deque()
         self._due = 0.0
@@ -134,22 +134,6 @@ class Metrics:
                 for series in list(self._series.values())
                 for value, labels in read(series)
             ]
-
-
-# A meter keeps the first callbacks that it is given for a name, so the totals belong to the meter.
-_by_meter_id: weakref.WeakValueDictionary[int, Metrics] = weakref.WeakValueDictionary()
-
-
-def metrics_of(meter: Meter) -> Metrics:
-    return _by_meter_id.get(id(meter)) or _by_meter_id.setdefault(id(meter), Metrics(meter))
-
-
-def _start_from_zero() -> None:
-    for metrics in _by_meter_id.values():
-        metrics.start_from_zero()
-
-
-after_fork(_start_from_zero)
 
 
 def _cost(series: Series) -> Iterator[tuple[float, Labels]]:

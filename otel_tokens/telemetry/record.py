@@ -18,6 +18,13 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
+def as_json(value: Any) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:  # A lone surrogate, as in the name or id of a tool call.
+        return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
 def encode(turn: Turn) -> str:
     """What the analysis needs and no flat attribute holds."""
     cost, delta = turn.cost, turn.delta
@@ -25,10 +32,7 @@ def encode(turn: Turn) -> str:
     if delta:
         fields += delta[:5]
         fields += ([*map(tuple, delta.added)], delta.dropped, delta.change and tuple(delta.change))
-    try:
-        return to_json(fields).decode()
-    except ValueError:  # A lone surrogate, in the name or id of a tool call.
-        return encodable(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
+    return as_json(fields).decode()
 
 
 def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn:

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
-from pydantic_core import to_json
 
-from otel_tokens.telemetry.record import encodable
+from otel_tokens.telemetry.record import as_json
 
 _KNOWS_IF_REMOTE, _IS_REMOTE = 0x100, 0x200  # A span's flags, which describe its parent.
 _TAIL = b"]}]}]}\n"
@@ -41,7 +40,7 @@ def line(span: ReadableSpan) -> bytes:
         fields["traceState"] = context.trace_state.to_header()
     if status.description:
         fields["status"]["message"] = status.description
-    return b"".join((head, _json(fields), _TAIL))
+    return b"".join((head, as_json(fields), _TAIL))
 
 
 def _up_to_span(span: ReadableSpan) -> bytes:
@@ -49,14 +48,7 @@ def _up_to_span(span: ReadableSpan) -> bytes:
     group = {"scope": {"name": scope.name, "version": scope.version or ""} if scope else {}, "spans": []}
     schema = {"schemaUrl": span.resource.schema_url} if span.resource.schema_url else {}
     resource = {**schema, "resource": {"attributes": _pairs(span.resource.attributes)}, "scopeSpans": [group]}
-    return (_json({"resourceSpans": [resource]}) + b"\n").removesuffix(_TAIL)
-
-
-def _json(fields: dict[str, Any]) -> bytes:
-    try:
-        return to_json(fields)
-    except ValueError:  # A lone surrogate.
-        return encodable(json.dumps(fields, ensure_ascii=False, separators=(",", ":"))).encode()
+    return (as_json({"resourceSpans": [resource]}) + b"\n").removesuffix(_TAIL)
 
 
 def _pairs(attributes: Mapping[Any, Any]) -> list[dict[str, Any]]:
