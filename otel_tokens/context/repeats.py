@@ -11,10 +11,19 @@ from otel_tokens.context.blocks import Block, fingerprint
 _NEARLY = 0.9
 _SAMPLE = 240
 _MAX_COMPARED = 200_000  # Characters of two long texts that are compared line by line.
-_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MONTHS = (
+    "Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?"
+    "|Nov(?:ember)?|Dec(?:ember)?"
+)
+_WEEKDAYS = "Mon(?:day)?|Tue(?:sday)?|Wed(?:nesday)?|Thu(?:rsday)?|Fri(?:day)?|Sat(?:urday)?|Sun(?:day)?"
+_NAMES = rf"(?:{_WEEKDAYS}|{_MONTHS})\b"
+_DATE = (
+    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{4}"
+    rf"|\d\d?[ /-](?:{_MONTHS})[ /-]\d{{4}}:?|(?:{_MONTHS}) +\d\d?\b"
+)
 _TIMES = (
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
-    rf"|\d\d?[ /-]{_MONTH}[ /-]\d{{4}}:?|{_MONTH} +\d\d?\b|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b"
+    rf"{_DATE}|(?:{_WEEKDAYS}),? +(?:{_DATE})"  # A weekday without a date is data, as in a rota.
+    r"|\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
     r"|\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b|\[ *\d+\.\d{6}\]"  # Since the epoch, and since boot.
 )
 # These differ between two runs of one command. Between two queries they may be the very data.
@@ -37,18 +46,24 @@ def content_serial(block: Block, blocks: Sequence[Block], seen: dict[Any, int]) 
         return serial
     serial, middle = block.id, len(text) // 2
     # These only nominate a candidate: two tables of different numbers share all three samples.
-    samples = shape(text[:_SAMPLE])[:60], shape(text[middle : middle + _SAMPLE]), shape(text[-_SAMPLE:])[-60:]
-    for key in (-block.target, *map(hash, samples)) if block.target else map(hash, samples):
+    start, inside, end = text[:_SAMPLE], text[middle : middle + _SAMPLE], text[-_SAMPLE:]
+    head = shape(start)
+    # `shape` leaves two colons of a clock, and too much of the names of days and months.
+    if named := head.find(b"::") >= 0 and _pattern(_NAMES).search(start) is not None:
+        start, inside, end = (_pattern(_NAMES).sub("", each) for each in (start, inside, end))
+        head = shape(start)
+    samples = hash(head[:60]), hash(shape(inside)), hash(shape(end)[-60:])
+    for key in (-block.target, *samples) if block.target else samples:
         if serial == block.id and (candidate := seen.get(key, block.id)) != block.id:
             other = next((other for other in reversed(blocks) if other.id == candidate), None)
-            if other and _nearly_equal(text, other.part.text, 0 != block.target == other.target):
+            if other and _nearly_equal(text, other.part.text, 0 != block.target == other.target, named):
                 serial = other.content
         seen[key] = block.id
     seen[exact] = serial
     return serial
 
 
-def _nearly_equal(text: str, other: str, same_target: bool) -> bool:
+def _nearly_equal(text: str, other: str, same_target: bool, named_dates: bool = False) -> bool:
     """For one target any real change counts, since that makes the earlier result stale and no duplicate."""
     if not _NEARLY <= len(text) / len(other) <= 1 / _NEARLY:
         return False
@@ -58,9 +73,10 @@ def _nearly_equal(text: str, other: str, same_target: bool) -> bool:
     # Three looks inside spare most unrelated pairs the regular expression.
     theirs, quarter = shape(other), len(text) // 4
     samples = (shape(text[at : at + _SAMPLE]) for at in (quarter, 2 * quarter, 3 * quarter))
-    if not (same_target or any(sample in theirs for sample in samples)):
+    if not (same_target or named_dates or any(sample in theirs for sample in samples)):
         return False
-    text, other = (_volatile(same_target).sub("", each) for each in (text, other))
+    volatile = _pattern(f"{_TIMES}|{_OF_A_RUN}" if same_target else _TIMES)
+    text, other = volatile.sub("", text), volatile.sub("", other)
     if same_target:
         return text == other
     lines, other_lines = (Counter(each.replace("\\n", "\n").splitlines()) for each in (text, other))
@@ -69,5 +85,6 @@ def _nearly_equal(text: str, other: str, same_target: bool) -> bool:
 
 
 @cache
-def _volatile(same_target: bool) -> re.Pattern[str]:
-    return re.compile(f"{_TIMES}|{_OF_A_RUN}" if same_target else _TIMES)
+def _pattern(source: str) -> re.Pattern[str]:
+    """Compiled on first use, which most processes never reach."""
+    return re.compile(source)

@@ -1,6 +1,7 @@
 """Waste that is planted, so that the right numbers are known."""
 
 import uuid
+from datetime import datetime
 
 import pytest
 
@@ -85,6 +86,39 @@ def test_a_log_that_differs_only_in_timestamps(run, stamp):
     agent.idle(2)
     expected = pytest.approx(2 * len(log(2).split()), 0.03)
     assert [(finding.kind, finding.tokens) for finding in run.findings] == [("duplicate", expected)]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "%a %b %d %H:%M:%S UTC %Y",
+        "[%a %b %d %H:%M:%S.%f %Y]",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%a %Y-%m-%d %H:%M:%S",
+        "%A, %B %d, %Y %H:%M:%S",
+        "%b %d %H:%M:%S",
+    ],
+)
+def test_a_log_whose_timestamps_name_the_day_or_the_month(run, stamp):
+    def log(month, day, seed="log"):
+        lines = words(600, seed).splitlines()
+        return "\n".join(f"{datetime(2027, month, day, 10, n):{stamp}} {line}" for n, line in enumerate(lines))
+
+    agent = Agent(Model())
+    agent.use("logs", log(1, 4), service="a")
+    copy = agent.use("logs", log(2, 3), service="b")
+    agent.use("logs", log(2, 4, "another"), service="c")
+    agent.idle(2)
+    assert [(finding.kind, finding.call_id) for finding in run.findings] == [("duplicate", copy["tool_call_id"])]
+
+
+@pytest.mark.parametrize(("second_team", "kinds"), [("a", ["stale"]), ("b", [])])
+def test_rotas_that_differ_in_their_weekdays_are_not_duplicates(run, second_team, kinds):
+    agent = Agent(Model())
+    for team, day in (("a", "Mon"), (second_team, "Tue")):
+        agent.use("rota", "\n".join(f"{day} 09:00:00 {line}" for line in words(600, 1).splitlines()), team=team)
+    agent.idle(2)
+    assert [finding.kind for finding in run.findings] == kinds
 
 
 def test_a_file_that_was_edited_in_between_is_stale_and_no_duplicate(run):
