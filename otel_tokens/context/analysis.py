@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from otel_tokens.context.findings import MIN_WASTE, Finding, find
+from otel_tokens.context.findings import Finding, find, worth_searching
 from otel_tokens.context.lifetimes import Thread, follow
-from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, Turn, dollars
+from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, Turn
 
 _PACE_TURNS = 10
 
@@ -37,41 +37,53 @@ class Growth(NamedTuple):
 
 def growth(turns: Sequence[Turn]) -> Growth | None:
     """First, last and pace are those of the conversation with the most turns."""
-    chats = [turn for turn in turns if turn.operation != "embeddings"]
-    if not chats:
-        return None
     lines: dict[str, list[Turn]] = {}
     peak, fullest, sent, received = 0, 0.0, 0, 0
-    for turn in chats:
-        delta, size = turn.delta, turn.context_size
-        identity = delta.conversation if delta else ""
+    for turn in turns:
+        if turn.operation == "embeddings":
+            continue
+        identity = turn.delta.conversation if turn.delta else ""
         if identity not in lines:
-            parent, _, number = delta.origin.partition(":") if delta else ("", "", "")
-            ended = lines[parent][-1].delta if parent and parent in lines else None
-            lines[identity] = lines[parent].copy() if ended and str(ended.number) == number else []
+            lines[identity] = _before(turn.delta.origin, lines) if turn.delta and turn.delta.origin else []
         lines[identity].append(turn)
-        peak, fullest = max(peak, size), max(fullest, size / turn.window if turn.window else 0.0)
-        sent, received = sent + turn.usage.input_tokens, received + turn.usage.output_tokens
+        if (size := turn.context_size) > peak:
+            peak = size
+        if turn.window and size / turn.window > fullest:
+            fullest = size / turn.window
+        sent += turn.usage.input_tokens
+        received += turn.usage.output_tokens
+    if not lines:
+        return None
     line = max(lines.values(), key=len)
-    recent = [turn.context_size for turn in line[-_PACE_TURNS:]]
-    pace = (recent[-1] - recent[0]) / (len(recent) - 1 or 1)
-    left = max(0, int((line[-1].window - recent[-1]) / pace)) if line[-1].window and pace > 0 else None
-    first, last = line[0].usage.input_tokens, line[-1].usage.input_tokens
-    return Growth(first, last, peak, fullest or None, received / sent if sent else 0.0, left)
+    recent, last = line[-_PACE_TURNS:], line[-1]
+    size = last.context_size
+    pace = (size - recent[0].context_size) / (len(recent) - 1 or 1)
+    left = max(0, int((last.window - size) / pace)) if last.window and pace > 0 else None
+    ratio = received / sent if sent else 0.0
+    return Growth(line[0].usage.input_tokens, last.usage.input_tokens, peak, fullest or None, ratio, left)
+
+
+def _before(origin: str, lines: dict[str, list[Turn]]) -> list[Turn]:
+    """The turns of the conversation that a new one grew out of, if that ended there."""
+    parent, _, number = origin.partition(":")
+    ended = lines[parent][-1].delta if parent and parent in lines else None
+    return lines[parent].copy() if ended and str(ended.number) == number else []
 
 
 class Analysis:
     def __init__(self, turns: Sequence[Turn]) -> None:
         self.turns = turns
+        self._findings: list[Finding] | None = None
 
     @cached_property
     def threads(self) -> list[Thread]:
         return follow(self.turns)
 
-    @cached_property
+    @property
     def findings(self) -> list[Finding]:
-        too_small = sum(turn.usage.input_tokens for turn in self.turns) < MIN_WASTE
-        return [] if too_small else find(self.threads)
+        if self._findings is None:  # Every run asks, and before Python 3.12 cached_property has one lock for them all.
+            self._findings = find(self.threads) if worth_searching(self.turns) else []
+        return self._findings
 
     @property
     def partial(self) -> bool:
@@ -83,7 +95,6 @@ class Analysis:
         tools: dict[str, ToolUse] = {}
         counted: set[BlockRecord] = set()
         for thread in self.threads:
-            priced = thread.priced
             for life in thread.lives:
                 block = life.block
                 if not block.tool:
@@ -95,9 +106,8 @@ class Analysis:
                     tool.result_tokens += block.tokens
                     counted.add(block)  # Branches share their blocks.
                 tool.lifetime_tokens += life.tokens
-                cost = dollars(thread.cost(life, life.first, life.end)) if priced else None
-                tool.cost = None if cost is None or tool.cost is None else tool.cost + cost
+                tool.cost = thread.plus_cost(tool.cost, life)
         for turn in self.turns:
             for name in filter(None, turn.called):
-                tools.setdefault(name, ToolUse(name)).calls += 1
+                (tools.get(name) or tools.setdefault(name, ToolUse(name))).calls += 1
         return sorted(tools.values(), key=lambda tool: (-tool.lifetime_tokens, tool.name))

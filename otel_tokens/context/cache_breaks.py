@@ -1,10 +1,13 @@
 """Finds the turns on which a prompt cache could have served more than it did."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from otel_tokens.context.claims import MIN_CACHED, Claims, Finding, added_up
-from otel_tokens.context.lifetimes import token_rates
+from otel_tokens.context.claims import MIN_CACHED, TAIL, Claim, Trimmed, caches_unasked, uncached_rates
+from otel_tokens.context.lifetimes import Thread, token_rates
+from otel_tokens.model import PrefixChange
 
+_UNKNOWN = "unknown"
 _CACHE_CUTS = {
     "system_numbers": "A clock, date or id in the system prompt changes between calls; move it to the last message.",
     "system_changed": "Keep the system prompt fixed, and put what changes in the last message.",
@@ -16,59 +19,76 @@ _CACHE_CUTS = {
     "settings_changed": "Keep tool_choice and the thinking settings the same on every turn.",
     "history_edited": "Append to the history; trim it in a few large steps, not on every turn.",
     "model_changed": "Keep one model for the whole conversation.",
-    "unknown": "The prompt's start did not change; check cache markers, the cache key and the time between calls.",
+    _UNKNOWN: "The prompt's start did not change; check cache markers, the cache key and the time between calls.",
 }
 
 
-def find_cache_breaks(claims: Claims, claimed: list[int]) -> None:
-    thread = claims.thread
-    caching = any(turn.usage.cache_read_tokens or turn.usage.cache_write_tokens for turn in thread.turns)
-    changes = [turn.delta.change if turn.delta else None for turn in thread.turns]
-    if not caching and any(not change and n >= MIN_CACHED for change, n in zip(changes, thread.resent, strict=True)):
-        return  # It served nothing even from an unchanged prefix, so there is no cache to break.
-    for index, (turn, change) in enumerate(zip(thread.turns, changes, strict=True)):
-        # Anthropic caches only when asked; the others do it unasked for models that have a cached price.
-        automatic = turn.provider != "anthropic" and "claude" not in turn.model
-        if not (caching or turn.cache_diagnosis or (automatic and turn.cost and turn.cost.cached_rate is not None)):
-            continue
+def _misses(thread: Thread) -> dict[int, PrefixChange]:
+    """Each turn that was billed again, and why."""
+    found = {}
+    for index, turn in enumerate(thread.turns):
+        change = turn.delta and turn.delta.change
+        if not (thread.caching or change) and thread.resent[index] >= MIN_CACHED:
+            return {}  # It served nothing even from an unchanged prefix, so there is no cache to break.
         reusable = min(change.reusable if change else thread.resent[index], turn.usage.input_tokens)
         missed = reusable - turn.usage.cache_read_tokens
         # Caches work in whole pages, and stop at the app's last marker.
         if missed < MIN_CACHED or (not change and missed < reusable / 2):
             continue
-        cause, subject = change[:2] if change else ("unknown", "unknown")
-        cached_rate, full_rate = token_rates(turn)
-        unclaimed = max(0, min(missed, turn.usage.input_tokens - turn.usage.cache_read_tokens - claimed[index]))
-        diagnosis = f"; the provider says {turn.cache_diagnosis}" if turn.cache_diagnosis else ""
-        claims.findings.append(
-            Finding(
-                "cache_break",
-                subject,
-                (index + 1,),
-                missed,
-                claims.money(missed * full_rate),
-                0,
-                claims.money(unclaimed * (full_rate - cached_rate)),
-                f"billed again at the full price ({cause.replace('_', ' ') if change else 'cause unknown'}){diagnosis}",
-                _CACHE_CUTS.get(cause, _CACHE_CUTS["unknown"]).format(subject=subject),
-                thread.agent,
-                thread.id,
-                cause=cause,
-            )
-        )
+        has_cached_price = turn.cost and turn.cost.cached_rate is not None
+        if thread.caching or turn.cache_diagnosis or (has_cached_price and caches_unasked(turn)):
+            cause, subject = change[:2] if change else (_UNKNOWN, _UNKNOWN)
+            found[index] = PrefixChange(cause, subject, reusable)
+    return found
 
 
-def merge_cache_breaks(findings: list[Finding]) -> list[Finding]:
+def _gain(trimmed: Trimmed, index: int, reusable: int) -> float:
+    """Picodollars that a turn saves, after the cuts, if the cache serves it this much."""
+    turn = trimmed.thread.turns[index]
+    tokens = trimmed.read(index, reusable).tokens - trimmed.read(index, turn.usage.cache_read_tokens).tokens
+    return max(0, tokens) * (uncached_rates(turn)[1] - token_rates(turn)[0])
+
+
+class CacheBreaks:
     """One cause that strikes on every turn is one finding."""
-    groups: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in findings:
-        if finding.kind == "cache_break":
-            subject = "" if finding.cause == "history_edited" else finding.subject
-            groups.setdefault((finding.agent, finding.cause, subject), []).append(finding)
-    merged = [finding for finding in findings if finding.kind != "cache_break"]
-    for group in groups.values():
-        total = added_up(group)
-        turns = tuple(sorted({each.turns[0] for each in group}))
-        detail = f"{total.tokens:,} tokens {max((each.detail for each in group), key=len)}"
-        merged.append(replace(total, turns=turns, detail=detail))
-    return merged
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str, str], tuple[Claim, set[int]]] = {}
+
+    def add(self, trimmed: Trimmed) -> None:
+        """The saving is what mending the cache adds to the cuts."""
+        thread = trimmed.thread
+        misses = _misses(thread)
+        for index, (cause, subject, reusable) in misses.items():
+            claim, turns = self._claim(thread, cause, subject)
+            turn = thread.turns[index]
+            read, written = turn.usage.cache_read_tokens, turn.usage.cache_write_tokens
+            turns.add(index + 1)
+            claim.tokens += reusable - read
+            claim.cost += (reusable - read) * uncached_rates(turn)[1]
+            if written and cause != _UNKNOWN and not caches_unasked(turn):
+                reusable = min(reusable, read + written)  # The app's last marker stays where it is.
+            claim.saving_cost += _gain(trimmed, index, reusable)
+            claim.priced &= thread.priced
+            if turn.cache_diagnosis:
+                claim.detail = max(claim.detail, f"; the provider says {turn.cache_diagnosis}", key=len)
+        if misses and any(miss.cause == _UNKNOWN for miss in misses.values()):
+            # A marker in the right place also mends the turns that missed too little to be named.
+            claim, _ = self._claim(thread, _UNKNOWN, _UNKNOWN)
+            for index, (turn, resent) in enumerate(zip(thread.turns, thread.resent, strict=True)):
+                unchanged = not (index in misses or (turn.delta and turn.delta.change))
+                if unchanged and resent >= max(MIN_CACHED, turn.usage.cache_read_tokens + TAIL):
+                    claim.saving_cost += _gain(trimmed, index, resent)
+
+    def _claim(self, thread: Thread, cause: str, subject: str) -> tuple[Claim, set[int]]:
+        key = thread.agent, cause, "" if cause == "history_edited" else subject
+        if key not in self._found:
+            cut = _CACHE_CUTS.get(cause, _CACHE_CUTS[_UNKNOWN]).format(subject=subject)
+            self._found[key] = Claim("cache_break", subject, (), "", cut, thread.agent, thread.id, cause=cause), set()
+        return self._found[key]
+
+    def claims(self) -> Iterator[Claim]:
+        for claim, turns in self._found.values():
+            why = "cause unknown" if claim.cause == _UNKNOWN else claim.cause.replace("_", " ")
+            detail = f"{claim.tokens:,} tokens billed again at the full price ({why}){claim.detail}"
+            yield replace(claim, turns=tuple(sorted(turns)), detail=detail)

@@ -1,11 +1,19 @@
-"""A finding, and the bookkeeping that keeps two findings from claiming the same token."""
+"""A finding, and the arithmetic of its saving: the conversation is billed again as if the cuts had been made."""
 
-from dataclasses import dataclass, replace
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
 
-from otel_tokens.context.lifetimes import Life, Thread, token_rates
-from otel_tokens.model import dollars
+from otel_tokens.context.lifetimes import NOTHING, Life, Parts, Thread, set_up_of, summed, token_rates
+from otel_tokens.model import OVERHEAD, PICO, STATIC, Turn
 
 MIN_CACHED = 1024  # Providers cache no shorter prefix.
+_PAGE = 128  # An automatic cache serves whole pages of this many tokens.
+TAIL = 200  # What a cache leaves unserved at the end of any prompt: part of a page, and some framing.
+_LOOKBACK = 20  # Blocks before a marker in which Anthropic looks for an earlier prompt.
+_WRITE_PREMIUM, _HOUR_PREMIUM = 0.25, 1.0  # What Anthropic adds to a token that it caches, as shares of its price.
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +24,7 @@ class Finding:
     tokens: int  # At stake.
     cost: float | None  # Dollars paid for those tokens; None without a price.
     saving_tokens: int  # What the cut saves.
-    saving_cost: float | None
+    saving_cost: float | None  # Below zero where the cut loses more of a prompt cache than it saves.
     detail: str
     cut: str
     agent: str = ""
@@ -26,83 +34,199 @@ class Finding:
     net_tokens: int = 0  # For refetch: what the eviction gained, or lost if negative.
 
 
-class Claims:
-    """Findings of one conversation, and the tokens that they have claimed on each turn."""
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A finding that is still being added up. Money is in picodollars."""
 
-    def __init__(self, thread: Thread) -> None:
-        self.thread = thread
-        self.priced = thread.priced
-        self.findings: list[Finding] = []
-        self.steps = [0] * (len(thread.turns) + 1)
-        self.free_until: dict[Life, int] = {}
-        self.last_used: dict[Life, int] = {}  # For a block that was asked for again: the turn of the last request.
-        self._cached: dict[int, int] = {}  # What is left of a turn's cache read after the cuts so far.
+    kind: str
+    subject: str
+    turns: tuple[int, ...]
+    detail: str
+    cut: str
+    agent: str
+    conversation: str = ""
+    call_id: str = ""
+    cause: str = ""
+    net_tokens: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    saving_tokens: int = 0
+    saving_cost: float = 0.0
+    priced: bool = True
 
-    def take(self, life: Life, first: int, end: int) -> tuple[int, float]:
-        tokens = 0
-        for start, stop, size in life.stretches(first, end):
-            self.steps[start] += size
-            self.steps[stop] -= size
-            tokens += size * (stop - start)
-        return tokens, self.thread.cost(life, first, end)
-
-    def _rebilling(self, life: Life, turn: int) -> float:
-        """Cutting a block out on this turn stops the cache there, and what follows it is billed in full once."""
-        call = self.thread.turns[turn]
-        offset = self.thread.turns[life.first].usage.input_tokens
-        cached = self._cached.get(turn, call.usage.cache_read_tokens)
-        self._cached[turn] = min(cached, offset)
-        cached_rate, full_rate = token_rates(call)
-        return max(0, cached - offset) * (full_rate - cached_rate)
-
-    def uncaching(self, claimed: list[int]) -> float:
-        """What it would cost that the cuts leave some prompts too short to be cached."""
-        extra = 0.0
-        for index, turn in enumerate(self.thread.turns):
-            left = self._cached.get(index, turn.usage.cache_read_tokens) - claimed[index]
-            if claimed[index] and 0 < left < MIN_CACHED:
-                cached_rate, full_rate = token_rates(turn)
-                extra += left * (full_rate - cached_rate)
-        return extra
-
-    def money(self, picodollars: float) -> float | None:
-        return dollars(round(picodollars)) if self.priced else None
-
-    def finding(self, kind: str, life: Life, first: int, end: int, detail: str, cut: str, needed: int = 0) -> Finding:
-        """`needed` is how many of the sends the cut keeps."""
-        tokens, cost = self.take(life, first, end)
-        kept = sum(size * (stop - start) for start, stop, size in life.stretches(first, first + needed))
-        saving = self.thread.cost(life, first + needed, end)
-        if first + needed > life.first:
-            saving = max(0.0, saving - self._rebilling(life, first + needed))
-        self.free_until[life] = first
+    def finding(self) -> Finding:
         return Finding(
-            kind,
-            subject_of(life),
-            (first + 1, end),
-            tokens,
-            self.money(cost),
-            tokens - kept,
-            self.money(saving),
-            detail,
-            cut,
-            self.thread.agent,
-            self.thread.id,
-            life.block.call_id,
+            self.kind,
+            self.subject,
+            self.turns,
+            self.tokens,
+            round(self.cost) / PICO if self.priced else None,
+            self.saving_tokens,
+            round(self.saving_cost) / PICO if self.priced else None,
+            self.detail,
+            self.cut,
+            self.agent,
+            self.conversation,
+            self.call_id,
+            self.cause,
+            self.net_tokens,
         )
 
 
-def subject_of(life: Life) -> str:
-    return life.block.tool or life.block.category
+class Cut(NamedTuple):
+    """A block's sends on turns `first` up to `end` are at stake, and those from `start` on are to go."""
+
+    claim: Claim
+    life: Life
+    first: int
+    start: int
+    end: int
 
 
-def added_up(findings: list[Finding]) -> Finding:
-    """The first one, with the tokens and money of all."""
-    priced = all(each.cost is not None for each in findings)
-    return replace(
-        findings[0],
-        tokens=sum(each.tokens for each in findings),
-        saving_tokens=sum(each.saving_tokens for each in findings),
-        cost=round(sum(each.cost or 0 for each in findings), 12) if priced else None,
-        saving_cost=round(sum(each.saving_cost or 0 for each in findings), 12) if priced else None,
-    )
+class Read(NamedTuple):
+    served: Parts
+    shortened: float  # Without the cut blocks.
+    tokens: float  # And without what the cuts keep the cache from serving.
+
+
+@dataclass(slots=True)
+class Claims:
+    """What has been found so far. It keeps two findings from claiming the same token."""
+
+    made: list[Claim] = field(default_factory=list)
+    cuts: dict[Thread, list[Cut]] = field(default_factory=dict)
+    free_until: dict[Life, int] = field(default_factory=dict)
+    last_used: dict[Life, int] = field(default_factory=dict)  # For a block that was asked for again: the last turn.
+
+    def open(self, kind: str, thread: Thread, life: Life, turns: tuple[int, int], detail: str, cut: str) -> Claim:
+        block = life.block
+        claim = Claim(kind, block.tool or block.category, turns, detail, cut, thread.agent, thread.id, block.call_id)
+        self.made.append(claim)
+        return claim
+
+    def take(self, thread: Thread, cut: Cut) -> None:
+        self.cuts.setdefault(thread, []).append(cut)
+        self.free_until[cut.life] = cut.first
+
+
+def caches_unasked(turn: Turn) -> bool:
+    """Anthropic caches only at the app's markers."""
+    return turn.provider != "anthropic" and "claude" not in turn.model
+
+
+def uncached_rates(turn: Turn) -> tuple[float, float]:
+    """Picodollars for a token that is not written to the cache, and for one that is. The bill has only their mean."""
+    usage, mean = turn.usage, token_rates(turn)[1]
+    uncached, written = usage.input_tokens - usage.cache_read_tokens, usage.cache_write_tokens
+    if caches_unasked(turn) or not 0 < written <= uncached:
+        return mean, mean
+    for_an_hour = min(written, usage.details.get("cache_write_1h_tokens", 0))
+    premium = _WRITE_PREMIUM * (written - for_an_hour) + _HOUR_PREMIUM * for_an_hour
+    plain = mean * uncached / (uncached + premium)
+    return plain, plain * (1 + premium / written)
+
+
+class Trimmed:
+    """A conversation with all its cuts made at once, since what one does to the cache depends on the others."""
+
+    __slots__ = ("thread", "cuts", "_edits", "_removed", "_stops")
+
+    def __init__(self, thread: Thread, cuts: Sequence[Cut]) -> None:
+        self.thread, self.cuts = thread, cuts
+        self._edits: dict[int, list[Cut]] = {}  # By turn, the cuts that take out a block which was sent before.
+        for cut in cuts:
+            if cut.start > cut.life.first:
+                self._edits.setdefault(cut.start, []).append(cut)
+        self._removed: list[Parts] | None = None
+        self._stops: dict[int, int] | None = None
+
+    @property
+    def removed(self) -> list[Parts]:
+        """The tokens that each turn loses."""
+        if self._removed is None:
+            count = len(self.thread.turns) + 1
+            set_up, history, new = [0] * count, [0] * count, [0] * count  # The first two hold changes.
+            for _, life, _, first, end in self.cuts:
+                steps = set_up if life.block.category in STATIC else history
+                for start, stop, size in life.stretches(first, end):
+                    if steps is history and start == life.first:
+                        new[start] += size
+                        start += 1
+                    steps[start] += size
+                    steps[stop] -= size
+            self._removed = list(zip(accumulate(set_up), accumulate(history), new, strict=True))
+        return self._removed
+
+    def add_up(self) -> None:
+        """Give each claim its tokens and its money."""
+        if not self.cuts:
+            return
+        thread, paid = self.thread, self.thread.paid
+        saved = self._savings() if thread.caching else paid
+        for claim, life, first, start, end in self.cuts:
+            tokens, cost = life.sent(first, end), life.cost(paid, first, end)
+            claim.tokens += tokens
+            claim.cost += cost
+            claim.saving_tokens += tokens if start == first else life.sent(start, end)
+            claim.saving_cost += cost if start == first and saved is paid else life.cost(saved, start, end)
+            claim.priced &= thread.priced
+
+    def _savings(self) -> list[Parts]:
+        """The sums for `Life.cost` of what a token less saves. The cuts that edit the history are charged for it."""
+        sums, edits = [NOTHING], self._edits
+        for index, turn in enumerate(self.thread.turns):
+            cached_rate, full_rate = token_rates(turn)
+            served, shortened, read = self.read(index, turn.usage.cache_read_tokens)
+            loss, removed = (shortened - read) * (full_rate - cached_rate), sum(self.removed[index])
+            if turn.usage.cache_write_tokens and turn.usage.input_tokens - removed < MIN_CACHED:  # Nor is it written.
+                loss -= (turn.usage.input_tokens - removed) * (full_rate - uncached_rates(turn)[0])
+            if loss and index in edits:
+                size = sum(cut.life.block.tokens for cut in edits[index])
+                for cut in edits[index]:
+                    cut.claim.saving_cost -= loss * cut.life.block.tokens / size
+            elif loss and removed:  # Together they leave too little to cache.
+                cached_rate, full_rate = cached_rate - loss / removed, full_rate - loss / removed
+            sums.append(summed(sums[-1], served, cached_rate, full_rate))
+        return sums
+
+    def read(self, index: int, read: int) -> Read:
+        """What the cuts make of a turn on which the cache would serve `read` tokens without them."""
+        thread, turn, removed = self.thread, self.thread.turns[index], self.removed[index]
+        # No cut makes the last, unserved part of a page shorter, so the blocks in it count as served.
+        old = thread.resent[index] or set_up_of(turn)
+        served = thread.served(index, old if read and 0 < old - read < TAIL and caches_unasked(turn) else read)
+        shortened = max(0.0, read - served[0] * removed[0] - served[1] * removed[1] - served[2] * removed[2])
+        if self._stops is None:
+            self._stops = self._find_stops() if self._edits else {}
+        left = min(shortened, self._stops.get(index, read))
+        return Read(served, shortened, 0 if left < MIN_CACHED <= read else left)
+
+    def _find_stops(self) -> dict[int, int]:
+        """For each turn with an edit, the most that the cache can serve."""
+        turns, lives = self.thread.turns, self.thread.lives
+        starts: dict[Life, int] = {}
+        for cut in self.cuts:
+            starts[cut.life] = min(cut.start, starts.get(cut.life, cut.start))
+        leaving: dict[int, list[int]] = {}
+        for place, life in enumerate(lives):
+            leaving.setdefault(starts.get(life, life.end), []).append(place)
+        sizes, firsts = [life.block.tokens for life in lives], [life.first for life in lives]
+        intact: list[tuple[int, float]] = []  # Earlier prompts that this one starts with: their blocks and tokens.
+        stops = {}
+        for index, turn in enumerate(turns):
+            blocks, prompt = bisect_right(firsts, index), turn.usage.input_tokens - sum(self.removed[index])
+            for place in leaving.get(index, ()):
+                sizes[place] = 0
+                while intact and intact[-1][0] > place:
+                    intact.pop()
+            if edited := [n for n in leaving.get(index, ()) if firsts[n] < index and lives[n] in starts]:
+                if caches_unasked(turn):
+                    framing = turn.categories.get(OVERHEAD, 0) - turns[firsts[edited[0]]].categories.get(OVERHEAD, 0)
+                    stop = (prompt - sum(sizes[edited[0] : blocks]) - max(0, framing)) // _PAGE * _PAGE
+                elif intact and blocks - intact[-1][0] < _LOOKBACK:
+                    stop = intact[-1][1]
+                else:
+                    stop = set_up_of(turn) - self.removed[index][0]
+                stops[index] = max(0, round(stop))
+            intact.append((blocks, prompt))
+        return stops

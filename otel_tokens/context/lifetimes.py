@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from operator import attrgetter
 
-from otel_tokens.model import OVERHEAD, SERVER, STATIC, BlockRecord, Delta, Turn
+from otel_tokens.model import OUTPUT_SCHEMA, OVERHEAD, PICO, SERVER, STATIC, SYSTEM, TOOL_DEFINITIONS, BlockRecord, Turn
 
-_SET_UP = STATIC - {OVERHEAD}
+# A figure for each part of a prompt, in the order that a cache serves them: the set-up (tools and system prompt), the
+# history that was sent before, and what is new.
+Parts = tuple[float, float, float]
+NOTHING: Parts = (0.0, 0.0, 0.0)
+
+_number, _origin = attrgetter("delta.number"), attrgetter("delta.origin")
 
 
 @dataclass(slots=True, eq=False)
@@ -15,7 +20,7 @@ class Life:
 
     block: BlockRecord
     first: int
-    end: int = 0
+    end: int
     resizes: tuple[tuple[int, int], ...] = ()  # (from turn, tokens), where a later bill corrected its size.
 
     @property
@@ -32,7 +37,13 @@ class Life:
         """Size times sends."""
         if not self.resizes:
             return self.block.tokens * (self.end - self.first)
-        return sum(size * (end - first) for first, end, size in self.stretches(self.first, self.end))
+        return self.sent(self.first, self.end)
+
+    def sent(self, first: int, end: int) -> int:
+        """Its tokens on these turns."""
+        if not self.resizes:
+            return self.block.tokens * (end - first)
+        return sum(size * (stop - start) for start, stop, size in self.stretches(first, end))
 
     def stretches(self, first: int, end: int) -> list[tuple[int, int, int]]:
         """(first, end, size) for each size that it had between two turns of its stay."""
@@ -43,127 +54,127 @@ class Life:
         clipped = ((max(a, first), min(b, end), size) for (a, size), b in zip(sizes, ends, strict=True))
         return [stretch for stretch in clipped if stretch[0] < stretch[1]]
 
+    def cost(self, sums: list[Parts], first: int, end: int) -> float:
+        """Of its sends on these turns. `sums` has what a token costs in each part, summed up to each turn."""
+        if self.block.category in STATIC:
+            if not self.resizes:
+                return self.block.tokens * (sums[end][0] - sums[first][0])
+            return sum(size * (sums[stop][0] - sums[start][0]) for start, stop, size in self.stretches(first, end))
+        total = 0.0
+        for start, stop, size in self.stretches(first, end):
+            if start == self.first:
+                total += size * (sums[start + 1][2] - sums[start][2])
+                start += 1
+            total += size * (sums[stop][1] - sums[start][1])
+        return total
+
 
 class Thread:
     """One conversation, turn by turn."""
 
-    __slots__ = (
-        "id",
-        "agent",
-        "turns",
-        "lives",
-        "resent",
-        "unlisted",
-        "partial",
-        "priced",
-        "_live",
-        "_listed",
-        "_rates",
-    )
+    __slots__ = ("id", "agent", "turns", "lives", "resent", "partial", "priced", "caching", "_paid")
 
-    def __init__(self, identity: str, agent: str) -> None:
-        self.id = identity
-        self.agent = agent
-        self.turns: list[Turn] = []
-        self.lives: list[Life] = []
+    def __init__(self, identity: str, turns: list[Turn]) -> None:
+        self.id, self.agent, self.turns = identity, turns[0].agent, turns
+        self.lives: list[Life] = []  # In the order that they came.
         self.resent: list[int] = []  # For each turn, the input that the turn before had sent too.
-        self.unlisted: list[int] = []  # For each turn, the input that is in no block: framing, the server's, the rest.
-        self.partial = False
-        self.priced = True
-        self._live: dict[int, Life] = {}
-        self._listed = 0
-        self._rates: tuple[list[float], list[float], list[float]] | None = None
+        self.partial, self.priced, self.caching = False, True, False
+        self._paid: list[Parts] | None = None
+        live: dict[int, Life] = {}
+        listed = unlisted = 0  # The input that is in blocks, and the rest: framing, the server's, blocks past a cap.
+        for now, turn in enumerate(turns):
+            delta, new = turn.delta, 0
+            assert delta
+            for serial in live.keys() - {block.id for block in delta.added} if delta.whole and live else delta.dropped:
+                if life := live.pop(serial, None):
+                    life.end = now
+                    listed -= life.size
+            for block in delta.added:
+                if (life := live.get(block.id)) is None:
+                    life = live[block.id] = Life(block, now, len(turns))
+                    self.lives.append(life)
+                    new += block.tokens
+                elif block.tokens != life.size:
+                    listed += block.tokens - life.size
+                    life.resizes += ((now, block.tokens),)
+            before, unlisted = unlisted, turn.usage.input_tokens - listed - new
+            self.resent.append(max(0, listed + min(unlisted, before)) if now else 0)
+            listed += new
+            if delta.partial or not 0 <= unlisted <= turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0):
+                self.partial = True
+            if turn.cost is None or turn.cost.input is None:
+                self.priced = False
+            if turn.usage.cache_read_tokens or turn.usage.cache_write_tokens:
+                self.caching = True
 
-    def add(self, turn: Turn, delta: Delta) -> None:
-        now, live = len(self.turns), self._live
-        gone = live.keys() - {block.id for block in delta.added} if delta.whole else delta.dropped
-        for identity in gone:
-            if life := live.pop(identity, None):
-                life.end = now
-                self._listed -= life.size
-        new = 0
-        for block in delta.added:
-            if (life := live.get(block.id)) is None:
-                life = live[block.id] = Life(block, now)
-                self.lives.append(life)
-                new += block.tokens
-            elif block.tokens != life.size:
-                self._listed += block.tokens - life.size
-                life.resizes += ((now, block.tokens),)
-        self._listed += new
-        unlisted = turn.usage.input_tokens - self._listed
-        explained = turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0)
-        self.partial = self.partial or delta.partial or not 0 <= unlisted <= explained
-        self.resent.append(max(0, self._listed - new + min(unlisted, self.unlisted[-1])) if now else 0)
-        self.unlisted.append(unlisted)
-        self.priced = self.priced and turn.cost is not None and turn.cost.input is not None
-        self.turns.append(turn)
+    @property
+    def paid(self) -> list[Parts]:
+        """The sums for `Life.cost`, in picodollars, at the cached price where the cache served a token."""
+        if self._paid is None:
+            self._paid = sums = [NOTHING]
+            for index, turn in enumerate(self.turns):
+                sums.append(summed(sums[-1], self.served(index, turn.usage.cache_read_tokens), *token_rates(turn)))
+        return self._paid
 
-    def close(self) -> None:
-        for life in self._live.values():
-            life.end = len(self.turns)
-        self._live = {}
+    def plus_cost(self, dollars: float | None, life: Life) -> float | None:
+        """Adds what a block's whole stay cost. The sum is unknown if any part of it is."""
+        if dollars is None or not self.priced:
+            return None
+        return dollars + life.cost(self._paid or self.paid, life.first, life.end) / PICO
 
-    def cost(self, life: Life, first: int, end: int) -> float:
-        """Picodollars paid to send a block on these turns, at the cached price where the cache served it."""
-        static, history, new = self._rates or self._price_turns()
-        is_static = life.block.category in STATIC
-        sums, total = static if is_static else history, 0.0
-        if is_static and not life.resizes:
-            return life.block.tokens * (sums[end] - sums[first])
-        for start, stop, size in life.stretches(first, end):
-            if start == life.first and not is_static:
-                total += size * new[start]
-                start += 1
-            total += size * (sums[stop] - sums[start])
-        return total
+    def served(self, index: int, read: int) -> Parts:
+        """The share of each part of a turn's prompt that lies within its first `read` tokens."""
+        if not read:
+            return NOTHING
+        turn = self.turns[index]
+        set_up = set_up_of(turn)
+        old = max(set_up, self.resent[index])
+        return _share(read, 0, set_up), _share(read, set_up, old), _share(read, old, turn.usage.input_tokens)
 
-    def _price_turns(self) -> tuple[list[float], list[float], list[float]]:
-        """A cache serves a prefix: tools and system prompt first, then older history, then what is new."""
-        rates: tuple[list[float], ...] = ([], [], [])
-        for turn, resent in zip(self.turns, self.resent, strict=True):
-            total = turn.usage.input_tokens
-            static = sum([turn.categories.get(category, 0) for category in _SET_UP])
-            history = max(0, resent - static)
-            cached_rate, full_rate = token_rates(turn)
-            cached = min(turn.usage.cache_read_tokens, total)
-            for column, tokens in zip(rates, (static, history, total - static - history), strict=True):
-                share = min(1.0, cached / tokens) if tokens > 0 else 0.0
-                column.append(share * cached_rate + (1 - share) * full_rate)
-                cached = max(0, cached - tokens)
-        self._rates = list(accumulate(rates[0], initial=0.0)), list(accumulate(rates[1], initial=0.0)), rates[2]
-        return self._rates
+
+def _share(read: int, start: int, end: int) -> float:
+    return 0.0 if read <= start else 1.0 if read >= end else (read - start) / (end - start)
+
+
+def set_up_of(turn: Turn) -> int:
+    get = turn.categories.get
+    return get(TOOL_DEFINITIONS, 0) + get(SYSTEM, 0) + get(OUTPUT_SCHEMA, 0)
+
+
+def summed(sums: Parts, served: Parts, cached_rate: float, full_rate: float) -> Parts:
+    """`sums` with the prices of one more turn."""
+    discount = full_rate - cached_rate
+    return (
+        sums[0] + full_rate - served[0] * discount,
+        sums[1] + full_rate - served[1] * discount,
+        sums[2] + full_rate - served[2] * discount,
+    )
 
 
 def token_rates(turn: Turn) -> tuple[float, float]:
     """Picodollars for a cached input token, and for any other, on this call."""
-    cost, total = turn.cost, turn.usage.input_tokens
+    cost, total, cached = turn.cost, turn.usage.input_tokens, turn.usage.cache_read_tokens
     if not (cost and cost.input and total):
         return 0.0, 0.0
-    cached = min(turn.usage.cache_read_tokens, total)
-    if cost.cached_rate is None or cached == total:
+    if cost.cached_rate is None or cached >= total:
         return cost.input / total, cost.input / total
     return cost.cached_rate, max(0.0, (cost.input - cached * cost.cached_rate) / (total - cached))
 
 
 def follow(turns: Iterable[Turn]) -> list[Thread]:
     """Sort turns into conversations. The turns may come in any order."""
-    chains: dict[str, list[tuple[Delta, Turn]]] = {}
-    for turn in sorted(turns, key=lambda turn: turn.start):
+    chains: dict[str, list[Turn]] = {}
+    for turn in sorted(turns, key=attrgetter("start")):
         if turn.delta:
-            chains.setdefault(turn.delta.conversation, []).append((turn.delta, turn))
-    threads: list[Thread] = []
-    by_end: dict[str, Thread] = {}
+            chains.setdefault(turn.delta.conversation, []).append(turn)
+    whole: dict[str, list[Turn]] = {}
+    by_end: dict[str, list[Turn]] = {}
     for identity, chain in chains.items():
-        chain.sort(key=lambda pair: pair[0].number)
+        chain.sort(key=_number)
         # A summary carries on the conversation that it replaced, unless that one went on by itself.
-        thread = by_end.pop(chain[0][0].origin, None)
-        if thread is None:
-            thread = Thread(identity, chain[0][1].agent)
-            threads.append(thread)
-        for delta, turn in chain:
-            thread.add(turn, delta)
-        by_end[f"{identity}:{chain[-1][0].number}"] = thread
-    for thread in threads:
-        thread.close()
-    return threads
+        if earlier := by_end.pop(_origin(chain[0]), None):
+            earlier += chain
+        else:
+            whole[identity] = chain
+        by_end[f"{identity}:{_number(chain[-1])}"] = earlier or chain
+    return [Thread(identity, chain) for identity, chain in whole.items()]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from otel_tokens.context.findings import Finding
 from otel_tokens.context.servers import server_of
-from otel_tokens.context.summary import money
+from otel_tokens.context.summary import LOSS, saving_text
 from otel_tokens.report.layout import Item
-from otel_tokens.report.summary import Summary
-from otel_tokens.report.wording import category_name, listing, plural
+from otel_tokens.report.summary import Summary, saved_dollars
+from otel_tokens.report.wording import category_name, listing
 
 _TITLES = {
     "long_lived": "{} output stays in the context",
@@ -26,7 +26,7 @@ def groups_of(findings: Sequence[Finding]) -> list[list[Finding]]:
     for finding in findings:
         subject = server_of(finding.subject) if finding.kind == "unused_tool" else finding.subject
         groups.setdefault((finding.kind, finding.agent, subject, finding.cause), []).append(finding)
-    priced = all(finding.saving_cost is not None for finding in findings)
+    priced = saved_dollars(findings) is not None
     return sorted(
         groups.values(),
         key=lambda group: (
@@ -37,9 +37,7 @@ def groups_of(findings: Sequence[Finding]) -> list[list[Finding]]:
 
 
 def saving_of(findings: Sequence[Finding]) -> str:
-    tokens, costs = sum(each.saving_tokens for each in findings), [each.saving_cost for each in findings]
-    cost = 0 if None in costs else sum(filter(None, costs))
-    return ", ".join(([plural(tokens, "token")] if tokens else []) + ([money(cost)] if cost else []))
+    return saving_text(sum(each.saving_tokens for each in findings), saved_dollars(findings))
 
 
 def item_of(group: Sequence[Finding], summary: Summary) -> Item:
@@ -64,6 +62,8 @@ def item_of(group: Sequence[Finding], summary: Summary) -> Item:
         if len(group) > 1:
             detail += f", and {len(group) - 1:,} more like it"
             cut = re.sub(r"^Replace it (.*) after turn \d+, which", r"Replace each \1 after the last turn that", cut)
+    if (saved_dollars(group) or 0) < 0:
+        cut += f" {LOSS}"
     detail = f"In {where}: {detail}." if where else f"{detail}."
     return Item(title, saving_of(group), detail, cut)
 

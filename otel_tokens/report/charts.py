@@ -84,7 +84,7 @@ def _context(summary: Summary) -> Section:
     for bucket in buckets:
         index = max(bucket, key=lambda index: turns[index].usage.input_tokens)
         parts, width, y = categories_of(totals_of([turns[index]])), slot * len(bucket), float(_TOP + height)
-        where, place = summary.places[index]
+        where, place, _ = summary.places[index]
         call = f"Call {index + 1:,}" + (f" ({where}, turn {place:,})" if place and place != index + 1 else "")
         for name in filter(parts.__contains__, _STACK):
             y -= parts[name] * scale

@@ -111,12 +111,15 @@ def _cached(summary: Summary) -> bool:
 def _savings(summary: Summary) -> list[Line]:
     if not summary.analysis.threads:
         return []
-    savings = []
+    savings, cost = [], summary.waste_cost or 0
     if summary.waste_tokens:
         savings.append(f"{plural(summary.waste_tokens, 'token')} ({percent(summary.waste_share)} of the input)")
-    if summary.waste_cost:
-        share = f" ({percent(summary.waste_cost / summary.totals.cost)})" if summary.totals.cost else ""
-        savings.append(price(summary.waste_cost) + share)
+    if cost < 0:
+        return [
+            Line(f"You could save {''.join(savings)}, but under the prompt cache that would cost {price(-cost)} more.")
+        ]
+    if cost:
+        savings.append(price(cost) + (f" ({percent(cost / summary.totals.cost)})" if summary.totals.cost else ""))
     return [Line(f"You could save {' and '.join(savings)}." if savings else "No waste was found.", "good")]
 
 

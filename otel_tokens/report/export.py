@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
+from pydantic_core import to_json
+
 from otel_tokens.model import Json, Totals, Usage, dollars
 from otel_tokens.report.compare import Comparison, Shift, Side
 from otel_tokens.report.contents import Projection
@@ -23,12 +25,24 @@ def lines(report: Json) -> Iterator[str]:
         yield f'{opening}\n  "{key}": '
         opening = ","
         if isinstance(value, list | Iterator):
-            yield "["
-            yield from (f"{',' * (place > 0)}\n    {json.dumps(item)}" for place, item in enumerate(value))
-            yield "\n  ]" if value else "]"
+            before = "["
+            for item in value:
+                yield f"{before}\n    {_encode(item)}"
+                before = ","
+            yield "[]" if before == "[" else "\n  ]"
         else:
-            yield json.dumps(value)
+            yield _encode(value)
     yield "\n}\n"
+
+
+def _encode(value: Any) -> str:
+    """In ASCII, which any terminal can take. The faster encoder does not escape."""
+    try:
+        if (data := to_json(value)).isascii():
+            return data.decode()
+    except ValueError:
+        pass  # A lone surrogate.
+    return json.dumps(value, separators=(",", ":"))
 
 
 def report_json(summary: Summary, projection: Projection | None, verdicts: Sequence[Verdict]) -> Json:
@@ -50,12 +64,12 @@ def report_json(summary: Summary, projection: Projection | None, verdicts: Seque
             {"path": each.path, "runs": each.runs, "peak_context": each.peak_context, **_totals(each.totals)}
             for each in summary.agents
         ],
-        "runs": [
+        "runs": (
             {"id": run.id, "name": run.name, "labels": run.labels, "seconds": each.duration}
             | _totals(totals_of(each.turns))
             for each in summary.samples
             if (run := each.run)
-        ],
+        ),
         "budgets": [{"run_id": run_id, **event._asdict()} for run_id, event in summary.recording.budget_events],
         "turns": (
             {
@@ -77,7 +91,7 @@ def report_json(summary: Summary, projection: Projection | None, verdicts: Seque
                 "categories": turn.categories,
                 "error": turn.error,
             }
-            for turn, (where, place), resent in zip(summary.turns, summary.places, summary.resent, strict=True)
+            for turn, (where, place, resent) in zip(summary.turns, summary.places, strict=True)
         ),
         "projection": _projection(projection),
         "gates": [verdict._asdict() for verdict in verdicts],

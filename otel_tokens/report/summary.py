@@ -2,13 +2,16 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from otel_tokens.context.analysis import Analysis, Growth, growth
+from otel_tokens.context.findings import Finding
 from otel_tokens.context.lifetimes import Life, Thread
 from otel_tokens.context.servers import server_of
-from otel_tokens.model import PICO, STATIC, BudgetEvent, Totals, Turn
+from otel_tokens.model import STATIC, BudgetEvent, Totals, Turn
 from otel_tokens.report import samples
 from otel_tokens.report.recording import Recording
 from otel_tokens.report.wording import UNCLASSIFIED
@@ -40,12 +43,15 @@ class Consumer:
     tokens: int = 0
     cost: float | None = 0.0
 
-    def add(self, thread: Thread, life: Life, priced: bool, sends: int) -> None:
-        self.sends += sends
+    def add(self, thread: Thread, life: Life) -> None:
         self.tokens += life.tokens
-        self.size = round(self.tokens / (self.sends or 1))
-        known = priced and self.cost is not None
-        self.cost = (self.cost or 0) + thread.cost(life, life.first, life.end) / PICO if known else None
+        self.cost = thread.plus_cost(self.cost, life)
+
+
+class Place(NamedTuple):
+    conversation: str  # Its name.
+    turn: int  # From 1; 0 for a call that is in no conversation.
+    resent: int  # The input that the turn before had sent too.
 
 
 @dataclass(slots=True)
@@ -65,6 +71,11 @@ def totals_of(turns: list[Turn]) -> Totals:
     for turn in turns:
         totals.add(turn)
     return totals
+
+
+def saved_dollars(findings: Sequence[Finding]) -> float | None:
+    costs = [finding.saving_cost for finding in findings]
+    return None if None in costs else sum(filter(None, costs), 0.0)
 
 
 def categories_of(totals: Totals) -> dict[str, int]:
@@ -108,8 +119,7 @@ class Summary:
 
     @cached_property
     def waste_cost(self) -> float | None:
-        costs = [finding.saving_cost for finding in self.analysis.findings]
-        return None if None in costs or not self.analysis.threads else sum(filter(None, costs), 0.0)
+        return saved_dollars(self.analysis.findings) if self.analysis.threads else None
 
     @property
     def waste_share(self) -> float | None:
@@ -130,21 +140,14 @@ class Summary:
         return names
 
     @cached_property
-    def places(self) -> list[tuple[str, int]]:
-        """For each call, its conversation's name and its turn in that; 0 if it is in none."""
+    def places(self) -> list[Place]:
+        """Of each call."""
         found = {
-            id(turn): (self.conversations[thread.id], number)
+            id(turn): Place(self.conversations[thread.id], index + 1, thread.resent[index])
             for thread in self.analysis.threads
-            for number, turn in enumerate(thread.turns, 1)
+            for index, turn in enumerate(thread.turns)
         }
-        return [found.get(id(turn)) or (turn.agent, 0) for turn in self.turns]
-
-    @cached_property
-    def resent(self) -> list[int]:
-        """For each call, the input that the turn before it had sent too."""
-        threads = self.analysis.threads
-        found = {id(turn): n for thread in threads for turn, n in zip(thread.turns, thread.resent, strict=True)}
-        return [found.get(id(turn), 0) for turn in self.turns]
+        return [found.get(id(turn)) or Place(turn.agent, 0, 0) for turn in self.turns]
 
     @cached_property
     def agents(self) -> list[Agent]:
@@ -176,17 +179,20 @@ class Summary:
         fixed: dict[tuple[str, str, str], Consumer] = {}
         for thread in self.analysis.threads:
             counted: dict[tuple[str, str, str], int] = {}  # A system prompt can be several blocks on one turn.
-            priced = thread.priced
             for life in thread.lives:
-                if life.block.category in STATIC:
-                    key = (thread.agent, life.block.category, life.block.tool)
-                    if (consumer := fixed.get(key)) is None:
-                        consumer = fixed[key] = self._consumer(thread, life)
-                    elif key not in counted:
-                        consumer.conversation = thread.agent
-                    until = counted.get(key, 0)
-                    counted[key] = max(until, life.end)
-                    consumer.add(thread, life, priced, counted[key] - max(until, life.first))
+                block = life.block
+                if block.category not in STATIC:
+                    continue
+                key = (thread.agent, block.category, block.tool)
+                until = counted.get(key, 0)
+                if (consumer := fixed.get(key)) is None:
+                    consumer = fixed[key] = self._consumer(thread, life)
+                elif not until:
+                    consumer.conversation = thread.agent
+                consumer.add(thread, life)
+                if life.end > until:
+                    consumer.sends += life.end - max(until, life.first)
+                    counted[key] = life.end
         stays = (
             (thread, life)
             for thread in self.analysis.threads
@@ -195,8 +201,11 @@ class Summary:
         )
         consumers = list(fixed.values())
         for thread, life in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].tokens):
-            consumers.append(self._consumer(thread, life))
-            consumers[-1].add(thread, life, thread.priced, life.sends)
+            consumers.append(consumer := self._consumer(thread, life))
+            consumer.add(thread, life)
+            consumer.sends = life.sends
+        for consumer in consumers:
+            consumer.size = round(consumer.tokens / (consumer.sends or 1))
         return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
 
     def _consumer(self, thread: Thread, life: Life) -> Consumer:

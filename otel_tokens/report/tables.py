@@ -182,7 +182,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
     for before, index in zip([-1, *shown], shown, strict=False):
         if index - before > 1:
             lines.append(Gap(plural(index - before - 1, "call")))
-        turn, (where, place) = calls[index], summary.places[index]
+        turn, (where, place, resent) = calls[index], summary.places[index]
         usage, mark = turn.usage, "" if turn.source == REPORTED else "~"
         if turn.operation == "embeddings":
             where = "embeddings"
@@ -193,7 +193,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 where,
                 f"{place:,}" if place else "" if summary.conversations else f"{index + 1:,}",
                 f"{mark}{usage.input_tokens:,}",
-                _count(summary.resent[index]),
+                _count(resent),
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
@@ -217,7 +217,7 @@ def _telling_calls(summary: Summary, rows: int | None) -> list[int]:
         return list(every)
     latest: dict[str, int] = {}
     jumps = []
-    for turn, (where, _) in zip(calls, summary.places, strict=True):
+    for turn, (where, _, _) in zip(calls, summary.places, strict=True):
         jumps.append(turn.context_size - latest.get(where, turn.context_size))
         latest[where] = turn.context_size
     few = rows // 2
