@@ -19,6 +19,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import otel_tokens
+from otel_tokens.context.blocks import next_serial
 from otel_tokens.testing import capture
 from tests.report.support import TOOLS, otlp, source_code, work
 from tests.support.model_server import ModelServer
@@ -27,13 +28,17 @@ TURNS = 25  # Calls in a run. Runs of a single call, where nothing is shared, ar
 COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
 
 
-def record(turns: int) -> tuple[str, set[str]]:
+def record(turns: int, cached: int = 0) -> tuple[str, set[str]]:
     """One run as a line of OTLP JSON, and the ids in it."""
     fetch = otel_tokens.tool(source_code)
     steps = [
         (TOOLS[n % 3], f"file {n % 10}", lambda n=n: fetch(f"f{n % 10}", 5 + n * 7 % 90)) for n in range(turns - 1)
     ]
+    for _ in range(1000):
+        next_serial()  # Python shares small integers, and the blocks of a long recording have large ids.
     with ModelServer() as server, capture() as captured, otel_tokens.run("coder") as run:
+        if cached:
+            server.script(input=cached + 300, cache_read=cached)
         work(server, steps)
     conversations = {turn.delta.conversation for turn in run.turns if turn.delta}
     return otlp(captured.spans), {run.id, f"{captured.spans[0].context.trace_id:032x}", *conversations}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     default="both",
     help="What --max-increase limits. By default, tokens and cost.",
 )
+@working()
 def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | None, on: str, **given: Any) -> None:
     """Compare B with the baseline A, and say what explains the difference.
 
@@ -39,21 +40,20 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
     if len(arguments) not in ((1, 3) if label else (2,)):
         raise click.UsageError("Give two sources, or one source and --label KEY with two of its values.")
     options = Options(**given)
-    with working():
-        projector = options.projector()
-        a, b = _by_label(options, label, *arguments) if label else _by_source(options, arguments)
-        comparison = Comparison(a, b, options.per == "run" if options.per else True if label else None)
-        projections = [
-            Projection(options.runs_per_day, side.runs, projector.project(side.summary.turns, side.runs))
-            for side in comparison.sides
-            if projector
-        ]
-        verdicts = [] if max_increase is None else comparison.check(max_increase, on)
-        options.deliver(
-            lambda rows, _: diff_document(comparison, rows, projections, verdicts),
-            lambda: export.diff_json(comparison, projections, verdicts),
-            verdicts,
-        )
+    projector = options.projector()
+    a, b = _by_label(options, label, *arguments) if label else _by_source(options, arguments)
+    comparison = Comparison(a, b, options.per == "run" if options.per else True if label else None)
+    projections = [
+        Projection(options.runs_per_day, side.runs, projector.project(side.summary.turns, side.runs))
+        for side in comparison.sides
+        if projector
+    ]
+    verdicts = [] if max_increase is None else comparison.check(max_increase, on)
+    options.deliver(
+        lambda rows, _: diff_document(comparison, rows, projections, verdicts),
+        lambda: export.diff_json(comparison, projections, verdicts),
+        verdicts,
+    )
 
 
 def _by_source(options: Options, sources: tuple[str, ...]) -> "list[tuple[str, Recording]]":

@@ -17,6 +17,7 @@ from otel_tokens.cli.reporting import Amount, Options, shared_options, working
 @click.option("--max-context", type=Amount("N"), help="Fail if any call's context is larger.")
 @click.option("--max-window", type=Amount("PERCENT", "%"), help="Fail if any call fills more of its model's window.")
 @click.option("--max-waste", type=Amount("PERCENT", "%"), help="Fail if more of the input could be cut.")
+@working()
 def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> None:
     """Show where the tokens went, and what to cut.
 
@@ -33,20 +34,19 @@ def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> N
         raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")
     limits = gates.Limits(*(given.pop(f"max_{name}") for name in gates.Limits._fields))
     options = Options(**given)
-    with working():
-        projector, recording = options.projector(), options.load(sources or ["-"])
-        for label in labels:
-            recording = samples.labelled(recording, *label.split("=", 1))
-        summary, projection = Summary(recording), None
-        if projector and summary.turns:
-            per_run = options.per == "run" if options.per else samples.are_repeats(summary.samples)
-            runs = len(summary.samples) if per_run else 1
-            projection = Projection(options.runs_per_day, runs, projector.project(summary.turns, runs))
-        verdicts = gates.check(summary, limits)
-        options.deliver(
-            lambda rows, drawn: report_document(
-                summary, rows, projection, verdicts, charts.sections(summary) if drawn else ()
-            ),
-            lambda: export.report_json(summary, projection, verdicts),
-            verdicts,
-        )
+    projector, recording = options.projector(), options.load(sources or ["-"])
+    for label in labels:
+        recording = samples.labelled(recording, *label.split("=", 1))
+    summary, projection = Summary(recording), None
+    if projector and summary.turns:
+        per_run = options.per == "run" if options.per else samples.are_repeats(summary.samples)
+        runs = len(summary.samples) if per_run else 1
+        projection = Projection(options.runs_per_day, runs, projector.project(summary.turns, runs))
+    verdicts = gates.check(summary, limits)
+    options.deliver(
+        lambda rows, drawn: report_document(
+            summary, rows, projection, verdicts, charts.sections(summary) if drawn else ()
+        ),
+        lambda: export.report_json(summary, projection, verdicts),
+        verdicts,
+    )

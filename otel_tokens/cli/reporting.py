@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,8 +35,6 @@ class Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         self.name, self.unit, self.signed = name, unit, signed
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        import re
-
         text = str(value).strip().strip(self.unit).lower()
         # Commas only between thousands: 0,5 could be a half or five.
         found = re.fullmatch(r"([+-]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d*)(?:\.\d+)?)(?<=\d)([km]?)", text)
@@ -135,7 +134,10 @@ class Options:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Turns bad input into exit code 2. The collector rests meanwhile: it would walk every turn again and again."""
+    """Decorates a command, to turn bad input into exit code 2.
+
+    The garbage collector rests until the command's turns are freed, since it would walk them all again and again.
+    """
     from otel_tokens.report.recording import SourceError
     from otel_tokens.report.wording import printable
     from otel_tokens.settings import ConfigurationError

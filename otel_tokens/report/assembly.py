@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Container, Iterable
-from sys import intern
 from typing import NamedTuple
 
 from otel_tokens.model import BudgetEvent, Endpoint, Turn
@@ -17,7 +16,7 @@ _CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
 
 
 class _Foreign(NamedTuple):
-    key: str
+    key: int
     scope: str
     turn: Turn
     endpoint: Endpoint
@@ -27,30 +26,27 @@ class Assembly:
     """Takes spans in any order, and any number of times each."""
 
     def __init__(self) -> None:
-        self._parents: dict[str, str] = {}
-        self._own_keys: set[str] = set()
+        self._parents: dict[int, int] = {}
+        self._own_keys: set[int] = set()
         self._turns: list[Turn] = []
         self._pending: list[Turn] = []
         self._foreign: list[_Foreign] = []
-        self._uncounted: list[str] = []  # Other tools' model calls that have no token counts.
+        self._uncounted: list[int] = []  # Other tools' model calls that have no token counts.
         self._runs: dict[str, RunInfo] = {}
-        self._run_ids: dict[str, str] = {}  # By span.
+        self._run_ids: dict[int, str] = {}  # By span.
         self._run_calls: dict[str, int] = {}
         self._events: list[tuple[float, str, BudgetEvent]] = []
 
     def add(self, span: Span) -> None:
-        key, attributes = span.key or f"unnamed {len(self._parents)}", span.attributes
+        key, attributes = span.key or -1 - len(self._parents), span.attributes
         if key in self._parents:
             return
         if not 0 <= span.start <= span.start + span.duration < _LAST_SECOND:
             raise ValueError("its start or end is not a time")
-        self._parents[key] = intern(span.parent)
+        self._parents[key] = span.parent
         if reading.is_own_call(attributes):
             self._own_keys.add(key)
             if turn := reading.own_turn(attributes, span.start, span.duration):
-                turn.operation, turn.provider, turn.model, turn.source, turn.run_id, turn.agent = map(
-                    intern, (turn.operation, turn.provider, turn.model, turn.source, turn.run_id, turn.agent)
-                )
                 (self._pending if reading.is_pending(attributes) else self._turns).append(turn)
             return
         if event := reading.budget_event_of(span.name, attributes):
@@ -62,13 +58,11 @@ class Assembly:
         elif reading.is_model_call(attributes) and not span.failed:
             self._uncounted.append(key)
 
-    def _add_run(self, key: str, span: Span, run: reading.RunSpan) -> None:
+    def _add_run(self, key: int, span: Span, run: reading.RunSpan) -> None:
         """A run that was entered several times has a span for each."""
-        run_id = self._run_ids[key] = run.id or key
+        run_id = self._run_ids[key] = run.id or _run_id(key)
         info = self._runs.setdefault(run_id, RunInfo(run_id, run.name, run.parent_id, run.labels, span.start))
-        end = max(info.start + info.duration, span.start + span.duration)
-        info.start = min(info.start, span.start)
-        info.duration = end - info.start
+        info.cover(span.start, span.start + span.duration)
         self._run_calls[run_id] = max(run.calls, self._run_calls.get(run_id, 0))
 
     def finish(self, prices: Prices) -> Recording:
@@ -107,7 +101,7 @@ class Assembly:
         innermost = [each for each in self._foreign if each.key not in outer and not own_above[each.key]]
         run_above = self._nearest_above(self._run_ids)
         for key, run_id in self._run_ids.items():
-            if key == run_id:
+            if run_id == _run_id(key):
                 self._runs[run_id].parent_id = self._run_ids.get(run_above[key], "")
         for key, _, turn, endpoint in _without_twins(recording.turns, innermost):
             tariff = prices.tariff(endpoint, turn.model, turn.start)
@@ -121,24 +115,24 @@ class Assembly:
                 f"Left out: {plural(uncounted, 'call')} that other instrumentation recorded without token counts."
             )
 
-    def _ancestors(self, keys: Iterable[str]) -> set[str]:
-        found: set[str] = set()
+    def _ancestors(self, keys: Iterable[int]) -> set[int]:
+        found: set[int] = set()
         for key in keys:
-            while (key := self._parents.get(key, "")) and key not in found:
+            while (key := self._parents.get(key, 0)) and key not in found:
                 found.add(key)
         return found
 
-    def _nearest_above(self, wanted: Container[str]) -> dict[str, str]:
-        """For each span, its nearest ancestor among `wanted`, or "". Each span is visited once."""
-        nearest: dict[str, str] = {}
+    def _nearest_above(self, wanted: Container[int]) -> dict[int, int]:
+        """For each span, its nearest ancestor among `wanted`, or 0. Each span is visited once."""
+        nearest: dict[int, int] = {}
         for key in self._parents:
             path = []
             while key in self._parents and key not in nearest:
-                nearest[key] = ""  # Ends the walk if the parents form a ring.
+                nearest[key] = 0  # Ends the walk if the parents form a ring.
                 path.append(key)
                 key = self._parents[key]
             for below in reversed(path):
-                nearest[below] = key if key in wanted else nearest.get(key, "")
+                nearest[below] = key if key in wanted else nearest.get(key, 0)
                 key = below
         return nearest
 
@@ -174,6 +168,11 @@ def _without_twins(own: list[Turn], foreign: list[_Foreign]) -> list[_Foreign]:
                     kept.append(each)
                     counted[counts].append(turn)
     return kept
+
+
+def _run_id(key: int) -> str:
+    """For another tool's agent span, which has none."""
+    return f"{key:048x}"
 
 
 def _counts(turn: Turn) -> tuple[int, int]:

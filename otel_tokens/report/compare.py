@@ -1,8 +1,9 @@
 """Two sets of runs side by side."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_tokens.context.analysis import growth
 from otel_tokens.report.gates import INCOMPLETE, Verdict, in_percent, judge
@@ -23,23 +24,43 @@ def change(before: float, after: float) -> float | None:
     return after / before - 1 if before else None if after else 0.0
 
 
-def _measure(sample: Sample) -> dict[str, float | None]:
+class _Measures(NamedTuple):
+    total_tokens: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+    calls: int
+    seconds: float
+    peak_context: int | None
+    output_ratio: float | None
+    input_growth: float | None
+
+
+def _measure(sample: Sample) -> _Measures:
     totals, grown = totals_of(sample.turns), growth(sample.turns)
     usage = totals.usage
-    return {
-        "total_tokens": usage.total_tokens,
-        "input_tokens": usage.input_tokens,
-        "cache_read_tokens": usage.cache_read_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "output_tokens": usage.output_tokens,
-        "reasoning_tokens": usage.reasoning_tokens,
-        "cost_usd": totals.cost,
-        "calls": totals.calls,
-        "seconds": sample.duration,
-        "peak_context": grown and grown.peak_context,
-        "output_ratio": grown and grown.output_ratio,
-        "input_growth": grown and grown.input_growth,
-    }
+    return _Measures(
+        usage.total_tokens,
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        totals.cost,
+        totals.calls,
+        sample.duration,
+        grown and grown.peak_context,
+        grown and grown.output_ratio,
+        grown and grown.input_growth,
+    )
+
+
+def _spread(values: Sequence[Any]) -> Spread | None:
+    """None where any run lacks the measure."""
+    return None if None in values else Spread(median(values), min(values), max(values))
 
 
 class Side:
@@ -48,11 +69,8 @@ class Side:
         self.quoted = f'"{name}"'  # For sentences, where a name such as "tools" would read as a word.
         samples = summary.samples if per_run else [Sample(None, summary.turns)]
         self.runs = len(samples)
-        measured = [_measure(sample) for sample in samples]
-        self.measures: dict[str, Spread | None] = {}  # None where any run lacks it.
-        for key in measured[0]:
-            values = [value for each in measured if (value := each[key]) is not None]
-            self.measures[key] = Spread(median(values), min(values), max(values)) if len(values) == self.runs else None
+        columns = zip(*map(_measure, samples), strict=True)
+        self.measures = dict(zip(_Measures._fields, map(_spread, columns), strict=True))
         # Means, which add up to the mean total where medians would not.
         parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
         self.parts = {name: tokens / self.runs for name, tokens in parts.items()}

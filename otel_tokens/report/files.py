@@ -13,6 +13,8 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 from urllib.parse import urlsplit, urlunsplit
 
+from pydantic_core import from_json
+
 from otel_tokens.report.recording import SourceError
 from otel_tokens.telemetry.export.save import AFTER_CUT
 
@@ -24,6 +26,7 @@ URL_TIMEOUT = 30
 Progress = Callable[[str, int, int | None], None]  # A source's name, the bytes read, and its size if that is known.
 
 _PROGRESS_STEP = 1_000_000
+_BUFFER = 256 * 1024  # A line of spans is often longer than the default.
 _BLANK = " \t\r\n\ufeff\0"  # Joined files have byte order marks inside, and a crash can leave zeros at the end.
 _skip_blank = re.compile(f"[^{_BLANK}]").search
 _decode = json.JSONDecoder().raw_decode
@@ -74,7 +77,7 @@ def _open(source: str) -> Iterator[tuple[IO[bytes], Callable[[], int] | None, in
         if source == "-" or is_url(source):
             raw, size = sys.stdin.buffer if source == "-" else _fetch(source), None
         else:
-            raw = stack.enter_context(open(source, "rb"))
+            raw = stack.enter_context(open(source, "rb", buffering=_BUFFER))
             size = os.fstat(raw.fileno()).st_size or None
         if size and size > MAX_SOURCE_BYTES:
             raise SourceError(f"{source}: larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
@@ -124,6 +127,15 @@ def _values(
             raise SourceError(f"{name}: larger than the limit of {MAX_LINES:,} lines or {MAX_SOURCE_BYTES:,} bytes")
         if size - shown >= _PROGRESS_STEP:
             on_read(shown := size)
+        if not cut_line and len(line) <= MAX_VALUE_BYTES:
+            try:
+                value = from_json(line)  # It also makes equal names share one string.
+            except ValueError:
+                pass  # The slower parser below takes more, and says what is wrong with the rest.
+            else:
+                is_first = False
+                yield number, value
+                continue
         if line.isspace() or not (text := _text(line, name, number)):
             continue
         if cut_line and text == AFTER_CUT:

@@ -17,7 +17,12 @@ class RunInfo:
     labels: dict[str, str] = field(default_factory=dict)
     start: float = 0.0
     duration: float = 0.0
-    partial: bool = False
+
+    def cover(self, start: float, end: float) -> None:
+        """Stretch it over this time. A start of 0 is not known yet."""
+        end = max(end, self.start + self.duration)
+        self.start = min(self.start or start, start)
+        self.duration = end - self.start
 
 
 @dataclass(slots=True)

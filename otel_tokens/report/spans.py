@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+_NO_VALUE: dict[str, Any] = {}
+
 
 class Span(NamedTuple):
-    key: str  # Trace id and span id; empty if it has none.
-    parent: str
+    key: int  # Trace id and span id; 0 if it has none.
+    parent: int
     name: str
     scope: str  # The instrumentation that made it.
     start: float
@@ -44,9 +46,15 @@ def _read_from(value: dict[str, Any]) -> Iterator[Span] | None:
     return None
 
 
-def _key(trace_id: str, span_id: str | None) -> str:
-    """Jaeger leaves out leading zeros."""
-    return f"{trace_id.lstrip('0')}:{span_id.lstrip('0')}".lower() if span_id else ""
+def _key(trace_id: str, span_id: str | None) -> int:
+    """A number takes half the memory of the text, and is the same where Jaeger leaves out leading zeros."""
+    if not span_id:
+        return 0
+    digits = trace_id + span_id.zfill(16)
+    try:
+        return int(digits, 16)
+    except ValueError:  # Protobuf's own JSON has them in base64.
+        return int.from_bytes(digits.encode("utf-8", "replace"))
 
 
 def _otlp(resources: Any) -> Iterator[Span]:
@@ -67,7 +75,7 @@ def _otlp(resources: Any) -> Iterator[Span]:
                     {
                         item["key"]: value
                         for item in span.get("attributes") or ()
-                        for value in item.get("value", {}).values()
+                        for value in item.get("value", _NO_VALUE).values()
                     },
                 )
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_tokens.model import PARTIAL, PICO, REPORTED, BlockRecord, BudgetEvent, Cost, Endpoint, Turn, Usage
@@ -40,6 +42,7 @@ _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings"
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
 _LARGEST_COUNT = 2**53
 _BLOCK_TYPES = tuple(BlockRecord.__annotations__.values())
+_tokens_of = attrgetter("tokens")
 _NUMERIC = re.compile(r"_tokens$|\.tokens\.|token_count|cost|context\.(window|size)|budget\.(limit|used|needed)")
 
 
@@ -67,6 +70,7 @@ def own_turn(attributes: Attributes, start: float, duration: float) -> Turn | No
     if not _is_sound(turn):
         raise ValueError(f"{names.RECORD} is damaged")
     _check(turn)
+    turn.called = turn.called or ()  # An empty list takes memory.
     return turn
 
 
@@ -196,6 +200,7 @@ def _is_sound(turn: Turn) -> bool:
     return (
         tuple(map(type, delta[:3])) == (str, int, str)
         and set(map(type, delta.dropped)) <= {int}
-        and all(tuple(map(type, block)) == _BLOCK_TYPES and abs(block.tokens) < _LARGEST_COUNT for block in delta.added)
+        and tuple(map(type, chain.from_iterable(delta.added))) == _BLOCK_TYPES * len(delta.added)
+        and sum(map(abs, map(_tokens_of, delta.added))) < _LARGEST_COUNT
         and (delta.change is None or tuple(map(type, delta.change)) == (str, str, int))
     )

@@ -99,8 +99,7 @@ class Agent:
 
         replay.recording.turns.append(turn)
         if start:
-            end, run.start = max(end, run.start + run.duration), min(run.start or start, start)
-            run.duration = end - run.start
+            run.cover(start, end)
         if SERVER in turn.categories:
             replay.note('"server" is input that was billed and that the file does not show.')
 
