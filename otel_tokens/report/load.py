@@ -42,7 +42,7 @@ def load(
     recording, replayed = assembly.finish(price_list), replay.finish()
     recording.turns += replayed.turns
     recording.runs |= replayed.runs
-    recording.incomplete = bool(notes or recording.notes)
+    recording.incomplete = bool(notes or recording.notes or replayed.incomplete)
     recording.notes = [*notes, *recording.notes, *replayed.notes]
     recording.turns.sort(key=lambda turn: turn.start)
     if own_prices:

@@ -4,8 +4,9 @@ import pytest
 
 from otel_tokens.report.load import load
 from otel_tokens.report.recording import SourceError
+from tests.report.support import cli
 from tests.transcripts import test_claude_code, test_codex
-from tests.transcripts.writers import bills
+from tests.transcripts.writers import ClaudeLog, bills
 
 LAYOUTS = ["s1/subagents/agent-a1.jsonl", "s1/subagents/workflows/w/agent-a1.jsonl", "agent-a1.jsonl"]
 
@@ -20,10 +21,35 @@ def save(path, lines):
 def test_a_session_brings_its_sub_agents_files(tmp_path, place):
     main, side = test_claude_code.delegation(agentId="a1")
     session, agent = save(tmp_path / "s1.jsonl", main.lines), save(tmp_path / place, side.lines)
-    save(tmp_path / "agent-other.jsonl", test_claude_code.session(isSidechain=True, agentId="other").lines)
+    save(
+        tmp_path / "agent-other.jsonl",
+        test_claude_code.session(isSidechain=True, agentId="other", sessionId="s2").lines,
+    )
     for recording in (load([session]), load([session, agent]), load([agent, session])):
         assert bills(recording) == [main.bills[0], *side.bills, main.bills[1]]
         assert [turn.agent for turn in recording.turns] == ["claude-code", "Explore", "Explore", "claude-code"]
+
+
+def test_a_warm_up_that_no_line_names_is_billed_with_its_session(tmp_path):
+    main, warm_up = test_claude_code.session(), ClaudeLog(isSidechain=True, agentId="w1")
+    warm_up.user("Warmup")
+    warm_up.reply("Ready.")
+    session, agent = save(tmp_path / "s1.jsonl", main.lines), save(tmp_path / "agent-w1.jsonl", warm_up.lines)
+    (tmp_path / "agent-damaged.jsonl").write_bytes(b"\xff")
+    (tmp_path / "agent-empty.jsonl").touch()
+    assert sorted(bills(load([session]))) == sorted(main.bills + warm_up.bills)
+    assert bills(load([agent])) == warm_up.bills
+
+
+def test_no_gate_passes_without_all_of_a_sub_agents_calls(tmp_path):
+    main, side = test_claude_code.delegation(agentId="a1")
+    gate = ["report", "--max-tokens", "1m", save(tmp_path / "s1.jsonl", main.lines)]
+    assert cli(*gate).exit_code == 1
+    assert cli(*gate, save(tmp_path / "elsewhere" / "agent-a1.jsonl", side.lines)).exit_code == 0
+    save(agent := tmp_path / LAYOUTS[0], side.lines)
+    assert cli(*gate).exit_code == 0
+    agent.write_text(agent.read_text()[:-20])
+    assert cli(*gate).exit_code == 1
 
 
 def test_a_mistake_in_a_sub_agents_file_names_that_file(tmp_path):

@@ -9,10 +9,9 @@ from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import count, mapping, mappings, sequence, text
 from otel_tokens.model import SYSTEM, Json, Request
 from otel_tokens.report.files import read_values
-from otel_tokens.report.recording import RunInfo
+from otel_tokens.report.recording import RunInfo, SourceError
 from otel_tokens.report.transcripts.records import checked_counts, feed, first_record
 from otel_tokens.report.transcripts.replay import Agent, Replay
-from otel_tokens.report.wording import plural
 
 _CLEARED = "[Old tool result content cleared]"
 
@@ -57,8 +56,8 @@ def recognises(value: Any) -> bool:
 def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None:
     log = _Log()
     feed(values, source, log.add)
-    for path in _sub_agent_files(Path(source), log.delegates):
-        feed(read_values(str(path), replay.recording.notes), str(path), log.add)
+    for path in _sub_agent_files(Path(source), log, replay):
+        feed(read_values(str(path), replay.gaps), str(path), log.add)
     for chain in log.chains.values():
         chain.run = replay.recording.runs.get(chain.run.id, chain.run)
         log.name(chain)
@@ -68,18 +67,36 @@ def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None
     )
     if log.compacted and not any("/acompact-" in identity for identity in log.chains):
         replay.note("The calls that wrote Claude Code's summaries are not in its log, so the totals leave them out.")
-    if missing := len(log.delegates.keys() - log.chains.keys()):
-        replay.note(f"{source}: no agent-*.jsonl file was found beside it for {plural(missing, 'sub-agent')}.")
+    replay.awaited |= dict.fromkeys(map(_agent_id, log.delegates), source)
+    replay.found.update(map(_agent_id, log.chains))
 
 
-def _sub_agent_files(session: Path, delegates: Iterable[str]) -> list[Path]:
-    """They are in a folder named after the session; older versions put them beside it."""
+def _sub_agent_files(session: Path, log: "_Log", replay: Replay) -> list[Path]:
+    """They are in a folder named after the session. Older versions put them beside it, among other sessions' files."""
     if not session.is_file():
         return []
-    names = {f"agent-{identity.rpartition('/')[2]}.jsonl" for identity in delegates}
-    beside = [path for path in session.parent.glob("agent-*.jsonl") if path.name in names] if names else []
+    if session.parent not in replay.folders:
+        replay.folders[session.parent] = {path: _session_of(path) for path in session.parent.glob("agent-*.jsonl")}
+    # Warm-ups and interrupted sub-agents are billed, and no line of the session names them.
+    named = {f"agent-{_agent_id(identity)}.jsonl" for identity in log.delegates}
+    beside = [
+        path for path, owner in replay.folders[session.parent].items() if owner in log.chains or path.name in named
+    ]
     folder = session.parent / session.name.partition(".")[0] / "subagents"
     return sorted([*beside, *folder.rglob("agent-*.jsonl")])
+
+
+def _agent_id(run_id: str) -> str:
+    """Without its session's, which a fork changes."""
+    return run_id.rpartition("/")[2]
+
+
+def _session_of(path: Path) -> str:
+    try:
+        _, first = next(read_values(str(path), []), (0, None))
+    except SourceError:
+        return ""  # It may be nothing to do with this session.
+    return text(first_record(first).get("sessionId"))
 
 
 class _Log:

@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from otel_tokens.context.sizing import Sizer
 from otel_tokens.context.store import Owner
@@ -22,18 +24,23 @@ from otel_tokens.model import (
 )
 from otel_tokens.pricing import Prices
 from otel_tokens.report.recording import Recording, RunInfo
+from otel_tokens.report.wording import plural
 
 _PLAUSIBLE = 2.5  # No tokenizer makes a reply this many times shorter than its estimate.
 
 
 class Replay:
-    """What the conversations of one source share."""
+    """What the conversations of all the transcripts share."""
 
     def __init__(self, prices: Prices, model: str) -> None:
         self.prices, self.model = prices, model
         self.recording = Recording()
         self.now = time.time()
         self.counted: set[str] = set()  # The ids of replies.
+        self.gaps: list[str] = []  # Notes that say that calls are missing.
+        self.awaited: dict[str, str] = {}  # Sub-agents that were started, each with the file that says so.
+        self.found: set[str] = set()  # The agents whose lines were read.
+        self.folders: dict[Path, dict[Path, str]] = {}  # The sub-agents' files in each, with their sessions.
         self._sizers = Tracker()
 
     def sizer(self, model: str) -> Sizer:
@@ -46,6 +53,10 @@ class Replay:
     def finish(self) -> Recording:
         recording = self.recording
         recording.turns.sort(key=lambda turn: turn.start)
+        for source, missing in Counter(source for run, source in self.awaited.items() if run not in self.found).items():
+            self.gaps.append(f"{source}: no agent-*.jsonl file was found beside it for {plural(missing, 'sub-agent')}.")
+        recording.notes += self.gaps
+        recording.incomplete = bool(self.gaps)
         # A context that outgrew the listed window had a larger one, such as a beta's, and the file does not say which.
         outgrown = {
             turn.model for turn in recording.turns if turn.source != ESTIMATED and turn.context_size > turn.window
