@@ -34,6 +34,9 @@ def runs_of(recording: Recording) -> dict[str, RunInfo]:
 def parents_first(runs: dict[str, RunInfo]) -> list[RunInfo]:
     ordered: dict[str, RunInfo] = {}
     for start in runs.values():
+        if start.parent_id not in runs:
+            ordered[start.id] = start
+            continue
         path: dict[str, RunInfo] = {}
         run: RunInfo | None = start
         while run and run.id not in ordered and run.id not in path:

@@ -43,10 +43,6 @@ class Consumer:
     tokens: int = 0
     cost: float | None = 0.0
 
-    def add(self, thread: Thread, life: Life) -> None:
-        self.tokens += life.tokens
-        self.cost = thread.plus_cost(self.cost, life)
-
 
 class Place(NamedTuple):
     conversation: str  # Its name.
@@ -189,7 +185,8 @@ class Summary:
                     consumer = fixed[key] = self._consumer(thread, life)
                 elif not until:
                     consumer.conversation = thread.agent
-                consumer.add(thread, life)
+                consumer.tokens += life.tokens
+                consumer.cost = thread.plus_cost(consumer.cost, life)
                 if life.end > until:
                     consumer.sends += life.end - max(until, life.first)
                     counted[key] = life.end
@@ -202,8 +199,7 @@ class Summary:
         consumers = list(fixed.values())
         for thread, life in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].tokens):
             consumers.append(consumer := self._consumer(thread, life))
-            consumer.add(thread, life)
-            consumer.sends = life.sends
+            consumer.sends, consumer.tokens, consumer.cost = life.sends, life.tokens, thread.plus_cost(0.0, life)
         for consumer in consumers:
             consumer.size = round(consumer.tokens / (consumer.sends or 1))
         return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
