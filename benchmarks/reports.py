@@ -1,9 +1,9 @@
-"""Time and memory of `otel-tokens report` on a large file, and how soon the command line answers.
+"""Time and memory of `otel-tokens report` and `diff` on large files, and how soon the command line answers.
 
     python benchmarks/reports.py [CALLS ...]
 
 It records a real agent against a loopback server, then writes that trace again and again under new ids. The file has
-the call spans, and a tool span for each call as well.
+the spans of the calls, the runs and the tools.
 """
 
 import json
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -24,11 +25,17 @@ from otel_tokens.testing import capture
 from tests.report.support import TOOLS, otlp, source_code, work
 from tests.support.model_server import ModelServer
 
-TURNS = 25  # Calls in a run. Runs of a single call, where nothing is shared, are measured too.
+# Calls in a run, tokens that its first call reads from a cache, and tools. Each run's first call lists every tool.
+SHAPES = {
+    "in runs of 25": (25, 0, TOOLS),
+    "in runs of one": (1, 0, TOOLS),
+    "in runs of one, cached": (1, 2048, TOOLS),
+    "in runs of one, with 20 tools": (1, 0, [f"{name}_{n}" for name in TOOLS for n in range(4)]),
+}
 COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
 
 
-def record(turns: int, cached: int = 0) -> tuple[str, set[str]]:
+def record(turns: int, cached: int, tools: Sequence[str]) -> tuple[str, set[str]]:
     """One run as a line of OTLP JSON, and the ids in it."""
     fetch = otel_tokens.tool(source_code)
     steps = [
@@ -39,7 +46,7 @@ def record(turns: int, cached: int = 0) -> tuple[str, set[str]]:
     with ModelServer() as server, capture() as captured, otel_tokens.run("coder") as run:
         if cached:
             server.script(input=cached + 300, cache_read=cached)
-        work(server, steps)
+        work(server, steps, tools=tools)
     conversations = {turn.delta.conversation for turn in run.turns if turn.delta}
     return otlp(captured.spans), {run.id, f"{captured.spans[0].context.trace_id:032x}", *conversations}
 
@@ -77,14 +84,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, page = Path(folder, "spans.jsonl"), str(Path(folder, "page.html"))
         for calls in map(int, sys.argv[1:] or [100_000]):
-            write(path, *record(TURNS), calls // TURNS)
-            size, expect = f"{calls:,} calls, {path.stat().st_size / 1e6:,.0f} MB", f"in {calls:,} calls"
-            show(size, "report", str(path), expect=expect)
-            if calls <= 100_000:
-                show("  with --html", "report", str(path), "--html", page, expect=expect)
-                show("  with --json", "report", str(path), "--json", expect=f'"calls": {calls},')
-                write(path, *record(1), calls)
-                show("  as runs of one call", "report", str(path), expect=expect)
+            for shape, (turns, cached, tools) in list(SHAPES.items())[: None if calls <= 100_000 else 1]:
+                run, expect = record(turns, cached, tools), f"in {calls:,} calls"
+                write(path, *run, calls // turns)
+                print(f"{calls:,} calls {shape}, {path.stat().st_size / 1e6:,.0f} MB")
+                show("  report", "report", str(path), expect=expect)
+                if calls <= 100_000:
+                    show("  with --html", "report", str(path), "--html", page, expect=expect)
+                    show("  with --json", "report", str(path), "--json", expect=f'"calls":{calls},')
+                    write(path, *run, calls // turns // 2)
+                    show("  diff, half on each side", "diff", str(path), str(path), expect="as many tokens")
         path.write_text("[" * 10_000_000)
         show("refusing ten million brackets", "report", str(path), expect="nested too deeply")
         os.truncate(path, 2_000_000_000)
