@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 from otel_tokens.context.blocks import Block, fingerprint
@@ -31,11 +32,12 @@ _OF_A_RUN = (
     r"(?<!\d)\d++(?:\.\d++)? ?(?:[mµn]?s|seconds)\b"  # Durations.
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{6,}"  # Ids and addresses.
 )
+_MAY_VARY = f"{_TIMES}{_OF_A_RUN}0123456789abcdef".encode()  # Every byte that those can match, and more.
 
 
 def shape(text: str) -> bytes:
     """The text without its numbers and ids: equal for texts that might differ only in those."""
-    return text.encode("utf-8", "replace").translate(None, b"0123456789abcdef ")
+    return _bytes_without(text, b"0123456789abcdef ")
 
 
 def content_serial(block: Block, blocks: Sequence[Block], seen: dict[Any, int]) -> int:
@@ -70,18 +72,35 @@ def _nearly_equal(text: str, other: str, same_target: bool, named_dates: bool = 
     if len(text) > _MAX_COMPARED and same_target and shape(text) != shape(other):
         return False
     text, other = text[:_MAX_COMPARED], other[:_MAX_COMPARED]
+    if same_target:
+        return _same_output(text, other)
     # Three looks inside spare most unrelated pairs the regular expression.
     theirs, quarter = shape(other), len(text) // 4
     samples = (shape(text[at : at + _SAMPLE]) for at in (quarter, 2 * quarter, 3 * quarter))
-    if not (same_target or named_dates or any(sample in theirs for sample in samples)):
+    if not (named_dates or any(sample in theirs for sample in samples)):
         return False
-    volatile = _pattern(f"{_TIMES}|{_OF_A_RUN}" if same_target else _TIMES)
-    text, other = volatile.sub("", text), volatile.sub("", other)
-    if same_target:
-        return text == other
-    lines, other_lines = (Counter(each.replace("\\n", "\n").splitlines()) for each in (text, other))
+    text, other = (_pattern(_TIMES).sub("", each) for each in (text, other))
+    lines, other_lines = Counter(_lines(text)), Counter(_lines(other))
     shared = sum((len(line) + 1) * count for line, count in (lines & other_lines).items())
     return shared >= _NEARLY * max(len(text), len(other))
+
+
+def _same_output(text: str, other: str) -> bool:
+    """Apart from what differs between two runs. The regular expression is slow, so it sees as little as it can."""
+    if _bytes_without(text, _MAY_VARY) != _bytes_without(other, _MAY_VARY):
+        return False
+    strip = _pattern(f"{_TIMES}|{_OF_A_RUN}").sub
+    pairs = zip_longest(_lines(text), _lines(other), fillvalue="")
+    return all(line == theirs or strip("", line) == strip("", theirs) for line, theirs in pairs)
+
+
+def _bytes_without(text: str, characters: bytes) -> bytes:
+    return text.encode("utf-8", "replace").translate(None, characters)
+
+
+def _lines(text: str) -> list[str]:
+    """Also of text inside JSON."""
+    return text.replace("\\n", "\n").splitlines()
 
 
 @cache
