@@ -71,6 +71,13 @@ def test_a_cheap_tier_halves_tokens_and_not_searches(provider, model, tier, toke
     assert tariff.cost(usage).total / PICO == pytest.approx(dollars)
 
 
+def test_a_bedrock_model_id_has_bedrocks_price_wherever_it_is_seen():
+    model, usage = "us.anthropic.claude-sonnet-4-5-20250929-v1:0", Usage(1000, 100)
+    on_bedrock = Prices().tariff(Endpoint("aws.bedrock"), model, NOW).cost(usage)
+    assert on_bedrock.total > 0
+    assert Prices().tariff(Endpoint("anthropic"), model, NOW).cost(usage) == on_bedrock
+
+
 def test_audio_has_its_own_price():
     usage = Usage(1000, 100, details={"input_audio_tokens": 600})
     tariff = Prices().tariff(Endpoint("gcp.gemini", url=URLS["google"]), "gemini-2.5-flash", NOW - 100 * 86400)

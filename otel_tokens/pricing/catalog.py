@@ -28,6 +28,7 @@ _PROVIDER_IDS = {
 # Behind an unknown host, such as a gateway, these can only come from their makers. Open weights can run anywhere.
 _MAKERS = ("openai", "anthropic", "google", "x-ai")
 _OPEN_WEIGHTS = re.compile(r"gpt-oss|gemma", re.IGNORECASE)
+_ON_BEDROCK = re.compile(r"(?:[a-z-]+\.)?anthropic\.claude")  # As a gateway or a transcript passes it on.
 _SPECIAL = {
     "input_audio_mtok": "input_audio_tokens",
     "input_image_mtok": "input_image_tokens",
@@ -82,7 +83,7 @@ def _discounted(listed: types.ModelPrice) -> types.ModelPrice:
 
 def _sellers(providers: list[types.Provider], endpoint: Endpoint, name: str) -> Iterator[tuple[types.Provider, str]]:
     by_url = [provider for provider in providers if re.match(provider.api_pattern, endpoint.url)]
-    provider_id = _PROVIDER_IDS.get(endpoint.provider, endpoint.provider)
+    provider_id = "aws" if _ON_BEDROCK.match(name) else _PROVIDER_IDS.get(endpoint.provider, endpoint.provider)
     # "openai" and "anthropic" are also what any compatible server is called.
     by_id = [provider for provider in providers if provider.id == provider_id not in ("openai", "anthropic")]
     yield from ((provider, name) for provider in by_url or by_id)
