@@ -15,9 +15,8 @@ from typing import Any
 from opentelemetry import context as otel_context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
-from otel_tokens import finalizers, scope
+from otel_tokens import finalizers, scope, servers
 from otel_tokens.admission import Admission, nest_over, quote_for
-from otel_tokens.context import servers
 from otel_tokens.context.tracker import Plan
 from otel_tokens.engine import Engine
 from otel_tokens.guard import fault

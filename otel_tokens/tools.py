@@ -8,11 +8,11 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from otel_tokens import engine, scope
-from otel_tokens.context.servers import server_of
 from otel_tokens.decorating import F, decorate
 from otel_tokens.guard import fault
 from otel_tokens.runs import context_under
 from otel_tokens.scope import Frame, Scope
+from otel_tokens.servers import server_of
 from otel_tokens.telemetry import agents, content, frameworks
 from otel_tokens.telemetry.emitter import Attributes, end, error_type
 

@@ -20,7 +20,7 @@ def counts(captured):
 
 def test_each_collection_has_every_call_so_far(server, captured):
     client, made = server.openai(), 0
-    for more in (1, 2, 9, 10, 11):
+    for more in (1, 2, 24, 25, 26):
         ask(client, more)
         made += more
         assert counts(captured) == [made] * 3

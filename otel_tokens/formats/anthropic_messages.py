@@ -12,7 +12,6 @@ from otel_tokens.formats.values import (
     extend,
     mapping,
     mappings,
-    qualified,
     sequence,
     text,
 )
@@ -37,6 +36,7 @@ from otel_tokens.model import (
     Sealed,
     Usage,
 )
+from otel_tokens.servers import qualified
 
 OPERATION = "chat"
 MARKERS: tuple[bytes, ...] = (b'tool_use"',)
@@ -74,7 +74,7 @@ def tool_parts(tool: Any) -> list[Part]:
         return []
     kind = text(get("type"))
     if kind and kind != "custom":
-        name = qualified(get("mcp_server_name"), "*") if get("mcp_server_name") else text(get("name")) or kind
+        name = qualified(server, "*") if (server := text(get("mcp_server_name"))) else text(get("name")) or kind
         return [Part(TOOL_DEFINITIONS, "", name, "", Hosted(kind))]
     return [Part(TOOL_DEFINITIONS, text(get("description")), text(get("name")), "", mapping(get("input_schema")))]
 
@@ -123,7 +123,7 @@ def _block_parts(block: Json, category: str, call_id: str) -> list[Part]:
 
 
 def _tool_name(use: Json) -> str:
-    return qualified(use.get("server_name"), text(use.get("name")))
+    return qualified(text(use.get("server_name")), text(use.get("name")))
 
 
 def read_usage(counts: Json) -> Usage:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_tokens.formats.values import as_text, count, mapping, mappings, qualified, text
+from otel_tokens.formats.values import as_text, count, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
     MEDIA,
@@ -19,6 +19,7 @@ from otel_tokens.model import (
     Part,
     Usage,
 )
+from otel_tokens.servers import qualified
 
 ROLES = {
     "system": SYSTEM,
@@ -82,7 +83,7 @@ def tool_parts(tool: Any) -> list[Part]:
     if kind == "namespace":
         return [part for inner in mappings(tool.get("tools")) for part in tool_parts(inner)]
     if kind not in ("function", "custom"):
-        name = qualified(tool["server_label"], "*") if tool.get("server_label") else kind
+        name = qualified(server, "*") if (server := text(tool.get("server_label"))) else kind
         return [Part(TOOL_DEFINITIONS, "", name, "", Hosted(kind))]
     function = mapping(tool.get(kind)) or tool
     schema = mapping(function.get("parameters") or function.get("input_schema") or function.get("format"))

@@ -13,7 +13,6 @@ from otel_tokens.formats.values import (
     extend,
     mapping,
     mappings,
-    qualified,
     sequence,
     text,
 )
@@ -32,6 +31,7 @@ from otel_tokens.model import (
     Request,
     Sealed,
 )
+from otel_tokens.servers import qualified
 
 OPERATION = "chat"
 MARKERS: tuple[bytes, ...] = ()  # The last event repeats the whole response.
@@ -71,7 +71,7 @@ def message_parts(message: Any) -> list[Part]:
     kind, call_id = text(item.get("type")), text(item.get("call_id"))
     if "tools" in item:  # Tools that were loaded on the way.
         parts = [part for tool in mappings(item["tools"]) for part in tool_parts(tool | {"defer_loading": False})]
-        return [part._replace(tool=qualified(item.get("server_label"), part.tool)) for part in parts]
+        return [part._replace(tool=qualified(text(item.get("server_label")), part.tool)) for part in parts]
     if "role" in item:
         return content_parts(item.get("content"), ROLES.get(text(item["role"]), USER))
     if kind == "reasoning":
@@ -93,7 +93,8 @@ def message_parts(message: Any) -> list[Part]:
 
 
 def _tool_name(call: Json) -> str:
-    return qualified(call.get("server_label"), text(call.get("name")) or text(call.get("type")).removesuffix("_call"))
+    name = text(call.get("name")) or text(call.get("type")).removesuffix("_call")
+    return qualified(text(call.get("server_label")), name)
 
 
 def read_reply(body: Json) -> Reply:

@@ -52,11 +52,6 @@ def error_code(error: Any) -> str:
     return code(mapping(error).get("code")) or code(mapping(error).get("type")) or "_OTHER"
 
 
-def qualified(server: Any, tool: str) -> str:
-    """The usual spelling of an MCP server's tool, which is how reports tell the server."""
-    return f"mcp__{server}__{tool}" if text(server) else tool
-
-
 def extend(holder: Json, key: str, piece: Any) -> None:
     """Append streamed text. Taken out of its dict, the string grows in place."""
     if piece and isinstance(piece, str):

@@ -9,7 +9,6 @@ from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from otel_tokens import engine, scope
-from otel_tokens.context.servers import qualified
 from otel_tokens.formats.values import mapping, text
 from otel_tokens.guard import fault
 from otel_tokens.integrations import lazy
@@ -17,6 +16,7 @@ from otel_tokens.integrations.langchain import failure
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.runs import Run
 from otel_tokens.scope import Frame, Scope
+from otel_tokens.servers import qualified
 
 # The node that calls the model in create_agent and create_react_agent, and the module that its function comes from.
 _AGENT_NODES = {"model": "langchain.agents.factory", "agent": "langgraph.prebuilt.chat_agent_executor"}

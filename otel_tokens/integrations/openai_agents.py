@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 from opentelemetry import context as otel_context
 
 from otel_tokens import engine, scope
-from otel_tokens.context.servers import qualified
 from otel_tokens.guard import fault, warn_once
 from otel_tokens.integrations.patching import wrap
 from otel_tokens.runs import Run
 from otel_tokens.scope import Frame
+from otel_tokens.servers import qualified
 from otel_tokens.telemetry import frameworks
 from otel_tokens.telemetry.emitter import Attributes, error_type
 from otel_tokens.tools import ToolFrame

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from otel_tokens.context.findings import Finding
-from otel_tokens.context.servers import server_of
 from otel_tokens.context.summary import LOSS, saving_text
 from otel_tokens.report.layout import Item
 from otel_tokens.report.summary import Summary, saved_dollars
 from otel_tokens.report.wording import category_name, listing
+from otel_tokens.servers import server_of
 
 _TITLES = {
     "long_lived": "{} output stays in the context",

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from otel_tokens.context.analysis import Analysis, Growth, growth
 from otel_tokens.context.findings import Finding
 from otel_tokens.context.lifetimes import Life, Thread
-from otel_tokens.context.servers import server_of
 from otel_tokens.model import STATIC, BudgetEvent, Totals, Turn
 from otel_tokens.report import samples
 from otel_tokens.report.recording import Recording
 from otel_tokens.report.wording import UNCLASSIFIED
+from otel_tokens.servers import server_of
 
 MAX_CONSUMERS = 50
 _MAX_AGENT_DEPTH = 8

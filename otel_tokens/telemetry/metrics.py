@@ -18,7 +18,7 @@ MAX_SERIES = 200  # Combinations of provider, model, server and agent. Later one
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
-_BATCH_CALLS, _BATCH_SECONDS = 10, 1.0
+_BATCH_CALLS, _BATCH_SECONDS = 25, 1.0
 
 Labels = dict[str, Any]
 
@@ -54,7 +54,7 @@ Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
 class Metrics(PerMeter):
-    """Calls that come fast are recorded a few at a time, which runs the SDK's code from warm CPU caches.
+    """Calls that come fast are recorded in batches, which runs the SDK's code from warm CPU caches.
 
     Those still waiting are recorded when a reader collects, since it runs our callbacks first.
     """

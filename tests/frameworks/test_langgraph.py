@@ -15,8 +15,8 @@ from opentelemetry import trace
 
 import otel_tokens
 from otel_tokens import scope
-from otel_tokens.context.servers import server_of
 from otel_tokens.runs import Run
+from otel_tokens.servers import server_of
 from tests.frameworks.models import WAYS, ChatLocal, chat_openai
 from tests.frameworks.support import billed, counts, drain, errors, tree
 

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_tokens.context.servers import qualified, server_of
+from otel_tokens.servers import qualified, server_of
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ def server_of(tool_name: str) -> str:
 
 
 def qualified(server: str, tool_name: str) -> str:
-    server = _SEPARATORS.sub("_", server[:_MAX_SERVER]).strip("_")
+    """The usual spelling of an MCP server's tool."""
+    server = server and _SEPARATORS.sub("_", server[:_MAX_SERVER]).strip("_")
     return f"mcp__{server}__{tool_name}" if server and not tool_name.startswith("mcp__") else tool_name
 
 
