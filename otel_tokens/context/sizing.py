@@ -57,6 +57,7 @@ class Sizer:
         self.family = family = family_of(model, host)
         self.keeps_reasoning = family.keeps_reasoning  # Whether reasoning before the last user message is billed.
         self.text: Callable[[str], float] = _counter(tokenizer) if tokenizer else _text_model(family.vocabulary).count
+        self._tool_name = lru_cache(256)(self.text)
         self._model = plain_name(model)
         self._frame = frame = framing or Framing(**fitted.FRAMING[family.name])
         self._opening = {
@@ -99,7 +100,7 @@ class Sizer:
         style, frame = self.family.style, self._frame
         if part.category == TOOL_CALLS:
             arguments, count = bare_arguments(part.text) if style.bare_arguments else (part.text, 0)
-            return self.text(arguments) + frame.argument * count + frame.call_name * self.text(part.tool)
+            return self.text(arguments) + frame.argument * count + frame.call_name * self._tool_name(part.tool)
         if part.category == OUTPUT_SCHEMA:
             return frame.schema + frame.schema_text * self.text(part.text + style.schema(part.detail))
         return max(1, frame.tool + self.text(style.tool(part.tool, part.text, part.detail)))
@@ -140,7 +141,7 @@ class Sizer:
         if isinstance(choice, dict):
             named = choice.get("function", choice)
             if isinstance(named, dict) and isinstance(name := named.get("name"), str):
-                return frame.forced + frame.named + frame.named_name * self.text(name)
+                return frame.forced + frame.named + frame.named_name * self._tool_name(name)
             choice = choice.get("type")
         serial = frame.serial if body.get("parallel_tool_calls") is False else 0
         return serial + (frame.forced if choice in ("required", "any") else 0)
