@@ -102,3 +102,16 @@ def test_the_prompt_of_audio_billed_by_the_second_is_not_read_back_as_tokens(ser
     with otel_tokens.run("listener") as run:
         server.openai().audio.transcriptions.create(model="whisper-1", file=("a.wav", b"RIFF"), prompt="A greeting.")
     assert run.calls == 1 and captured.usage.total_tokens == run.usage.total_tokens == 0
+
+
+def test_an_image_that_a_sub_agent_inherits_is_known_by_its_source(server, captured):
+    """Known by its empty text, it was taken for a near copy of a text that is all digits."""
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]}
+    history = [QUESTION, picture, {"role": "assistant", "content": "A cat."}, QUESTION]
+    create = server.openai().chat.completions.create
+    with otel_tokens.run("lead"):
+        create(model="gpt-4o", messages=history)
+        with otel_tokens.run("helper") as helper:
+            create(model="gpt-4o", messages=[*history, *tool_exchange("a", "{}", "12345 " * 100), picture])
+    first, again = (block for block in helper.turns[0].delta.added if block.category == "media")
+    assert first.content == again.content

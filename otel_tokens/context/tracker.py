@@ -211,5 +211,9 @@ def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
 
 
 def _fingerprints(aligned: Alignment) -> dict[Any, int]:
-    """For a conversation that starts with blocks from another."""
-    return {fingerprint(block.part.text): block.content for block in aligned.blocks if block.content}
+    """For a conversation that starts with blocks from another. Of those with a serial number, media have no text."""
+    return {
+        fingerprint(block.part.text or block.part.detail.source): block.content
+        for block in aligned.blocks
+        if block.content
+    }
