@@ -116,12 +116,15 @@ def by_content(store: Store, prompt: Prompt, owner: Owner, given_id: str) -> tup
 def is_related(aligned: Alignment) -> bool:
     """Do the two share more than their set-up and a stock phrase?"""
     fresh = set(aligned.fresh)
-    if (first := next((block for block in aligned.blocks if block.category not in STATIC), None)) not in fresh:
-        return first is not None
+    opening = next((block for block in aligned.blocks if block.category not in STATIC), None)
+    if opening and opening not in fresh:
+        return True  # The usual case, which needs no walk through the history.
     history = [block for block in aligned.blocks if block.category not in STATIC]
     shared = [block for block in history if block not in fresh]
-    if not shared or any(block.part.call_id for block in shared):
-        return bool(shared)
+    if not shared:
+        return False
+    if any(block.part.call_id for block in shared):
+        return True
     before = [block for block in aligned.base.blocks if block.category not in STATIC]
     return 3 * _size(shared) >= min(_size(history), _size(before))
 
