@@ -51,10 +51,12 @@ def test_our_cost_equals_that_of_genai_prices(provider):
             price_context=CONTEXTS[tier],
         )
         listed_tiers = {value for variant in theirs.model.price_variants or () for value in variant.when.values()}
-        if provider in UNLISTED_DISCOUNTS.get(tier, ()) and tier not in listed_tiers:
-            continue  # genai-prices gives the full price; the next test has ours.
+        expected = theirs.total_price
+        if provider in UNLISTED_DISCOUNTS.get(tier, ()) and tier not in listed_tiers:  # Theirs is the full price.
+            fees = theirs.model_price.calc_price(genai_prices.Usage(web_searches=details["web_searches"]))
+            expected = (expected + fees["total_price"]) / 2
         tariff = prices.tariff(endpoint, model, at, tier)
-        assert tariff.cost(usage).total == round(theirs.total_price * PICO), (model, tier, at)
+        assert tariff.cost(usage).total == round(expected * PICO), (model, tier, at)
         assert tariff.window == (theirs.model.context_window or 0)
 
 
