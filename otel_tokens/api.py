@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from otel_tokens import lifecycle
@@ -28,6 +28,7 @@ def instrument(
     tokenizer: Callable[[str], Any] | str | None = None,
     tool_categories: Mapping[str, str] | None = None,
     capture_content: str | None = None,
+    app_packages: Sequence[str] | str | None = None,
     stream_usage: bool | None = None,
     keep_anthropic_span: bool | None = None,
     save: str | os.PathLike[str] | None = None,
@@ -61,6 +62,7 @@ def instrument(
         tokenizer: Takes text and returns its tokens or their number; or its name, as "module:function".
         tool_categories: "file_reads", "command_output" or "tool_results", by the name of the tool.
         capture_content: "NO_CONTENT" (the default), "SPAN_ONLY", "EVENT_ONLY" or "SPAN_AND_EVENT".
+        app_packages: Installed packages whose spans our exporter sends whole, as it does the app's own.
         stream_usage: Ask for usage in OpenAI chat streams that do not. On by default.
         keep_anthropic_span: Keep the anthropic SDK's own model-call span in place of ours.
         save: A file to append every span to, as OTLP JSON lines, for `otel-tokens report`.

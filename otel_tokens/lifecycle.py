@@ -182,6 +182,7 @@ def _apply(setup: Setup) -> None:
             _delivery.close()
         _delivery = Delivery(setup.destinations, given)
     _setup = setup
+    _delivery.configure(setup.settings)
     if setup.files or (setup.destinations["traces"] and not _has_provider(_delivery)):
         _delivery.exits.catch_signals()  # Now, since the first span may not be on the main thread.
 

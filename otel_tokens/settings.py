@@ -50,6 +50,12 @@ def pairs(value: Any) -> dict[str, Any]:
     return {name.strip(): item.strip() for name, _, item in split}
 
 
+def _names(value: Any) -> tuple[str, ...]:
+    """A list, or one spelt `a,b`."""
+    names = [name.strip() for name in (value.split(",") if isinstance(value, str) else value)]
+    return tuple(filter(None, names))
+
+
 def _tool_categories(value: Any) -> dict[str, str]:
     categories = pairs(value)
     if not RESULTS.issuperset(categories.values()):
@@ -125,6 +131,7 @@ class Settings:
     tokenizer: Callable[[str], Any] | None = _option(None, _function)
     tool_categories: Mapping[str, str] | None = _option(None, _tool_categories)
     capture_content: str = _option("NO_CONTENT", _capture_mode)
+    app_packages: tuple[str, ...] = _option((), _names)
     stream_usage: bool = _option(True, _flag)
     keep_anthropic_span: bool = _option(False, _flag)
     save: str | os.PathLike[str] | None = _option(None)

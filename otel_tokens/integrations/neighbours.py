@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from otel_tokens.guard import fault, warn_once
+from otel_tokens.telemetry.export.authors import active_instrumentors
 
 
 class Neighbour(NamedTuple):
@@ -62,8 +63,7 @@ def installed() -> list[Neighbour]:
 
 def active(client: Any = None) -> list[Neighbour]:
     """Those that are on in this process; it imports nothing. Logfire can be on for one `client` alone."""
-    base = sys.modules.get("opentelemetry.instrumentation.instrumentor")
-    modules = [f"{kind.__module__}." for kind in _switched_on(base.BaseInstrumentor)] if base else []
+    modules = [f"{kind.__module__}." for kind in active_instrumentors()]
     return [
         neighbour
         for neighbour in NEIGHBOURS
@@ -87,13 +87,6 @@ def warn_of_overlap(client: Any = None) -> None:
             )
     except Exception:
         fault("looking for other instrumentation")
-
-
-def _switched_on(base: Any) -> Iterator[type]:
-    for kind in base.__subclasses__():
-        if getattr(vars(kind).get("_instance"), "is_instrumented_by_opentelemetry", False):
-            yield kind
-        yield from _switched_on(kind)
 
 
 def _has_logfire(library: str, client: Any) -> bool:

@@ -16,6 +16,7 @@ from otel_tokens.telemetry.export.exits import Exits, within
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
+    from otel_tokens.settings import Settings
     from otel_tokens.telemetry.export.pipeline import Pipeline
 
 _SECONDS_TO_END_SPANS = 2  # Ending a first call loads the price list, and a budget's store may be slow.
@@ -50,6 +51,7 @@ def _getter(signal: str) -> Any:
 class Delivery:
     def __init__(self, destinations: Mapping[str, list[Destination]], given: Mapping[str, Any]) -> None:
         self.destinations = destinations
+        self.settings: Settings | None = None
         self.given = given  # The providers that were passed to instrument(), by signal.
         self.typed_endpoint = os.environ.get(TYPED_ENDPOINT, "") if destinations["traces"] else ""
         self.open_spans: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
@@ -117,7 +119,18 @@ class Delivery:
             return None
         if scope not in self._tracers and len(self._tracers) >= _MAX_TRACERS:
             self._tracers.clear()
-        return self._tracers.get(scope) or self._tracers.setdefault(scope, provider.get_tracer(*scope))
+        if scope not in self._tracers:
+            from otel_tokens.telemetry.export.screening import Screen, ScreenedTracer
+
+            screen = Screen()
+            if self.settings:
+                screen.allows_content = self.settings.capture_content != "NO_CONTENT"
+                screen.authors.count_as_app(self.settings.app_packages)
+            self._tracers[scope] = ScreenedTracer(provider.get_tracer(*scope), screen)
+        return self._tracers[scope]
+
+    def configure(self, settings: "Settings") -> None:
+        self.settings, self._tracers = settings, {}
 
     def _adopt_other_spans(self, trace: ModuleType) -> None:
         """Until the app sets a provider, its tracers and its libraries' would make no spans. Lend them ours."""
