@@ -7,12 +7,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from otel_tokens.budgets import remote
 from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Ledger, StoreError, judge, minus, plus, shares
 from otel_tokens.budgets.remote import RemoteStore, Step
+from otel_tokens.outputs import PRIVATE
 
 _SCHEMA = """
 PRAGMA synchronous = OFF;
@@ -90,6 +92,8 @@ class SqliteStore(RemoteStore):
         path = self._path
         if path not in _connections or _connections[path][1] != _inode(path):
             _disconnect(path)
+            with suppress(OSError):  # SQLite says better what is wrong.
+                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE))
             database = sqlite3.connect(path, timeout=self.patience - 1, isolation_level=None, check_same_thread=False)
             _connections[path] = database, _inode(path)
             database.executescript(_SCHEMA)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from otel_tokens import outputs
+
 if TYPE_CHECKING:
     from otel_tokens.report.files import Progress
     from otel_tokens.report.gates import Verdict
@@ -95,9 +97,8 @@ class Options:
     def load(self, sources: Sequence[str]) -> "Recording":
         from otel_tokens.report.load import load
 
-        page = Path(self.html or "")
-        if page.is_file() and any(Path(source).exists() and page.samefile(source) for source in sources):
-            raise BadInput("--html names the source itself, which the page would replace")
+        if self.html:
+            outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
         with _progress_bar() as progress:
             return load(sources, self.prices, self.model, progress)
 
@@ -113,7 +114,8 @@ class Options:
         if self.html:
             text = page.page_of(document(None if self.everything else page.ROWS, True))
             try:
-                Path(self.html).write_text(text, encoding="utf-8")
+                with outputs.replacing(os.path.expanduser(self.html)) as draft:
+                    Path(draft).write_text(text, encoding="utf-8")
             except OSError as error:
                 raise BadInput(f"{self.html}: {error.strerror}") from None
         try:

@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,9 @@ from otel_tokens import lifecycle
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
 from otel_tokens.cli.process import exit_like, supervise
 from otel_tokens.cli.reporting import Amount, file_name
+from otel_tokens.outputs import replacing
 from otel_tokens.settings import PREFIX, ConfigurationError
+from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.destinations import TYPED_ENDPOINT
 from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
@@ -75,17 +77,33 @@ def run(
             live = _check_settings(save, Path(folder, "budget.sqlite")) or live
         except ConfigurationError as error:
             raise _Refusal(_in_terms_of_flags(str(error), {**limits, "endpoint": endpoint})) from None
-        if save and not append:
-            Path(os.environ[f"{PREFIX}SAVE"]).write_bytes(b"")
         _prepend("PYTHONPATH", BOOTSTRAP)
-        with bill.open("x+b") as lines:
-            try:
+        try:
+            with _saving(save is not None and not append) as draft, bill.open("x+b") as lines:
                 status = supervise(command, os.environ, _follow(lines) if live else None)
-            except OSError as error:
-                click.echo(f"otel-tokens: {command[0]}: {error.strerror}.", err=True)
-                sys.exit(_NOT_RUNNABLE)
+                if status and draft and not _has_billed_call(bill):
+                    os.remove(draft)
+        except OSError as error:
+            click.echo(f"otel-tokens: {error.filename or command[0]}: {error.strerror}.", err=True)
+            sys.exit(_NOT_RUNNABLE)
         _print_bill(bill)
     exit_like(status)
+
+
+@contextmanager
+def _saving(replaces: bool) -> Iterator[str | None]:
+    """Yield the file that the command saves to while an earlier run is being kept, or None if there is none to keep."""
+    if not replaces:
+        yield None
+        return
+    with replacing(path := os.environ[f"{PREFIX}SAVE"]) as draft:
+        os.environ[f"{PREFIX}SAVE"] = draft
+        yield None if draft == path else draft
+
+
+def _has_billed_call(bill: Path) -> bool:
+    with bill.open("rb") as lines:
+        return any(f'"{names.RECORD}"'.encode() in line for line in lines)
 
 
 def _prepend(variable: str, path: Path) -> None:

@@ -14,6 +14,8 @@ from tests.export.receiver import Receiver, attributes
 
 NO_CALLS = "otel-tokens: no model calls were seen.\n"
 
+EARLIER = '{"resourceSpans":[]}\n'
+
 
 def run(*options):
     return (*OTEL_TOKENS, "run", *options, "--")
@@ -41,7 +43,7 @@ def test_the_bill_and_the_budget_cover_every_kind_of_child(apps, server):
             except Exception as error:
                 print(type(error).__name__)
     """
-    (apps.folder / "run.jsonl").write_text("an earlier run\n")
+    (apps.folder / "run.jsonl").write_text(EARLIER)
     result = apps.run(source, run("--live", "--save", "run.jsonl", "--budget-calls", "4"))
     assert result.stdout == "BudgetExceeded\n" and len(server.bills) == 4
     live = [line.split(" | ")[0] for line in result.stderr.splitlines() if line.startswith("otel-tokens: call")]
@@ -269,10 +271,10 @@ def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
     ],
 )
 def test_bad_settings_stop_it_before_the_command_and_lose_nothing(apps, options, variables, message):
-    (apps.folder / "run.jsonl").write_text("kept")
+    (apps.folder / "run.jsonl").write_text(EARLIER)
     result = apps.run("print('started')", run("--save", "run.jsonl", *options), variables, status=2)
     assert message in result.stderr and result.stdout == ""
-    assert (apps.folder / "run.jsonl").read_text() == "kept"
+    assert (apps.folder / "run.jsonl").read_text() == EARLIER
 
 
 def test_a_missing_command_has_the_shells_status(tmp_path):
@@ -322,3 +324,25 @@ def test_calls_that_a_test_captures_are_on_the_bill(apps):
             ask()
     """
     assert "in 1 call" in apps.run(source, run()).stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--append"]])
+def test_a_file_of_another_kind_is_never_saved_to(apps, options):
+    result = apps.run("ask()", run("--save", "app.py", *options), status=2)
+    assert "app.py exists and does not hold saved spans" in result.stderr
+    assert (apps.folder / "app.py").read_text().endswith("ask()")
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "saved"),
+    [
+        ("import otel_tokens\nwith otel_tokens.run('job'): sys.exit(4)", 4, ["chat earlier"]),
+        ("ask(); sys.exit(4)", 4, ["chat gpt-4o"]),
+        ("pass", 0, []),
+    ],
+)
+def test_only_a_failure_before_the_first_call_leaves_the_earlier_run(apps, source, status, saved):
+    apps.run("ask('earlier')", run("--save", "run.jsonl"))
+    apps.run(source, run("--save", "run.jsonl"), status=status)
+    assert saved_names(apps.folder / "run.jsonl") == saved
+    assert [(path.name, path.stat().st_mode & 0o777) for path in apps.folder.glob("run*")] == [("run.jsonl", 0o600)]

@@ -208,3 +208,11 @@ def test_a_large_file_shows_progress_on_a_terminal(coder, tmp_path):
             shown += os.read(screen, 4096)
         assert process.stdout.read() == coder.run.report()
     os.close(screen)
+
+
+def test_a_page_replaces_only_an_earlier_page(coder, tmp_path):
+    page, own = tmp_path / "page.html", tmp_path / "index.html"
+    own.write_text("<!doctype html><title>Shop</title>")
+    assert [cli("report", coder.path, "--html", each).exit_code for each in (page, page, own)] == [0, 0, 2]
+    assert own.read_text() == "<!doctype html><title>Shop</title>"
+    assert page.stat().st_mode & 0o777 == 0o600

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from otel_tokens.guard import warn_once
+from otel_tokens.outputs import PRIVATE, SAVED_SPANS, checked_path
 from otel_tokens.settings import ConfigurationError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def bill_files() -> list[str]:
 
 def append(path: str, data: bytes) -> None:
     """One write in append mode, so lines from several processes never mix and none waits in a buffer."""
-    file = os.open(path, _APPEND, 0o666)  # Each time, since the app may close descriptors or move the file.
+    file = os.open(path, _APPEND, PRIVATE)  # Each time, since the app may close descriptors or move the file.
     try:
         while data:
             data = data[os.write(file, data) :]
@@ -31,14 +32,12 @@ def append(path: str, data: bytes) -> None:
         os.close(file)
 
 
-def writable(path: str | os.PathLike[str], spelling: str) -> str:
-    """The absolute path, which outlasts a change of directory. The file is created."""
+def writable(path: str | os.PathLike[str], option: str) -> str:
+    """Return the absolute path of a file that spans can be added to. The file is created."""
     try:
-        append(absolute := os.path.abspath(os.path.expanduser(path)), b"")
+        append(absolute := checked_path(path, SAVED_SPANS, option), b"")
     except OSError as error:
-        raise ConfigurationError(f"{spelling}: cannot write to {path}: {error.strerror}") from None
-    except (TypeError, ValueError):
-        raise ConfigurationError(f"{spelling}: expected the path of a file") from None
+        raise ConfigurationError(f"{option}: cannot write to {path}: {error.strerror}") from None
     return absolute
 
 
