@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 from otel_tokens.context.analysis import growth
@@ -14,6 +14,7 @@ from otel_tokens.report.wording import OUTPUT
 
 
 class Spread(NamedTuple):
+    mean: float  # What the user pays for a run, so headlines and gates use it.
     median: float
     low: float
     high: float
@@ -60,7 +61,7 @@ def _measure(sample: Sample) -> _Measures:
 
 def _spread(values: Sequence[Any]) -> Spread | None:
     """None where any run lacks the measure."""
-    return None if None in values else Spread(median(values), min(values), max(values))
+    return None if None in values else Spread(mean(values), median(values), min(values), max(values))
 
 
 class Side:
@@ -71,7 +72,6 @@ class Side:
         self.runs = len(samples)
         columns = zip(*map(_measure, samples), strict=True)
         self.measures = dict(zip(_Measures._fields, map(_spread, columns), strict=True))
-        # Means, which add up to the mean total where medians would not.
         parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
         self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
         self.tools = {tool.name: tool.lifetime_tokens / self.runs for tool in summary.analysis.tools}
@@ -80,9 +80,9 @@ class Side:
             waste[finding.kind] += finding.saving_tokens
         self.waste = {kind: tokens / self.runs for kind, tokens in waste.items()}
 
-    def median(self, key: str) -> float | None:
+    def mean(self, key: str) -> float | None:
         spread = self.measures[key]
-        return spread and spread.median
+        return spread and spread.mean
 
 
 class Shift(NamedTuple):
@@ -115,7 +115,7 @@ class Comparison:
         self.waste = shifts(self.baseline.waste, self.candidate.waste)
 
     def change(self, key: str) -> float | None:
-        before, after = self.baseline.median(key), self.candidate.median(key)
+        before, after = self.baseline.mean(key), self.candidate.mean(key)
         return None if before is None or after is None else change(before, after)
 
     def check(self, max_increase: float, on: str) -> list[Verdict]:

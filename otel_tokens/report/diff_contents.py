@@ -55,7 +55,7 @@ def diff_document(
         Section(
             "Side by side",
             [Table(["", *heads, "Change"], list(_measure_rows(comparison)))],
-            f"medians of {a.runs:,} and {b.runs:,} runs" if several else "",
+            f"means of {a.runs:,} and {b.runs:,} runs" if several else "",
         ),
         _shifts("By category", mean, heads, parts, largest),
         _shifts("By tool", f"{mean}: definitions, calls and results", heads, comparison.tools, largest, rows),
@@ -80,7 +80,7 @@ def _signed(share: float | None) -> str:
 
 
 def _tokens_against(side: Side, other: Side) -> str:
-    share = change(other.median("total_tokens") or 0, side.median("total_tokens") or 0)
+    share = change(other.mean("total_tokens") or 0, side.mean("total_tokens") or 0)
     if share == 0:
         return f"{side.quoted} uses as many tokens as {other.quoted}"
     direction = "more" if share is None else f"{_amount(share)} {'more' if share > 0 else 'fewer'}"
@@ -88,7 +88,7 @@ def _tokens_against(side: Side, other: Side) -> str:
 
 
 def _shown(side: Side, key: str) -> str:
-    value = side.median(key)
+    value = side.mean(key)
     mark = about(side.summary.totals) if key in _ESTIMATED else ""
     return UNKNOWN if value is None else mark + _MEASURES[key][1](value)
 
@@ -103,7 +103,7 @@ def _lead(comparison: Comparison) -> Iterator[Line]:
     reverse = f" The other way round, {_tokens_against(a, b)}." if comparison.change("total_tokens") else ""
     several = a.runs > 1 or b.runs > 1
     yield Line(
-        f"That is {'a median of ' * several}{_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}.{reverse}"
+        f"That is {'a mean of ' * several}{_shown(b, 'total_tokens')} against {_shown(a, 'total_tokens')}.{reverse}"
     )
     if (share := comparison.change("cost_usd")) is not None:
         how = f"{_amount(share)} {'more' if share > 0 else 'less'}" if share else "the same"
@@ -113,9 +113,6 @@ def _lead(comparison: Comparison) -> Iterator[Line]:
         before, after = a.measures["total_tokens"], b.measures["total_tokens"]
         if before and after and before.low <= after.high and after.low <= before.high:
             yield Line("The runs' ranges overlap, so the difference may be noise.", "bad")
-        means = [side.summary.totals.usage.total_tokens / side.runs for side in comparison.sides]
-        if (means[1] - means[0]) * (comparison.change("total_tokens") or 0) < 0:
-            yield Line(f"The means go the other way: {number(means[1])} against {number(means[0])}.", "bad")
     for note in dict.fromkeys(note for side in comparison.sides for note in side.summary.recording.notes):
         yield Line(note, "bad")
 
@@ -162,6 +159,7 @@ def _measure_rows(comparison: Comparison) -> Iterator[list[Cell]]:
         yield [label, *(_shown(side, key) for side in comparison.sides), difference]
         ranges = [" to ".join(dict.fromkeys(map(show, (each.low, each.high)))) if each else "" for each in spreads]
         if key in _WITH_RANGE and any(" to " in each for each in ranges):
+            yield ["  median", *(show(each.median) if each else "" for each in spreads), ""]
             yield ["  range", *ranges, ""]
 
 
@@ -203,7 +201,7 @@ def _projection(heads: list[str], projections: Sequence[Projection]) -> Section 
 def _notes(comparison: Comparison) -> Iterator[str]:
     counts = [len(side.summary.samples) for side in comparison.sides]
     if not comparison.per_run and max(counts) > 1:
-        yield f"These are totals over {counts[0]:,} and {counts[1]:,} top-level runs; --per run compares their medians."
+        yield f"These are totals over {counts[0]:,} and {counts[1]:,} top-level runs; --per run compares their means."
     if any(side.summary.totals.estimated_calls for side in comparison.sides):
         yield "~ marks figures that hold estimates."
     if unpriced := [model for side in comparison.sides for model in side.summary.unpriced_models]:

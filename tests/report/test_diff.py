@@ -28,11 +28,11 @@ def test_both_directions_are_named(record):
     assert "It costs 35% less: $0.0638 against $0.0986." in text
 
 
-def test_repeated_runs_give_medians_and_spread(record):
+def test_repeated_runs_give_means_and_spread(record):
     paths = record("a", 1000, 9000, 2000), record("b", 2500, 1500)
     result = as_json("diff", *paths)
-    assert result["baseline"]["measures"]["total_tokens"] == {"median": 2000, "low": 1000, "high": 9000}
-    assert result["change"]["total_tokens"] == 0
+    assert result["baseline"]["measures"]["total_tokens"] == {"mean": 4000, "median": 2000, "low": 1000, "high": 9000}
+    assert result["change"]["total_tokens"] == -0.5
     assert sum(each["difference"] for each in result["categories"]) == pytest.approx(2000 - 4000)
     assert "range 1,000 to 9,000 1,500 to 2,500" in section(cli("diff", *paths).stdout, "Side by side")
     assert as_json("diff", *paths, "--per", "total")["change"]["total_tokens"] == pytest.approx(-2 / 3)
@@ -134,8 +134,8 @@ def test_max_increase_watches_tokens_and_cost(record):
     assert cli("diff", base, dearer, "--max-increase", 10, "--on", "tokens").exit_code == 0
 
 
-def test_means_that_contradict_the_medians_are_pointed_out(record):
-    text = cli("diff", record("a", 1000, 1000, 1000), record("b", 800, 800, 4000)).stdout
-    assert "20% fewer" in text
-    assert "a median of 800" in text
-    assert "The means go the other way" in text
+def test_a_few_dear_runs_decide_the_headline_and_the_gate(record):
+    result = cli("diff", record("a", 1000, 1000, 1000), record("b", 800, 800, 4400), "--max-increase", "5")
+    assert result.exit_code == 1
+    assert "100% more" in result.stdout and "a mean of 2,000" in result.stdout
+    assert "median 1,000 800" in section(result.stdout, "Side by side")
