@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
 
-.PHONY: setup example test lint test-stack test-compat bench
+.PHONY: setup example test lint test-stack test-compat test-compat-all bench
 
 setup example test lint:
 	$(PYTHON) dev.py $@
@@ -14,6 +14,10 @@ test-stack: setup
 # Oldest and newest libraries, other frameworks and instrumentation, and installs, each in an environment of its own.
 test-compat: setup
 	$(VENV) tests/compat/run.py
+
+# The same, with the environments that are too slow for every change.
+test-compat-all: setup
+	$(VENV) tests/compat/run.py --all
 
 bench: setup
 	$(VENV) -m benchmarks.overhead

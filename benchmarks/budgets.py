@@ -15,29 +15,27 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_tokens
-from otel_tokens.call import Call
-from otel_tokens.engine import Engine
+from benchmarks.direct import Direct
+from otel_tokens.calls import driver
 from otel_tokens.formats import openai_chat
-from otel_tokens.model import Endpoint, Reply, Usage
-from otel_tokens.settings import Settings
+from otel_tokens.model import Reply, Usage
 from tests.budgets.support import RedisServer
 
-ENGINE = Engine(Settings(), TracerProvider(), MeterProvider([InMemoryMetricReader()]))
-ENDPOINT = Endpoint("openai", "api.openai.com", 443, "https://api.openai.com/v1/")
 BODY = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is the capital of Peru?"}]}
 
 
+class Unanswered(Direct):
+    def send(self, exchange):
+        return exchange.answered()
+
+
 def begin():
-    call = Call(ENGINE, openai_chat.read_request(BODY), ENDPOINT)
-    call.admit()
-    return call
+    return driver.send(Unanswered(openai_chat.read_request(BODY), None))
 
 
 def call_once():
-    call = begin()
-    with call:
-        pass
-    call.finish(Reply(model="gpt-4o", usage=Usage(14, 8), finish_reasons=("stop",)))
+    reply = Reply(model="gpt-4o", usage=Usage(14, 8), finish_reasons=("stop",))
+    driver.send(Direct(openai_chat.read_request(BODY), reply))
 
 
 def nested(tokens=10**12, **options):
@@ -83,6 +81,7 @@ def seconds_to_refuse(redis):
 
 
 def main():
+    otel_tokens.instrument(tracer_provider=TracerProvider(), meter_provider=MeterProvider([InMemoryMetricReader()]))
     microseconds(500, time.process_time)
     print(f"memory                       {added(101, 200):7.1f} µs of CPU a call")
     print(f"memory, shared by key        {added(101, 200, key='acme', per='day'):7.1f} µs")
@@ -100,7 +99,7 @@ def main():
             wall = added(11, 50, time.perf_counter, store=redis.url)
             print(f"Redis, {count:4} calls in flight  {wall:7.0f} µs on the clock")
             for call in in_flight:
-                call.cancel()
+                call.replied(None)
         redis.process.send_signal(signal.SIGSTOP)
         print(f"Redis frozen: refused after  {seconds_to_refuse(redis):7.3f} s")
         redis.stop()

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_tokens.context.families import Family, family_of
+from otel_tokens.estimation.families import Family, family_of
 from otel_tokens.formats import anthropic_messages, gemini, openai_chat, openai_responses
 from otel_tokens.model import Request
 

@@ -1,4 +1,4 @@
-"""Fits the estimator's constants, reports its error on held-out data, and writes otel_tokens/context/fitted.py.
+"""Fits the estimator's constants, reports its error on held-out data, and writes otel_tokens/estimation/fitted.py.
 
     uv run --python 3.12 --with numpy,scipy,tiktoken,ctok,ruff,'tokenizers<0.23' \\
         benchmarks/fit_estimator.py RECORDINGS TEXTS --gemma tokenizer.json [--blend tokenizer.json ...]
@@ -21,13 +21,13 @@ from estimator_data import Exchange, Piece, exchanges, pieces, tokenizers
 from scipy import sparse
 from scipy.optimize import linprog, nnls
 
-from otel_tokens.context import fitted, text_model
-from otel_tokens.context.align import Alignment, Prompt
-from otel_tokens.context.blocks import State
-from otel_tokens.context.families import FAMILIES, Framing
-from otel_tokens.context.settle import Sizes
-from otel_tokens.context.sizing import Sizer
-from otel_tokens.context.tracker import Tracker
+from otel_tokens.conversations.align import Alignment, Prompt
+from otel_tokens.conversations.bill_split import Sizes
+from otel_tokens.conversations.blocks import ContextState
+from otel_tokens.conversations.tracker import ConversationTracker
+from otel_tokens.estimation import fitted, text_model
+from otel_tokens.estimation.families import FAMILIES, Framing
+from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.model import Reply, Usage
 
 OPENAI = Framing(3, 4, 4, 4, call=5, further_call=8, call_name=2, result=5, tools=16, tools_in_responses=14)
@@ -100,7 +100,7 @@ def solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
 
 def first_estimate(exchange: Exchange, tokenizer, framing: Framing | None = None) -> float:
     sizer = Sizer(exchange.request.model, tokenizer, exchange.host, framing)
-    return Sizes(Alignment(Prompt(exchange.request, sizer), State(), True)).forecast.tokens
+    return Sizes(Alignment(Prompt(exchange.request, sizer), ContextState(), True)).forecast.tokens
 
 
 def framing_row(exchange: Exchange, tokenizer) -> tuple[np.ndarray, float]:
@@ -155,7 +155,7 @@ class Fitter:
 
 def replay(recorded: list[Exchange], errors: dict[str, list[float]], learning: bool) -> None:
     """Each prompt is scored the first time that it is seen."""
-    tracker, seen = Tracker(), set()
+    tracker, seen = ConversationTracker(), set()
     for each in recorded:
         plan = tracker.plan(each.request, tracker.sizer(each.host, each.request.model))
         estimate = plan.sizes.expected

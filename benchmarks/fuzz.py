@@ -25,16 +25,27 @@ import atheris
 
 with atheris.instrument_imports(include=["otel_tokens"]):
     import otel_tokens
-    from otel_tokens import engine, guard
-    from otel_tokens.call import Call
-    from otel_tokens.context.media import media_tokens
+    from benchmarks.direct import Direct
+    from otel_tokens import engine
+    from otel_tokens.calls import driver
+    from otel_tokens.calls.framings import server_sent_events
+    from otel_tokens.calls.reply_reader import ReplyReader
+    from otel_tokens.estimation.media import media_tokens
     from otel_tokens.formats import batch_results
-    from otel_tokens.formats.body import BodyReader
     from otel_tokens.model import Endpoint, Media, Usage
     from otel_tokens.pricing import Prices
-    from otel_tokens.report import charts, contents, diff_contents, export, page, terminal  # noqa: F401
-    from otel_tokens.report.load import load
-    from otel_tokens.settings import PREFIX, ConfigurationError, Settings
+    from otel_tokens.report.render import (
+        charts,  # noqa: F401
+        contents,  # noqa: F401
+        diff_contents,  # noqa: F401
+        json_output,  # noqa: F401
+        page,  # noqa: F401
+        terminal,  # noqa: F401
+    )
+    from otel_tokens.report.sources.load import load
+    from otel_tokens.runtime import guard
+    from otel_tokens.runtime.errors import ConfigurationError
+    from otel_tokens.settings import PREFIX, Settings
 
     PACKAGE = Path(otel_tokens.__file__).parent
     _MODULES = {
@@ -45,7 +56,7 @@ from benchmarks import fuzz_seeds
 from benchmarks.mutations import Mutator, words_in
 from tests.report.support import cli
 
-FORMATS = {name: module for name, module in _MODULES.items() if hasattr(module, "read_request")}
+FORMATS = {name: module.FORMAT for name, module in _MODULES.items() if hasattr(module, "FORMAT")}
 MAX_CASE_BYTES = 60_000
 SLOW_SECONDS = 1
 # These name code to import, a file to write or a server to call.
@@ -75,12 +86,15 @@ def formats(case, folder):
     if not (exchange := _exchange(case)):
         return
     wire_format, _, body, streamed, data = exchange
-    request, in_pieces = wire_format.read_request(body), BodyReader(wire_format, streamed)
+    request, in_pieces = (
+        wire_format.read_request(body),
+        ReplyReader(wire_format, server_sent_events if streamed else None),
+    )
     wire_format.cap_output(body, 10)
     if streamed:
         in_pieces.feed(data[: len(data) // 2])
         in_pieces.finish(data[len(data) // 2 : -7])
-    reply = BodyReader(wire_format, streamed).finish(data)
+    reply = ReplyReader(wire_format, server_sent_events if streamed else None).finish(data)
     parts = [part for item in (*request.messages, *reply.output) for part in wire_format.message_parts(item)]
     parts += [part for tool in request.tools for part in wire_format.tool_parts(tool)]
     sizer = engine.active.tracker.sizer("models.test", request.model)
@@ -100,11 +114,8 @@ def call(case, folder):
     with otel_tokens.run(label, labels={label: label}) as run, otel_tokens.budget(tokens=10**15, action="warn"):
         for _ in range(2):
             request = wire_format.read_request(body)
-            one = Call(engine.active, request, Endpoint("openai", "models.test", 443, "https://models.test/"))
-            one.admit()
-            with one:
-                answer = BodyReader(wire_format, streamed, needs_content=len(data) % 2).finish(data)
-            one.finish(answer)
+            answer = ReplyReader(wire_format, server_sent_events if streamed else None, len(data) % 2).finish(data)
+            driver.send(Direct(request, answer, Endpoint("openai", "models.test", 443, "https://models.test/")))
             more = [*answer.output, *request.messages[-2:]]
             body = {key: [*value, *more] if value is request.messages else value for key, value in body.items()}
     for turn in run.turns:

@@ -23,7 +23,7 @@ from pathlib import Path
 import httpx
 from google import genai
 
-from otel_tokens import guard
+from otel_tokens.runtime import guard
 from otel_tokens.telemetry import names
 from otel_tokens.testing import capture
 

@@ -20,7 +20,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import otel_tokens
-from otel_tokens.context.blocks import next_serial
+from otel_tokens.conversations.blocks import next_serial
 from otel_tokens.testing import capture
 from tests.report.support import TOOLS, otlp, source_code, work
 from tests.support.model_server import ModelServer

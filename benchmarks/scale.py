@@ -16,12 +16,11 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_tokens
-from otel_tokens import engine
-from otel_tokens.call import Call
+from benchmarks.direct import Direct
+from otel_tokens.calls import driver
 from otel_tokens.formats import openai_chat
-from otel_tokens.model import Endpoint, Reply, Usage
+from otel_tokens.model import Reply, Usage
 
-ENDPOINT = Endpoint("openai", "api.openai.com", 443, "https://api.openai.com/v1/")
 WORDS = "def return self import value error line test file path result None config request user 404 2027".split()
 rng = random.Random(0)
 
@@ -33,13 +32,8 @@ def text(characters):
 def send(messages, tokens, tools=()):
     """Seconds spent on one call."""
     started = time.process_time()
-    call = Call(
-        engine.active, openai_chat.read_request({"model": "gpt-4.1", "messages": messages, "tools": tools}), ENDPOINT
-    )
-    call.admit()
-    with call:
-        pass
-    call.finish(Reply("id", "gpt-4.1", Usage(tokens, 20), ["stop"]))
+    request = openai_chat.read_request({"model": "gpt-4.1", "messages": messages, "tools": tools})
+    driver.send(Direct(request, Reply("id", "gpt-4.1", Usage(tokens, 20), ["stop"])))
     return time.process_time() - started
 
 

@@ -6,7 +6,7 @@ import struct
 import time
 import timeit
 
-from otel_tokens.context.sizing import Sizer
+from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.formats import openai_chat
 from otel_tokens.model import MEDIA, TOOL_RESULTS, Media, Part
 

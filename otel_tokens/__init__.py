@@ -1,20 +1,24 @@
 """See where an LLM agent's tokens go, and stop it before it overspends."""
 
+from importlib import import_module
+
+from otel_tokens.runtime.sandboxes import outside_sandbox
+from otel_tokens.runtime.version import __version__ as __version__
+
 TYPE_CHECKING = False  # `otel-tokens run` imports this in every process, so it does without the typing module.
 if TYPE_CHECKING:
     from typing import Any
 
+    from otel_tokens.advice.findings import Finding
     from otel_tokens.api import budget, flush, instrument, run, uninstrument
     from otel_tokens.budgets.errors import BudgetExceeded
-    from otel_tokens.budgets.rules import Budget
-    from otel_tokens.context.findings import Finding
     from otel_tokens.instrumentor import TokensInstrumentor
     from otel_tokens.model import Usage
-    from otel_tokens.runs import Run
-    from otel_tokens.settings import ConfigurationError
-    from otel_tokens.tools import tool
+    from otel_tokens.runtime.errors import ConfigurationError
+    from otel_tokens.scope.budget import Budget
+    from otel_tokens.scope.run import Run
+    from otel_tokens.scope.tools import tool
 
-__version__ = "0.1.0"
 __all__ = [
     "Budget",
     "BudgetExceeded",
@@ -33,26 +37,25 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without OpenTelemetry.
 _MODULES = {
-    "Budget": "budgets.rules",
+    "Budget": "scope.budget",
     "BudgetExceeded": "budgets.errors",
-    "ConfigurationError": "settings",
-    "Finding": "context.findings",
-    "Run": "runs",
+    "ConfigurationError": "runtime.errors",
+    "Finding": "advice.findings",
+    "Run": "scope.run",
     "TokensInstrumentor": "instrumentor",
     "Usage": "model",
     "budget": "api",
     "flush": "api",
     "instrument": "api",
     "run": "api",
-    "tool": "tools",
+    "tool": "scope.tools",
     "uninstrument": "api",
 }
 
 
 def __getattr__(name: str) -> "Any":
-    from importlib import import_module
-
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    with outside_sandbox():
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     return value

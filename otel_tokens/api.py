@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from otel_tokens import lifecycle
+from otel_tokens.runtime.sandboxes import outside_sandbox
+from otel_tokens.startup import lifecycle
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-    from otel_tokens.budgets.rules import Budget
     from otel_tokens.model import BudgetEvent
-    from otel_tokens.runs import Run
+    from otel_tokens.scope.budget import Budget
+    from otel_tokens.scope.run import Run
 
 
 def instrument(
@@ -88,12 +89,13 @@ def flush() -> None:
 
 def run(name: str = "", *, labels: Mapping[str, Any] | None = None, conversation_id: str | None = None) -> Run:
     """An agent's run: an `invoke_agent` span with the totals and findings of every call inside it."""
-    from otel_tokens.runs import Run
-
     if not isinstance(name, str):
         raise TypeError('a run\'s name is a string; as a decorator, write @otel_tokens.run("name")')
-    lifecycle.ensure()
-    return Run(name, labels, conversation_id)
+    with outside_sandbox():
+        from otel_tokens.scope.run import Run
+
+        lifecycle.ensure()
+        return Run(name, labels, conversation_id)
 
 
 def budget(
@@ -130,7 +132,8 @@ def budget(
         on_event: Called with each warning and breach.
     """
     options = dict(locals())
-    from otel_tokens.budgets.rules import Budget
+    with outside_sandbox():
+        from otel_tokens.scope.budget import Budget
 
-    lifecycle.ensure()
-    return Budget(**options)
+        lifecycle.ensure()
+        return Budget(**options)

@@ -1,14 +1,18 @@
-"""The parts that one `instrument()` sets up, which calls and runs work with."""
+"""Everything that one `instrument()` sets up and learns. Calls and runs keep nothing elsewhere."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from otel_tokens.budgets.rules import Budget
-from otel_tokens.context.tracker import Tracker
+from otel_tokens.budgets.budget import BudgetState
+from otel_tokens.budgets.spend_estimates import SpendEstimator
+from otel_tokens.conversations.tracker import ConversationTracker
 from otel_tokens.pricing import Prices
-from otel_tokens.quotes import Quoter
-from otel_tokens.settings import ConfigurationError, Settings
+from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.settings import PREFIX, Settings
 from otel_tokens.telemetry.budgets import BudgetMetrics
 from otel_tokens.telemetry.emitter import Emitter
+
+T = TypeVar("T")
 
 
 class Engine:
@@ -17,19 +21,31 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.prices = Prices(settings.prices)
-        self.tracker = Tracker(settings.tokenizer, settings.tool_categories)
+        self.tracker = ConversationTracker(settings.tokenizer, settings.tool_categories)
         self.emitter = Emitter(tracer_provider, meter_provider, logger_provider, settings.capture_content)
-        self.quoter = Quoter()
+        self.spend_estimator = SpendEstimator()
         self.budget_metrics = BudgetMetrics.of(self.emitter.meter)
-        budget = _configured_budget(settings)
+        budget = configured_budget(settings)
         self.process_budget = budget if settings.budget_scope == "process" else None
         self.run_budget = budget if settings.budget_scope == "run" else None  # Each top-level run gets a fresh copy.
         if budget:
             self.budget_metrics.declare(budget.terms, lasting=budget is self.process_budget)
-        Budget.enforced = True
+        self._states: dict[Callable[[], Any], Any] = {}
+
+    def state(self, kind: Callable[[], T]) -> T:
+        """Return this engine's one instance of a class, in which a higher layer keeps what it learns."""
+        found: T = self._states[kind] if kind in self._states else self._states.setdefault(kind, kind())
+        return found
+
+    def take_over(self, old: "Engine") -> None:
+        """Go on from an engine with other options. They neither refill the process's budget nor forget a bill."""
+        self._states = old._states
+        if old.process_budget and self.process_budget and old.settings.budget_options == self.settings.budget_options:
+            self.process_budget = old.process_budget
+            self.budget_metrics.declare(old.process_budget.terms, lasting=True)
 
 
-def _configured_budget(settings: Settings) -> Budget | None:
+def configured_budget(settings: Settings) -> BudgetState | None:
     options = settings.budget_options
     if not options and settings.budget_scope == "process":
         return None
@@ -39,9 +55,9 @@ def _configured_budget(settings: Settings) -> Budget | None:
             if "key" in options or "per" in options:
                 raise ConfigurationError("a budget for each run is not shared, so it takes no key and no period")
         options.setdefault("name", settings.budget_scope)
-        return Budget(**options)
+        return BudgetState(**options)
     except ConfigurationError as error:
-        raise ConfigurationError(f"OTEL_TOKENS_BUDGET_*: {error}") from None
+        raise ConfigurationError(str(error), f"{PREFIX}BUDGET_*") from None
 
 
 active: Engine | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from otel_tokens import lifecycle
+from otel_tokens.startup import lifecycle
 
 _LOADER_OPTIONS = {"skip_dep_check", "raise_exception_on_conflict"}
 

@@ -1,8 +1,8 @@
 """Plain values shared by every layer. Money is an integer count of picodollars, so sums are exact."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 PICO = 10**12  # Picodollars in a dollar.
@@ -130,6 +130,7 @@ class Request:
     conversation_id: str = ""  # A conversation that the server holds.
     stored: bool = False  # A later request may continue from the reply.
     hidden_input: bool = False  # The server adds input that we cannot see, such as a stored prompt.
+    cache_id: str = ""  # A cache on the server, whose content comes before the messages.
 
 
 @dataclass(slots=True)
@@ -154,27 +155,34 @@ class Reply:
     context_tokens: int = 0  # The last pass, likewise.
     passes: Sequence[tuple[str, Usage]] = ()  # Priced one by one, each on its own model, in place of `usage`.
     advisor: Usage | None = None  # Billed for another model, and outside `usage`.
+    truncated_body: Json | None = None  # The whole reply, kept only if it stopped at the output cap.
 
 
-class Format(Protocol):
-    """One wire format; each is a module in `formats`."""
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Format:
+    """One wire format, with all that is particular to its provider. Each module in `formats` defines one."""
 
-    OPERATION: str
-    MARKERS: tuple[bytes, ...]  # What the stream events that start a tool call contain.
-
-    def read_request(self, body: Json) -> Request: ...
-
-    def tool_parts(self, tool: Any) -> list[Part]: ...
-
-    def message_parts(self, message: Any) -> list[Part]: ...
-
-    def read_reply(self, body: Json) -> Reply: ...
-
-    def fold(self, body: Json, event: Json) -> None:
-        """Merge a stream event into `body`, which ends up as `read_reply` expects it."""
-
-    def cap_output(self, body: Json, tokens: int) -> Json:
-        """The fields to change so that the reply is at most `tokens` long."""
+    operation: str  # As the GenAI conventions name it.
+    # Whether a body from an unknown client, on an unknown host, is a model call in this format.
+    recognises: Callable[[Json], bool]
+    read_request: Callable[[Json], Request]
+    # The request's settings, under the keys of `telemetry.calls.OPTIONS`.
+    read_options: Callable[[Json], Json] = lambda body: {}
+    message_parts: Callable[[Any], list[Part]]
+    tool_parts: Callable[[Any], list[Part]]
+    read_reply: Callable[[Json], Reply]
+    # Adds to a reply what only the response's headers say.
+    read_headers: Callable[[Reply, Mapping[str, str]], None] | None = None
+    # Merges a stream's event (the second argument) into a body, which ends up as `read_reply` expects it.
+    fold: Callable[[Json, Json], None] = lambda body, event: None
+    # The fields to change in a body so that the reply is at most that many tokens long.
+    cap_output: Callable[[Json, int], Json] = lambda body, tokens: {}
+    # The fields that make a stream from that provider report its usage, where it would not.
+    ask_for_usage: Callable[[Json, str], Json] = lambda body, provider: {}
+    # Whether the reply to a body cannot be read from its stream's first and last events.
+    needs_every_event: Callable[[Json], bool] = lambda body: False
+    tool_call_markers: tuple[bytes, ...] = ()  # What the stream events that start a tool call contain.
+    trailer: bytes = b""  # The line that ends a stream after its last content. Clients often read no further.
 
 
 class Cost(NamedTuple):
@@ -203,7 +211,7 @@ class PrefixChange(NamedTuple):
     reusable: int  # Tokens that the cache could have served without the change.
 
 
-class Delta(NamedTuple):
+class ContextDelta(NamedTuple):
     """How one call's context differs from the one before it."""
 
     conversation: str
@@ -217,7 +225,7 @@ class Delta(NamedTuple):
 
 
 @dataclass(slots=True)
-class Turn:
+class CallRecord:
     """One billed call. All analysis works on these, whether they come from a live run or from saved spans."""
 
     operation: str
@@ -229,7 +237,7 @@ class Turn:
     source: str = REPORTED
     cost: Cost | None = None
     categories: dict[str, int] = field(default_factory=dict)
-    delta: Delta | None = None
+    delta: ContextDelta | None = None
     context_tokens: int = 0
     window: int = 0
     called: Sequence[str] = ()
@@ -238,11 +246,38 @@ class Turn:
     run_id: str = ""
     agent: str = ""
     error: str = ""
+    pending: bool = False  # An estimate for a background response, which a later record with its id replaces.
 
     @property
     def context_size(self) -> int:
         """The tokens that filled the window: the billed input, unless the context has a count of its own."""
         return self.context_tokens or self.usage.input_tokens
+
+
+class PendingEstimates:
+    """Pairs a background response's estimate with its bill. Servers repeat ids, so each bill replaces just one."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self._limit = limit
+        self._by_id: dict[str, list[CallRecord]] = {}
+
+    def replaced_by(self, record: CallRecord) -> CallRecord | None:
+        """Take the records in the order of their calls. Return the estimate that this one replaces, if any."""
+        if record.pending:
+            self._by_id.setdefault(record.response_id, []).append(record)
+            if len(self._by_id) > self._limit:
+                del self._by_id[next(iter(self._by_id))]
+            return None
+        estimates = self._by_id.get(record.response_id)
+        return estimates.pop() if estimates else None
+
+    @classmethod
+    def resolve(cls, records: Sequence[CallRecord]) -> list[CallRecord]:
+        """Return the records without the estimates that a bill has replaced."""
+        awaited, estimates = {record.response_id for record in records if record.pending}, cls()
+        involved = sorted((each for each in records if each.response_id in awaited), key=lambda each: each.start)
+        replaced = {id(estimates.replaced_by(record)) for record in involved}
+        return [record for record in records if id(record) not in replaced]
 
 
 @dataclass(slots=True)
@@ -266,7 +301,7 @@ class Totals:
             self.calls, self.estimated_calls, self.unpriced_calls, self.known_cost, usage, dict(self.categories)
         )
 
-    def add(self, turn: Turn, sign: int = 1) -> None:
+    def add(self, turn: CallRecord, sign: int = 1) -> None:
         self.calls += sign
         self.usage.add(turn.usage, sign)
         if turn.source != REPORTED:

@@ -9,15 +9,12 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from otel_tokens.model import RESULTS
+from otel_tokens.runtime.errors import ConfigurationError
 
 PREFIX = "OTEL_TOKENS_"
 CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
 STANDARD_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_NAME_LENGTH = 256
-
-
-class ConfigurationError(ValueError):
-    """An option, a variable or a price file cannot be used. The message names it."""
 
 
 def _flag(value: Any) -> bool:
@@ -161,14 +158,14 @@ class Settings:
         return {name: value for name, value in given.items() if value is not None}
 
     @classmethod
-    def load(cls, options: Mapping[str, Any]) -> "Settings":
+    def load(cls, options: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> "Settings":
         """Options given in code win over variables."""
         parsers = {option.name: option.metadata["parse"] for option in fields(cls)}
         given: dict[str, tuple[str, Any]] = {}
         # Other instrumentations read the standard variable too and accept other values, so those mean "off" here.
-        if (mode := os.environ.get(STANDARD_CAPTURE_VARIABLE, "").upper()) in CAPTURE_MODES:
+        if (mode := environ.get(STANDARD_CAPTURE_VARIABLE, "").upper()) in CAPTURE_MODES:
             given["capture_content"] = (STANDARD_CAPTURE_VARIABLE, mode)
-        for variable, text in os.environ.items():
+        for variable, text in environ.items():
             if variable.startswith(PREFIX) and text.strip():
                 given[variable.removeprefix(PREFIX).lower()] = (variable, text.strip())
         given |= {name: (name, value) for name, value in options.items() if value is not None}
@@ -177,7 +174,7 @@ class Settings:
         for name, (spelling, value) in given.items():
             if name not in parsers:
                 known = parsers if spelling == name else (PREFIX + option.upper() for option in parsers)
-                raise ConfigurationError(f"{spelling} is not an otel-tokens setting. There are: {', '.join(known)}")
+                raise ConfigurationError(f"not an otel-tokens setting. There are: {', '.join(known)}", spelling)
             values[name] = _parse(parsers[name], spelling, value)
         return cls(**values)
 
@@ -197,4 +194,4 @@ def _parse(parser: Callable[[Any], Any], spelling: str, value: Any) -> Any:
     try:
         return parser(value)
     except Exception as error:  # Importing a function runs the code of its module.
-        raise ConfigurationError(f"{spelling}: {error}") from None
+        raise ConfigurationError(str(error), spelling) from None

@@ -17,21 +17,22 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from otel_tokens import engine, finalizers, integrations
-from otel_tokens.context.analysis import Analysis
-from otel_tokens.context.findings import Finding
-from otel_tokens.model import Totals, Turn, Usage
+from otel_tokens import engine, integrations
+from otel_tokens.advice.analysis import Analysis
+from otel_tokens.advice.findings import Finding
+from otel_tokens.model import CallRecord, PendingEstimates, Totals, Usage
+from otel_tokens.runtime import finalizers, guard
 from otel_tokens.settings import Settings
-from otel_tokens.telemetry import names, record
+from otel_tokens.telemetry import record
 from otel_tokens.telemetry.export import save
 
 
 class _ToBill(SpanProcessor):
     def __init__(self, paths: list[str]) -> None:
-        self._paths = paths
+        self._saver = save.SpanSaver(paths)
 
     def on_end(self, span: ReadableSpan) -> None:
-        save.save(self._paths, span)
+        self._saver.save(span)
 
 
 class Captured:
@@ -57,16 +58,14 @@ class Captured:
         return [span for span in self.spans if span.name.startswith(prefix)]
 
     @property
-    def calls(self) -> list[Turn]:
+    def calls(self) -> list[CallRecord]:
         """The billed calls, read back from their spans."""
-        turns: dict[object, Turn] = {}
+        turns = []
         for span in self.spans:
             attributes, start = span.attributes or {}, span.start_time or 0
-            if names.SOURCE in attributes and attributes.get(names.BILLED, True):
-                turn = record.decode(attributes, start / 1e9, ((span.end_time or start) - start) / 1e9)
-                turns.pop(turn.response_id, None)  # A background response's bill replaces its estimate.
-                turns[turn.response_id if attributes.get(names.PENDING) else id(span)] = turn
-        return list(turns.values())
+            if record.is_billed_call(attributes):
+                turns.append(record.decode(attributes, start / 1e9, ((span.end_time or start) - start) / 1e9))
+        return PendingEstimates.resolve(turns)
 
     @property
     def totals(self) -> Totals:
@@ -110,7 +109,8 @@ def capture(**options: Any) -> Iterator[Captured]:
     )
     integrations.install()
     try:
-        yield captured
+        with guard.warning_afresh():
+            yield captured
     finally:
         finalizers.drain()
         engine.active = before

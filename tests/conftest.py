@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import otel_tokens
-from otel_tokens import guard
+from otel_tokens.runtime import guard
 from otel_tokens.testing import capture
 from tests.support.model_server import ModelServer
 
@@ -34,7 +34,6 @@ def faults():
     def listen(stage, error):
         caught.append((stage, error))
 
-    guard._said.clear()
     guard.fault_listeners.append(listen)
     yield caught
     otel_tokens.uninstrument()  # A run or a budget patches by itself.

@@ -8,11 +8,11 @@ import sys
 import pytest
 
 import otel_tokens
-from otel_tokens.context.media_headers import Encoded, pdf_pages
+from otel_tokens.estimation.media_headers import Encoded, pdf_pages
 from otel_tokens.formats import langchain_messages
 from otel_tokens.pricing import Prices
-from otel_tokens.report.load import load
-from otel_tokens.settings import ConfigurationError
+from otel_tokens.report.sources.load import load
+from otel_tokens.runtime.errors import ConfigurationError
 from tests.export.receiver import Receiver, attributes
 
 QUESTION = {"role": "user", "content": "Why?"}
@@ -59,7 +59,9 @@ def test_deeply_nested_arguments_are_sized_as_text(server, captured, model):
 
 def test_long_runs_of_digits_are_compared_without_backtracking():
     """With backtracking this takes half an hour, in a regular expression that only ending the process interrupts."""
-    source = "from otel_tokens.context.repeats import _nearly_equal as f; print(f('7' * 99_000, '7' * 99_001, True))"
+    source = (
+        "from otel_tokens.conversations.repeats import _nearly_equal as f; print(f('7' * 99_000, '7' * 99_001, True))"
+    )
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
     assert result.stdout == "False\n"
 

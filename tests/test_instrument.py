@@ -16,10 +16,11 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_tokens
-from otel_tokens import ConfigurationError, engine, imports, integrations, lifecycle
-from otel_tokens.integrations import patching
-from otel_tokens.report.load import load
+from otel_tokens import ConfigurationError, engine, integrations
+from otel_tokens.report.sources.load import load
+from otel_tokens.runtime import imports, patching
 from otel_tokens.settings import Settings
+from otel_tokens.startup import checks, lifecycle
 from otel_tokens.testing import Captured, capture
 from tests.export.apps import AUTO, Apps, saved_names, saved_spans
 from tests.export.receiver import Receiver
@@ -49,7 +50,7 @@ def ask(server):
 
 
 def test_the_signatures_follow_the_settings_and_the_budget_class():
-    expected = {*lifecycle.PROVIDERS.values(), *(option.name for option in fields(Settings))}
+    expected = {*checks.PROVIDERS.values(), *(option.name for option in fields(Settings))}
     assert inspect.signature(otel_tokens.instrument).parameters.keys() == expected
     ours, theirs = (inspect.signature(each).parameters for each in (otel_tokens.budget, otel_tokens.Budget))
     assert {name: p.default for name, p in ours.items()} == {name: p.default for name, p in theirs.items()}
@@ -135,7 +136,7 @@ def test_a_bad_option_raises_and_changes_nothing(options, message):
     ("variables", "said", "is_refused"),
     [
         ({"BUDGET_USD": "$5"}, "OTEL_TOKENS_BUDGET_USD: expected a plain number", True),
-        ({"BUDGET_DOLLARS": "5"}, "OTEL_TOKENS_BUDGET_DOLLARS is not an otel-tokens setting", True),
+        ({"BUDGET_DOLLARS": "5"}, "OTEL_TOKENS_BUDGET_DOLLARS: not an otel-tokens setting", True),
         ({"BUDGET_CALLS": "5", "BUDGET_STORE": "ftp://x"}, "a budget's store is", True),
         ({"BUDGET_CALLS": "0", "LIVE": "maybe"}, "OTEL_TOKENS_LIVE: expected true or false. It is ignored", True),
         ({"PRICES": "missing.toml"}, "missing.toml: No such file or directory. It is ignored", False),
@@ -241,7 +242,7 @@ class TestSave:
         sink = Captured()
         otel_tokens.instrument(tracer_provider=sink.tracer_provider, save=tmp_path / "run.jsonl")
         with otel_tokens.run("job"):
-            assert isinstance(trace.get_current_span(), ReadableSpan)
+            assert ReadableSpan in type(trace.get_current_span()).__mro__
             ask()
         chat, agent = saved_spans(tmp_path / "run.jsonl")
         context = sink.spans[0].context

@@ -12,8 +12,8 @@ import pytest
 from opentelemetry.sdk.trace import SpanProcessor
 
 import otel_tokens
-from otel_tokens import guard
-from otel_tokens.integrations.tap import close_inner
+from otel_tokens.calls.response_body import close_inner
+from otel_tokens.runtime import guard
 
 QUESTION = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Why?"}], "stream": True}
 
@@ -41,7 +41,14 @@ def test_a_short_soak_adds_up():
     command = [sys.executable, "-m", "benchmarks.soak", "--calls", "400", "--stall", "0.5"]
     result = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
-    for figure in ("reported", "partial", "estimated", "not billed", "refused by a budget", "otel_tokens.guard"):
+    for figure in (
+        "reported",
+        "partial",
+        "estimated",
+        "not billed",
+        "refused by a budget",
+        "otel_tokens.runtime.guard",
+    ):
         assert f"  {figure}\n" in result.stdout
 
 

@@ -19,8 +19,8 @@ import openai
 import otel_tokens
 from benchmarks.soak import locks
 from benchmarks.soak.fates import ABANDONED, CANCELLED, FIRST_NUMBER, MADE, REFUSED, UNSTREAMED, WHOLE, fate_of
-from otel_tokens import finalizers, guard
-from otel_tokens.budgets.memory import MEMORY
+from otel_tokens.budgets.stores.memory import MEMORY
+from otel_tokens.runtime import finalizers, guard
 from tests.support.gemini import gemini_client
 from tests.support.model_server import Script
 

@@ -8,12 +8,13 @@ import sys
 
 
 def _watch() -> None:
-    from otel_tokens import imports, integrations
+    from otel_tokens import integrations
+    from otel_tokens.runtime import imports
 
     def start(module: object) -> None:
         imports.forget(start)
         try:
-            from otel_tokens import lifecycle
+            from otel_tokens.startup import lifecycle
 
             lifecycle.instrument_from_variables()
         except Exception as error:

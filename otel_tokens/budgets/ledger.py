@@ -1,13 +1,10 @@
-"""What every store keeps and decides. `ledger.lua` is the same arithmetic for Redis."""
+"""What every store keeps and decides. `stores/ledger.lua` is the same arithmetic for Redis."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple
 
 from otel_tokens.model import BudgetEvent, Spend
-
-if TYPE_CHECKING:
-    from otel_tokens.budgets.remote import Pending
 
 UNITS = Spend._fields
 USD = UNITS.index("usd")
@@ -23,7 +20,7 @@ class Limit:
 
 
 @dataclass(slots=True, eq=False)
-class Terms:
+class BudgetTerms:
     """A budget's options, checked."""
 
     name: str
@@ -48,18 +45,18 @@ class Ledger:
 class Account:
     """A budget during one period. Accounts with the same id in the same store share a ledger."""
 
-    terms: Terms
+    terms: BudgetTerms
     id: str = ""
     starts: int = 0
     ends: int = 0  # 0: never.
     ledger: Ledger | None = None  # Set in memory only.
 
 
-Totals = list[tuple[Account, Amounts]]  # What each account has used.
+AccountTotals = list[tuple[Account, Amounts]]  # What each account has used.
 
 
 @dataclass(slots=True)
-class Quote:
+class SpendEstimate:
     """What a call asks of its budgets."""
 
     need: Amounts  # Must fit.
@@ -78,9 +75,9 @@ class Quote:
     def need_of(self, account: Account) -> Amounts:
         return self.amounts(self.least) if self.least and account.terms.strict else self.need
 
-    def shares(self, verdict: "Verdict") -> tuple[Amounts, Amounts]:
+    def shares(self, decision: "Decision") -> tuple[Amounts, Amounts]:
         """What an admitted call holds of an ordinary budget, and of a strict one."""
-        output = verdict.output or self.most or self.likely
+        output = decision.output or self.most or self.likely
         most = self.amounts(output)
         return self.amounts(self.likely) if self.likely < output else most, most
 
@@ -89,7 +86,7 @@ class Quote:
         return 1, 0, 1, self.rate, 0
 
 
-class Standing(NamedTuple):
+class LimitStatus(NamedTuple):
     """Where one limit stood when a call was judged."""
 
     account: Account
@@ -98,65 +95,48 @@ class Standing(NamedTuple):
     held: int
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     admitted: bool
-    shortfalls: tuple[Standing, ...] = ()
-    tightest: Standing | None = None  # The strict limit that lowers the output,
+    shortfalls: tuple[LimitStatus, ...] = ()
+    tightest: LimitStatus | None = None  # The strict limit that lowers the output,
     output: int = 0  # to this many tokens.
 
 
-FITS = Verdict(True)
+FITS = Decision(True)
 
 
 class StoreError(RuntimeError):
     """A budget's store cannot be used now. The message says why, and never holds a password."""
 
 
-class Store(Protocol):
-    """Each method is one atomic step, and they take effect in the order of asking.
-
-    A store outside the process answers later. Failure is an answer too, so that it can cross threads as a value.
-    """
-
-    def reserve(
-        self, ticket: int, accounts: Sequence[Account], quote: Quote
-    ) -> "Verdict | StoreError | Pending[Verdict]":
-        """Judge a call, and hold its share of every account if it is admitted."""
-
-    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> "Totals | Pending[Totals]":
-        """Drop the ticket's hold, if there is one, and charge `spend`."""
-
-    def read(self, account: Account) -> "Ledger | Pending[Ledger]": ...
-
-
-def judge(ledgers: Iterable[tuple[Account, Ledger]], quote: Quote) -> Verdict:
-    verdict = FITS
-    worst = quote.amounts(quote.most) if quote.most else quote.need
+def judge(ledgers: Iterable[tuple[Account, Ledger]], expected: SpendEstimate) -> Decision:
+    decision = FITS
+    worst = expected.amounts(expected.most) if expected.most else expected.need
     for account, ledger in ledgers:
         terms, used, held = account.terms, ledger.used, ledger.held
-        wanted = worst if terms.strict else quote.need
+        wanted = worst if terms.strict else expected.need
         for limit in terms.limits:
             unit = limit.unit
             if used[unit] + held[unit] + wanted[unit] > limit.most:
-                verdict = _squeeze(verdict, Standing(account, limit, used[unit], held[unit]), quote)
-    return verdict
+                decision = _squeeze(decision, LimitStatus(account, limit, used[unit], held[unit]), expected)
+    return decision
 
 
-def _squeeze(verdict: Verdict, standing: Standing, quote: Quote) -> Verdict:
+def _squeeze(decision: Decision, status: LimitStatus, expected: SpendEstimate) -> Decision:
     """For a limit without room for all that a call wants: a lower output, where that helps, or else a shortfall."""
-    account, limit, used, held = standing
-    spare = limit.most - used - held - quote.need_of(account)[limit.unit]
+    account, limit, used, held = status
+    spare = limit.most - used - held - expected.need_of(account)[limit.unit]
     if spare < 0:
-        admitted = verdict.admitted and not account.terms.blocks
-        return Verdict(admitted, (*verdict.shortfalls, standing), verdict.tightest, verdict.output)
-    output = quote.least + spare // quote.per_output_token[limit.unit]
-    is_tightest = output < (verdict.output or quote.most)
-    return Verdict(verdict.admitted, verdict.shortfalls, standing, output) if is_tightest else verdict
+        admitted = decision.admitted and not account.terms.blocks
+        return Decision(admitted, (*decision.shortfalls, status), decision.tightest, decision.output)
+    output = expected.least + spare // expected.per_output_token[limit.unit]
+    is_tightest = output < (decision.output or expected.most)
+    return Decision(decision.admitted, decision.shortfalls, status, output) if is_tightest else decision
 
 
-def shares(accounts: Sequence[Account], quote: Quote, verdict: Verdict) -> list[Amounts]:
+def shares(accounts: Sequence[Account], expected: SpendEstimate, decision: Decision) -> list[Amounts]:
     """What an admitted call holds of each account. Of those that share a ledger, a strict one decides."""
-    likely, most = quote.shares(verdict)
+    likely, most = expected.shares(decision)
     strict = {account.id for account in accounts if account.terms.strict}
     return [most if account.id in strict else likely for account in accounts]
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from otel_tokens import __version__
+from otel_tokens.runtime.version import __version__
 
 # Each is the function of that name in the module of that name. The summaries are here so that --help imports none.
 _COMMANDS = {

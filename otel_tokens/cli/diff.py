@@ -32,10 +32,10 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
 
     Exits with 1 when --max-increase is exceeded, and with 2 for bad input.
     """
-    from otel_tokens.report import export
-    from otel_tokens.report.compare import Comparison
-    from otel_tokens.report.contents import Projection
-    from otel_tokens.report.diff_contents import diff_document
+    from otel_tokens.report.analysis.compare import Comparison
+    from otel_tokens.report.render import json_output
+    from otel_tokens.report.render.contents import Projection
+    from otel_tokens.report.render.diff_contents import diff_document
 
     if len(arguments) not in ((1, 3) if label else (2,)):
         raise click.UsageError("Give two sources, or one source and --label KEY with two of its values.")
@@ -48,17 +48,17 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
         for side in comparison.sides
         if projector
     ]
-    verdicts = [] if max_increase is None else comparison.check(max_increase, on)
+    gate_results = [] if max_increase is None else comparison.check(max_increase, on)
     options.deliver(
-        lambda rows, _: diff_document(comparison, rows, projections, verdicts),
-        lambda: export.diff_json(comparison, projections, verdicts),
-        verdicts,
+        lambda rows, _: diff_document(comparison, rows, projections, gate_results),
+        lambda: json_output.diff_json(comparison, projections, gate_results),
+        gate_results,
     )
 
 
 def _by_source(options: Options, sources: tuple[str, ...]) -> "list[tuple[str, Recording]]":
     """Each under the shortest name that tells the two apart."""
-    from otel_tokens.report.files import name_of
+    from otel_tokens.report.sources.files import name_of
 
     paths = [Path(name_of(source)) for source in sources]
     choices = ([path.name.split(".")[0] for path in paths], [path.name for path in paths], list(map(name_of, sources)))
@@ -67,7 +67,7 @@ def _by_source(options: Options, sources: tuple[str, ...]) -> "list[tuple[str, R
 
 
 def _by_label(options: Options, key: str, source: str, *values: str) -> "list[tuple[str, Recording]]":
-    from otel_tokens.report import samples
+    from otel_tokens.report.analysis import samples
     from otel_tokens.report.wording import listing, printable
 
     recording = options.load([source])

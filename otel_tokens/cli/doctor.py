@@ -6,20 +6,22 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import fields
-from functools import partial
 from importlib import import_module, metadata
 from logging.handlers import BufferingHandler
 from typing import NamedTuple
 
 import click
 
-from otel_tokens import __version__, integrations, lifecycle
+from otel_tokens import integrations
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
-from otel_tokens.guard import log
-from otel_tokens.integrations import neighbours
+from otel_tokens.integrations import other_instrumentation
 from otel_tokens.report.wording import printable
-from otel_tokens.settings import PREFIX, ConfigurationError
-from otel_tokens.telemetry.export.destinations import GRPC, HTTP, Destination, destinations, otlp_variable
+from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.runtime.guard import log
+from otel_tokens.runtime.version import __version__
+from otel_tokens.settings import PREFIX, Settings
+from otel_tokens.startup import checks
+from otel_tokens.telemetry.export.destinations import destinations, otlp_variable
 
 _LIBRARIES = {  # The module that each must have. Others that we patch come and go with releases and extras.
     "openai": "openai._base_client",
@@ -31,10 +33,13 @@ _LIBRARIES = {  # The module that each must have. Others that we patch come and 
     "openai-agents": "agents",
     "litellm": "litellm",
 }
-_SECRET_NAME = re.compile(r"HEADERS|KEY|SECRET|PASSWORD|AUTH|CREDENTIAL|TOKEN(?![SI])", re.IGNORECASE)
+# Any other variable may hold a secret, whatever its name.
+_HARMLESS = re.compile(
+    r"OTEL_(TOKENS_(?!BUDGET_(KEY|STORE)).*|SERVICE_NAME|SDK_DISABLED|PROPAGATORS|PYTHON_DISABLED_INSTRUMENTATIONS"
+    r"|(BSP|BLRP|METRIC)_.*|.*_(EXPORTER|PROTOCOL|TIMEOUT|COMPRESSION|INSECURE|SAMPLER|LIMIT|MESSAGE_CONTENT))"
+)
 _SECRET_IN_URL = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")
 _HIDDEN = "(hidden)"
-_PROBE_SECONDS = 5
 OK, NOTE, PROBLEM = "ok", "", "problem"
 
 
@@ -47,7 +52,7 @@ class Line(NamedTuple):
 @endpoint_option
 @protocol_option
 def doctor(endpoint: str | None, protocol: str | None) -> None:
-    """Check the libraries, the settings and the endpoint. Exits with 1 if there is a problem.
+    """Check the libraries, the settings, the budget's store and the endpoint. Exits with 1 if there is a problem.
 
     If an endpoint is given, here or in the standard variables, one span named "otel-tokens doctor" is sent to it.
     """
@@ -94,7 +99,7 @@ def _libraries() -> Iterator[Line]:
 
 
 def _neighbours() -> Iterator[Line]:
-    found = neighbours.installed()
+    found = other_instrumentation.installed()
     if not found:
         yield Line(OK, "none that covers the same calls is installed")
         return
@@ -106,7 +111,7 @@ def _neighbours() -> Iterator[Line]:
 def _settings() -> Iterator[Line]:
     variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("OTEL_") and value}
     try:
-        settings = lifecycle.check_from_outside().settings
+        settings = checks.check_from_outside().settings
     except ConfigurationError as error:
         yield Line(PROBLEM, str(error))
     else:
@@ -116,17 +121,25 @@ def _settings() -> Iterator[Line]:
                 yield Line(NOTE, f"{option.name} = {_shown(variable, variables.pop(variable))}, from {variable}")
             elif (value := getattr(settings, option.name)) not in (None, "", ()):
                 yield Line(NOTE, f"{option.name} = {value}")
+        if settings.budget_store:
+            from otel_tokens.cli.probes import probe_store
+
+            yield _outcome(*probe_store(settings.budget_store))
     for name, value in variables.items():
         yield Line(NOTE, f"{name}={_shown(name, value)}")
 
 
 def _shown(name: str, value: str) -> str:
-    if _SECRET_NAME.search(name):
-        return _HIDDEN
-    pairs = (item.partition("=") for item in value.split(","))
-    return ",".join(
-        key + equals + (_HIDDEN if item and _SECRET_NAME.search(key) else item) for key, equals, item in pairs
-    )
+    is_known = not name.startswith(PREFIX) or name.removeprefix(PREFIX).lower() in Settings.__dataclass_fields__
+    if is_known and _HARMLESS.fullmatch(name):
+        return value
+    if name == "OTEL_RESOURCE_ATTRIBUTES":
+        return ",".join(f"{key}={_HIDDEN}" for key in re.findall(r"(?:^|,)\s*([\w.]+)=", value))
+    if name.endswith(("_ENDPOINT", "_STORE")) and (
+        url := re.match(r"(\w+://)?(?:.*@)?([\w.:\[\]-]*)(?=/|\?|$)(.*)", value)
+    ):
+        return f"{url[1] or ''}{url[2]}{f'/{_HIDDEN}' if url[3].strip('/') else ''}"
+    return _HIDDEN
 
 
 def _endpoint() -> Iterator[Line]:
@@ -140,28 +153,10 @@ def _endpoint() -> Iterator[Line]:
     elif not wanted:
         yield Line(NOTE, "not tried, since OTEL_TRACES_EXPORTER or OTEL_SDK_DISABLED turns OTLP off")
     else:
-        yield from map(_probe, wanted)
+        from otel_tokens.cli.probes import probe_endpoint
+
+        yield from (_outcome(*probe_endpoint(destination)) for destination in wanted)
 
 
-def _probe(destination: Destination) -> Line:
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-
-    from otel_tokens.telemetry import names
-    from otel_tokens.telemetry.export.outlet import Outlet
-
-    span = TracerProvider(ALWAYS_ON).get_tracer(names.SCOPE, __version__).start_span("otel-tokens doctor")
-    span.end()
-    where = f"{destination.address} over {destination.protocol}"
-    try:
-        outlet = Outlet(destination, partial(destination.load(), timeout=_PROBE_SECONDS))
-    except Exception as error:
-        return Line(PROBLEM, f"the exporter for {where} could not be made: {error}")
-    if outlet.send([span]):
-        return Line(OK, f"{where} accepted a span, in trace {span.get_span_context().trace_id:032x}")
-    advice = ""
-    if re.search("401|403|UNAUTHENTICATED|PERMISSION_DENIED", outlet.cause):
-        advice = "; check OTEL_EXPORTER_OTLP_HEADERS"
-    elif re.search("failed|UNAVAILABLE|40[45]|UNIMPLEMENTED", outlet.cause):
-        advice = f"; check the address, or try --protocol {HTTP if destination.protocol == GRPC else GRPC}"
-    return Line(PROBLEM, f"{where} did not accept a span: {outlet.cause}{advice}")
+def _outcome(works: bool, text: str) -> Line:
+    return Line(OK if works else PROBLEM, text)

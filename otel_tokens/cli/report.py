@@ -24,9 +24,10 @@ def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> N
     A SOURCE is a file from `otel-tokens run --save` or a Collector, a Jaeger download or trace URL, a transcript, or -
     for standard input. Exits with 1 when a --max limit is exceeded, and with 2 for bad input.
     """
-    from otel_tokens.report import charts, export, gates, samples
-    from otel_tokens.report.contents import Projection, report_document
-    from otel_tokens.report.summary import Summary
+    from otel_tokens.report.analysis import gates, samples
+    from otel_tokens.report.analysis.summary import Summary
+    from otel_tokens.report.render import charts, json_output
+    from otel_tokens.report.render.contents import Projection, report_document
 
     if not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Name a SOURCE, such as a file from `otel-tokens run --save FILE`.")
@@ -42,11 +43,11 @@ def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> N
         per_run = options.per == "run" if options.per else samples.are_repeats(summary.samples)
         runs = len(summary.samples) if per_run else 1
         projection = Projection(options.runs_per_day, runs, projector.project(summary.turns, runs))
-    verdicts = gates.check(summary, limits)
+    gate_results = gates.check(summary, limits)
     options.deliver(
         lambda rows, drawn: report_document(
-            summary, rows, projection, verdicts, charts.sections(summary) if drawn else ()
+            summary, rows, projection, gate_results, charts.sections(summary) if drawn else ()
         ),
-        lambda: export.report_json(summary, projection, verdicts),
-        verdicts,
+        lambda: json_output.report_json(summary, projection, gate_results),
+        gate_results,
     )

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from otel_tokens import outputs
+from otel_tokens.runtime import outputs
 
 if TYPE_CHECKING:
-    from otel_tokens.report.files import Progress
-    from otel_tokens.report.gates import Verdict
-    from otel_tokens.report.layout import Document
-    from otel_tokens.report.projection import Projector
+    from otel_tokens.report.analysis.gates import GateResult
+    from otel_tokens.report.analysis.projection import Projector
     from otel_tokens.report.recording import Recording
+    from otel_tokens.report.render.layout import Document
+    from otel_tokens.report.sources.files import Progress
 
 GATE_FAILED = 1
 _PROGRESS_FROM = 5_000_000  # Bytes. Less is read before a bar could be.
@@ -88,14 +88,14 @@ class Options:
 
     def projector(self) -> "Projector | None":
         from otel_tokens.pricing import Prices
-        from otel_tokens.report.projection import Projector
+        from otel_tokens.report.analysis.projection import Projector
 
         if self.runs_per_day is None and not self.price_as:
             return None
         return Projector(self.runs_per_day, self.price_as, Prices(self.prices))
 
     def load(self, sources: Sequence[str]) -> "Recording":
-        from otel_tokens.report.load import load
+        from otel_tokens.report.sources.load import load
 
         if self.html:
             outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
@@ -106,10 +106,10 @@ class Options:
         self,
         document: "Callable[[int | None, bool], Document]",
         as_json: Callable[[], dict[str, Any]],
-        verdicts: "Sequence[Verdict]",
+        gate_results: "Sequence[GateResult]",
     ) -> None:
         """`document` takes the length of tables, and whether it is for the page."""
-        from otel_tokens.report import export, page, terminal
+        from otel_tokens.report.render import json_output, page, terminal
 
         if self.html:
             text = page.page_of(document(None if self.everything else page.ROWS, True))
@@ -120,7 +120,7 @@ class Options:
                 raise BadInput(f"{self.html}: {error.strerror}") from None
         try:
             if self.as_json:
-                sys.stdout.writelines(export.lines(as_json()))
+                sys.stdout.writelines(json_output.lines(as_json()))
             else:
                 terminal.print_document(document(None if self.everything else terminal.ROWS, False))
             sys.stdout.flush()
@@ -130,7 +130,7 @@ class Options:
                 raise BadInput(f"standard output: {error.strerror}") from None
         if self.html:
             click.echo(f"Wrote {self.html}", err=True)
-        if not all(verdict.passed for verdict in verdicts):
+        if not all(result.passed for result in gate_results):
             raise click.exceptions.Exit(GATE_FAILED)
 
 
@@ -142,7 +142,7 @@ def working() -> Iterator[None]:
     """
     from otel_tokens.report.recording import SourceError
     from otel_tokens.report.wording import printable
-    from otel_tokens.settings import ConfigurationError
+    from otel_tokens.runtime.errors import ConfigurationError
 
     gc.disable()
     try:

@@ -13,18 +13,18 @@ from typing import BinaryIO
 
 import click
 
-import otel_tokens
-from otel_tokens import lifecycle
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
 from otel_tokens.cli.process import exit_like, supervise
 from otel_tokens.cli.reporting import Amount, file_name
-from otel_tokens.outputs import replacing
-from otel_tokens.settings import PREFIX, ConfigurationError
+from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.runtime.outputs import replacing
+from otel_tokens.settings import PREFIX
+from otel_tokens.startup import checks
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.destinations import TYPED_ENDPOINT
 from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
-BOOTSTRAP = Path(otel_tokens.__file__).with_name("bootstrap")
+BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
 
 
@@ -76,7 +76,7 @@ def run(
             _prepend(BILL_VARIABLE, bill)
             live = _check_settings(save, Path(folder, "budget.sqlite")) or live
         except ConfigurationError as error:
-            raise _Refusal(_in_terms_of_flags(str(error), {**limits, "endpoint": endpoint})) from None
+            raise _Refusal(_in_terms_of_flags(error, {**limits, "endpoint": endpoint})) from None
         _prepend("PYTHONPATH", BOOTSTRAP)
         try:
             with _saving(save is not None and not append) as draft, bill.open("x+b") as lines:
@@ -120,7 +120,7 @@ def _check_settings(save: str | None, store: Path) -> bool:
     """Check what the command will read, and return whether live lines are wanted, which we print for it."""
     if save is not None:
         os.environ[f"{PREFIX}SAVE"] = writable(save, "--save")
-    setup = lifecycle.check_from_outside()
+    setup = checks.check_from_outside()
     for name in ("save", "prices"):  # A child may change its directory.
         if path := getattr(setup.settings, name):
             os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))
@@ -130,20 +130,20 @@ def _check_settings(save: str | None, store: Path) -> bool:
     return setup.settings.live
 
 
-def _in_terms_of_flags(message: str, flags: Mapping[str, object]) -> str:
+def _in_terms_of_flags(error: ConfigurationError, flags: Mapping[str, object]) -> str:
     for name, value in flags.items():
         variable = "OTEL_EXPORTER_OTLP_ENDPOINT" if name == "endpoint" else PREFIX + name.upper()
-        if value is not None:
-            message = message.replace(variable, f"--{name.replace('_', '-')}")
-    return message
+        if value is not None and error.setting == variable:
+            return f"--{name.replace('_', '-')}: {error.problem}"
+    return str(error)
 
 
 def _follow(lines: BinaryIO) -> Callable[[], None]:
     """Live lines come from the bill's file, so that the session's cost covers every process."""
-    from otel_tokens.report import spans
-    from otel_tokens.telemetry.export.live import Ticker
+    from otel_tokens.report.sources import spans
+    from otel_tokens.telemetry.export.live import LivePrinter
 
-    ticker = Ticker()
+    ticker = LivePrinter()
 
     def catch_up() -> None:
         while (line := lines.readline()).endswith(b"\n"):
@@ -163,8 +163,8 @@ def _print_bill(bill: Path) -> None:
         if not bill.stat().st_size:
             click.echo("otel-tokens: no model calls were seen.", err=True)
             return
-        from otel_tokens.report.load import load
-        from otel_tokens.report.terminal import print_report
+        from otel_tokens.report.render.terminal import print_report
+        from otel_tokens.report.sources.load import load
 
         print_report(load([str(bill)]), file=sys.stderr)
     except Exception as error:

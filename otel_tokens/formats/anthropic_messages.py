@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from otel_tokens.formats import anthropic_messages as this_format
+from otel_tokens.formats.mcp_names import qualified
 from otel_tokens.formats.openai_common import host_cost
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import (
     as_text,
     code,
@@ -27,6 +28,7 @@ from otel_tokens.model import (
     TOOL_RESULTS,
     USER,
     Deferred,
+    Format,
     Hosted,
     Json,
     Media,
@@ -36,10 +38,7 @@ from otel_tokens.model import (
     Sealed,
     Usage,
 )
-from otel_tokens.servers import qualified
 
-OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = (b'tool_use"',)
 _ROLES = {"assistant": ASSISTANT, "system": SYSTEM}
 _DELTA_FIELDS = {"text": "text", "thinking": "thinking", "partial_json": "arguments", "content": "content"}
 _SMALLEST_THINKING_BUDGET = 1024
@@ -54,7 +53,7 @@ def read_request(body: Json) -> Request:
         preamble += _content_parts(system, SYSTEM)
     thread = mapping(get("thread"))
     return Request(
-        this_format,
+        FORMAT,
         text(get("model")),
         sequence(get("messages")),
         sequence(get("tools")),
@@ -216,3 +215,19 @@ def cap_output(body: Json, tokens: int) -> Json:
         fits = tokens > _SMALLEST_THINKING_BUDGET
         changes["thinking"] = thinking | {"budget_tokens": tokens - 1} if fits else {"type": "disabled"}
     return changes
+
+
+FORMAT: Format = Format(
+    operation="chat",
+    recognises=lambda body: "messages" in body and "max_tokens" in body,
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    tool_call_markers=(b'tool_use"',),
+    read_options=read_options,
+    needs_every_event=lambda body: "thread" in body,
+    trailer=b"event: message_stop",
+)

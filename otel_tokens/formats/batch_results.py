@@ -16,10 +16,10 @@ from otel_tokens.formats.values import mapping, mappings, text
 from otel_tokens.model import Format, Json
 
 _OPENAI_OBJECTS: dict[str, Format] = {
-    "chat.completion": openai_chat,
-    "response": openai_responses,
-    "text_completion": openai_completions,
-    "list": openai_embeddings,
+    "chat.completion": openai_chat.FORMAT,
+    "response": openai_responses.FORMAT,
+    "text_completion": openai_completions.FORMAT,
+    "list": openai_embeddings.FORMAT,
 }
 
 
@@ -40,11 +40,11 @@ def read_result(line: Json, position: int) -> Result | None:
     """None for a request that failed, which is not billed."""
     key, response = text(line.get("custom_id")) or str(position), mapping(line.get("response"))
     if message := mapping(mapping(line.get("result")).get("message")):
-        return Result(key, anthropic_messages, message)
+        return Result(key, anthropic_messages.FORMAT, message)
     if "usageMetadata" in response and "embedding" not in response:
-        return Result(key, gemini, response)
+        return Result(key, gemini.FORMAT, response)
     if (body := mapping(response.get("body"))).get("usage"):
-        return Result(key, _OPENAI_OBJECTS.get(text(body.get("object")), openai_images), body)
+        return Result(key, _OPENAI_OBJECTS.get(text(body.get("object")), openai_images.FORMAT), body)
     return None
 
 

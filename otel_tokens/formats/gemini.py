@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from otel_tokens.formats import gemini as this_format
+from otel_tokens.formats import openai_options
 from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -15,6 +15,7 @@ from otel_tokens.model import (
     TOOL_DEFINITIONS,
     TOOL_RESULTS,
     USER,
+    Format,
     Hosted,
     Json,
     Media,
@@ -25,8 +26,6 @@ from otel_tokens.model import (
     Usage,
 )
 
-OPERATION = "generate_content"
-MARKERS: tuple[bytes, ...] = (b'"functionCall"', b'"toolCall"', b'"executableCode"', b'"webSearchQueries"')
 _ENVELOPE = ("responseId", "modelVersion", "promptFeedback", "error")
 # Enums come by name, or by number where a gateway passes on what Google's older clients ask for.
 # A document's pages are billed as images.
@@ -41,6 +40,14 @@ _MODALITY_COUNTS = {
 }
 _TIERS = {"flex": "flex", "priority": "priority", "ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 _HOSTED_CODE = "code_execution"
+_OPTION_NAMES = {  # OpenAI's, where Gemini has another.
+    "topP": "top_p",
+    "topK": "top_k",
+    "frequencyPenalty": "frequency_penalty",
+    "presencePenalty": "presence_penalty",
+    "candidateCount": "n",
+    "stopSequences": "stop",
+}
 
 
 @cache
@@ -65,7 +72,7 @@ def read_request(body: Json) -> Request:
     if system := field(body, "systemInstruction"):
         preamble += content_parts(system, SYSTEM)
     return Request(
-        this_format,
+        FORMAT,
         "",
         repeated(body.get("contents")),
         repeated(body.get("tools")),
@@ -73,7 +80,25 @@ def read_request(body: Json) -> Request:
         body,
         max_output=count(field(config, "maxOutputTokens")),
         hidden_input=bool(field(body, "cachedContent")),
+        cache_id=text(field(body, "cachedContent")).rpartition("/")[2],
     )
+
+
+def read_options(body: Json) -> Json:
+    config = mapping(field(body, "generationConfig"))
+    options = openai_options.read_options({_OPTION_NAMES.get(key, key): value for key, value in config.items()})
+    if level := text(field(mapping(config.get("thinkingConfig", config)), "thinkingLevel")):
+        options["reasoning_level"] = level.lower()
+    if config.get("responseMimeType") == "application/json":
+        options["output_type"] = "json"
+    if tier := text(field(body, "serviceTier")):
+        options["service_tier"] = tier
+    return options
+
+
+def read_cache(body: Json) -> tuple[str, int]:
+    """Return the id and the size of a cache, from the server's description of it."""
+    return text(body.get("name")).rpartition("/")[2], count(mapping(body.get("usageMetadata")).get("totalTokenCount"))
 
 
 def tool_parts(tool: Any) -> list[Part]:
@@ -228,3 +253,17 @@ def cap_output(body: Json, tokens: int) -> Json:
     key = "generation_config" if "generation_config" in body else "generationConfig"
     config = {name: value for name, value in mapping(body.get(key)).items() if name != "max_output_tokens"}
     return {key: config | {"maxOutputTokens": max(1, tokens // (count(field(config, "candidateCount")) or 1))}}
+
+
+FORMAT: Format = Format(
+    operation="generate_content",
+    recognises=lambda body: "contents" in body,
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    tool_call_markers=(b'"functionCall"', b'"toolCall"', b'"executableCode"', b'"webSearchQueries"'),
+    read_options=read_options,
+)

@@ -1,21 +1,18 @@
 """Gemini embeddings: embedContent, batchEmbedContents, and predict on Vertex AI."""
 
-from otel_tokens.formats import gemini_embeddings as this_format
-from otel_tokens.formats.gemini import fold as fold
-from otel_tokens.formats.gemini import message_parts as message_parts
-from otel_tokens.formats.gemini import read_error, read_usage
-from otel_tokens.formats.gemini import tool_parts as tool_parts
+from otel_tokens.formats.gemini import fold, message_parts, read_error, read_usage, tool_parts
 from otel_tokens.formats.values import count, mapping, mappings
-from otel_tokens.model import Json, Reply, Request, Usage
+from otel_tokens.model import Format, Json, Reply, Request, Usage
 
-OPERATION = "embeddings"
-MARKERS: tuple[bytes, ...] = ()
+
+def _items(body: Json) -> list[Json]:
+    return mappings(body.get("requests") or body.get("instances") or [body])
 
 
 def read_request(body: Json) -> Request:
-    contents = (item.get("content") for item in mappings(body.get("requests") or body.get("instances") or [body]))
+    contents = (item.get("content") for item in _items(body))
     messages = [{"parts": [{"text": content}]} if isinstance(content, str) else content for content in contents]
-    return Request(this_format, "", messages, body=body)
+    return Request(FORMAT, "", messages, body=body)
 
 
 def read_reply(body: Json) -> Reply:
@@ -27,5 +24,12 @@ def read_reply(body: Json) -> Reply:
     return Reply(usage=usage, error=read_error(body))
 
 
-def cap_output(body: Json, tokens: int) -> Json:
-    return {}
+FORMAT: Format = Format(
+    operation="embeddings",
+    recognises=lambda body: any("content" in item for item in _items(body)),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+)

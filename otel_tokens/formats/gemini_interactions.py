@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from otel_tokens.formats import gemini_interactions as this_format
-from otel_tokens.formats.gemini import billed_searches, read_error, read_usage, repeated
-from otel_tokens.formats.openai_common import joined_text
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.gemini import billed_searches, read_error, read_options, read_usage, repeated
+from otel_tokens.formats.openai_common import joined_text, tool_parts
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -16,6 +14,7 @@ from otel_tokens.model import (
     TOOL_CALLS,
     TOOL_RESULTS,
     USER,
+    Format,
     Json,
     Media,
     Part,
@@ -25,8 +24,6 @@ from otel_tokens.model import (
     Usage,
 )
 
-OPERATION = "generate_content"
-MARKERS: tuple[bytes, ...] = ()
 _SPEAKERS = {"user_input": USER, "model_output": ASSISTANT, "system_input": SYSTEM}
 _MEDIA_KINDS = ("image", "audio", "video", "document")
 _COUNTS = {  # As generateContent names them.
@@ -60,7 +57,7 @@ def read_request(body: Json) -> Request:
     if system := text(get("system_instruction")):
         preamble.append(Part(SYSTEM, system))
     return Request(
-        this_format,
+        FORMAT,
         text(get("model") or get("agent")).removeprefix("models/"),
         repeated(get("input")),
         repeated(get("tools")),
@@ -131,6 +128,7 @@ def read_reply(body: Json) -> Reply:
     reply.prompt_tokens = count(counts.get("initial_input_tokens"))
     if status in ("queued", "in_progress"):
         reply.final = False
+        reply.pending = bool(reply.id and not get("streamed"))  # A stream that was left early looks the same.
     elif status or reply.usage:
         reply.finish_reasons = [_FINISH_REASONS.get(status or "completed", status)]
     reply.truncated = status == "incomplete"
@@ -140,7 +138,7 @@ def read_reply(body: Json) -> Reply:
 
 
 def fold(body: Json, event: Json) -> None:
-    steps = body.setdefault("steps", [])
+    steps, body["streamed"] = body.setdefault("steps", []), True
     if interaction := mapping(event.get("interaction")):
         body.update(interaction, steps=mappings(interaction.get("steps")) or steps)
     elif step := mapping(event.get("step")):
@@ -157,3 +155,17 @@ def cap_output(body: Json, tokens: int) -> Json:
     if "agent" in body or "questions" in body:
         return {}
     return {"generation_config": mapping(body.get("generation_config")) | {"max_output_tokens": tokens}}
+
+
+FORMAT: Format = Format(
+    operation="generate_content",
+    recognises=lambda body: "input" in body and ("model" in body or "agent" in body),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    read_options=read_options,
+    needs_every_event=lambda body: True,  # The last event does not repeat the steps.
+)

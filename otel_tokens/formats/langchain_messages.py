@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from otel_tokens.formats import langchain_messages as this_format
 from otel_tokens.formats import openai_common
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -13,6 +13,7 @@ from otel_tokens.model import (
     TOOL_DEFINITIONS,
     TOOL_RESULTS,
     USER,
+    Format,
     Json,
     Media,
     Part,
@@ -21,9 +22,6 @@ from otel_tokens.model import (
     Sealed,
     Usage,
 )
-
-OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = ()
 
 _ROLES = {"ai": ASSISTANT, "AIMessageChunk": ASSISTANT, **openai_common.ROLES}
 _MEDIA_KINDS = {"image": "image", "audio": "audio", "video": "video", "file": "document", "document": "document"}
@@ -48,7 +46,7 @@ def plain(message: Any) -> Json:
 def read_request(body: Json) -> Request:
     get = body.get
     return Request(
-        this_format,
+        FORMAT,
         text(get("model")),
         sequence(get("messages")),
         sequence(get("tools")),
@@ -227,3 +225,16 @@ def fold(body: Json, event: Json) -> None:
 
 def cap_output(body: Json, tokens: int) -> Json:
     return {"max_tokens": max(1, tokens)}
+
+
+FORMAT: Format = Format(
+    operation="chat",
+    recognises=lambda body: False,  # It is never on a wire.
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    read_options=read_options,
+)

@@ -2,9 +2,17 @@
 
 from typing import Any
 
-from otel_tokens.formats import openai_chat as this_format
-from otel_tokens.formats.openai_common import ROLES, content_parts, host_cost, read_usage, schema_parts
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.openai_common import (
+    ROLES,
+    STREAM_TRAILER,
+    ask_for_usage,
+    content_parts,
+    host_cost,
+    read_usage,
+    schema_parts,
+    tool_parts,
+)
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import as_text, count, error_code, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -13,6 +21,7 @@ from otel_tokens.model import (
     TOOL_CALLS,
     TOOL_RESULTS,
     USER,
+    Format,
     Json,
     Media,
     Part,
@@ -20,15 +29,13 @@ from otel_tokens.model import (
     Request,
 )
 
-OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = (b'"name"',)
 _ENVELOPE = frozenset(("id", "model", "usage", "service_tier", "system_fingerprint", "error"))
 
 
 def read_request(body: Json) -> Request:
     get = body.get
     return Request(
-        this_format,
+        FORMAT,
         text(get("model")),
         sequence(get("messages")),
         sequence(get("tools") or get("functions")),
@@ -142,3 +149,20 @@ def cap_output(body: Json, tokens: int) -> Json:
     keys = [key for key in ("max_tokens", "max_completion_tokens") if body.get(key)]
     cap = max(1, tokens // (count(body.get("n")) or 1))
     return dict.fromkeys(keys or ["max_completion_tokens" if by_openai else "max_tokens"], cap)
+
+
+FORMAT: Format = Format(
+    operation="chat",
+    recognises=lambda body: any("role" in message for message in mappings(body.get("messages"))),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    tool_call_markers=(b'"name"',),
+    read_options=lambda body: read_options(body, api_type="chat_completions"),
+    ask_for_usage=ask_for_usage,
+    needs_every_event=lambda body: body.get("n", 1) != 1,
+    trailer=STREAM_TRAILER,
+)

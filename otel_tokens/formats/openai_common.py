@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from otel_tokens.formats.mcp_names import qualified
+from otel_tokens.formats.parsing import parse_object
 from otel_tokens.formats.values import as_text, count, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -19,8 +21,12 @@ from otel_tokens.model import (
     Part,
     Usage,
 )
-from otel_tokens.servers import qualified
 
+STREAM_TRAILER = b"data: [DONE]"
+USAGE_MARKER = b'_tokens"'  # Only an event with usage has this outside a string.
+_SENDS_USAGE_UNASKED = frozenset(
+    ("cerebras", "deepseek", "fireworks", "groq", "huggingface", "mistral_ai", "openrouter", "perplexity", "together")
+)
 ROLES = {
     "system": SYSTEM,
     "developer": SYSTEM,
@@ -96,6 +102,19 @@ def schema_parts(output_format: Any) -> list[Part]:
     if not isinstance(schema := named.get("schema"), dict):
         return []
     return [Part(OUTPUT_SCHEMA, text(named.get("name")) + text(named.get("description")), "", "", schema)]
+
+
+def ask_for_usage(body: Json, provider: str) -> Json:
+    given = body.get("stream_options") or {}
+    if not isinstance(given, dict) or "include_usage" in given or provider in _SENDS_USAGE_UNASKED:
+        return {}
+    return {"stream_options": {**given, "include_usage": True}}
+
+
+def is_usage_event(data: bytes) -> bool:
+    """Return whether an event is the one that `ask_for_usage` adds, which has no choices."""
+    event = parse_object(data)
+    return bool(event.get("usage")) and not event.get("choices")
 
 
 def read_usage(counts: Any) -> Usage | None:

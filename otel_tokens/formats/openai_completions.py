@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from otel_tokens.formats import openai_completions as this_format
-from otel_tokens.formats.openai_chat import MARKERS as MARKERS
-from otel_tokens.formats.openai_chat import fold as fold
-from otel_tokens.formats.openai_chat import read_reply as read_reply
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.openai_chat import fold, read_reply
+from otel_tokens.formats.openai_common import STREAM_TRAILER, ask_for_usage, tool_parts
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import count, mapping, sequence, text
-from otel_tokens.model import ASSISTANT, USER, Fixed, Json, Part, Request
-
-OPERATION = "text_completion"
+from otel_tokens.model import ASSISTANT, USER, Fixed, Format, Json, Part, Request
 
 
 def prompts(value: Any) -> list[Any]:
@@ -21,7 +17,7 @@ def prompts(value: Any) -> list[Any]:
 
 def read_request(body: Json) -> Request:
     return Request(
-        this_format,
+        FORMAT,
         text(body.get("model")),
         prompts(body.get("prompt")) + prompts(body.get("suffix")),
         body=body,
@@ -39,3 +35,19 @@ def message_parts(message: Any) -> list[Part]:
 def cap_output(body: Json, tokens: int) -> Json:
     replies = (count(body.get("best_of") or body.get("n")) or 1) * (len(prompts(body.get("prompt"))) or 1)
     return {"max_tokens": max(1, tokens // replies)}
+
+
+FORMAT: Format = Format(
+    operation="text_completion",
+    recognises=lambda body: "prompt" in body and ("model" in body or "max_tokens" in body),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    read_options=read_options,
+    ask_for_usage=ask_for_usage,
+    needs_every_event=lambda body: body.get("n", 1) != 1,
+    trailer=STREAM_TRAILER,
+)

@@ -1,20 +1,14 @@
 """OpenAI embeddings."""
 
-from otel_tokens.formats import openai_embeddings as this_format
-from otel_tokens.formats.openai_common import host_cost
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
-from otel_tokens.formats.openai_completions import fold as fold
-from otel_tokens.formats.openai_completions import message_parts as message_parts
-from otel_tokens.formats.openai_completions import prompts
+from otel_tokens.formats.openai_common import host_cost, tool_parts
+from otel_tokens.formats.openai_completions import message_parts, prompts
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import count, error_code, mapping, text
-from otel_tokens.model import Json, Reply, Request, Usage
-
-OPERATION = "embeddings"
-MARKERS: tuple[bytes, ...] = ()
+from otel_tokens.model import Format, Json, Reply, Request, Usage
 
 
 def read_request(body: Json) -> Request:
-    return Request(this_format, text(body.get("model")), prompts(body.get("input")), body=body)
+    return Request(FORMAT, text(body.get("model")), prompts(body.get("input")), body=body)
 
 
 def read_reply(body: Json) -> Reply:
@@ -24,5 +18,12 @@ def read_reply(body: Json) -> Reply:
     return Reply("", text(body.get("model")), usage, error=error_code(body.get("error")), cost=host_cost(counts))
 
 
-def cap_output(body: Json, tokens: int) -> Json:
-    return {}
+FORMAT: Format = Format(
+    operation="embeddings",
+    recognises=lambda body: "input" in body and "model" in body,
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    read_options=read_options,
+)

@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from otel_tokens.formats import openai_images as this_format
-from otel_tokens.formats.openai_chat import message_parts as message_parts
-from otel_tokens.formats.openai_common import read_usage
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.openai_chat import message_parts
+from otel_tokens.formats.openai_common import read_usage, tool_parts
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import error_code, mapping, mappings, text
-from otel_tokens.model import Json, Reply, Request
-
-OPERATION = "generate_content"
-MARKERS: tuple[bytes, ...] = ()
+from otel_tokens.model import Format, Json, Reply, Request
 
 
 def read_request(body: Json) -> Request:
@@ -18,7 +14,7 @@ def read_request(body: Json) -> Request:
     content: list[Any] = [{"type": "text", "text": text(body.get("prompt"))}]
     content += [image | {"type": "input_image"} for image in mappings(body.get("images"))]
     messages = [{"role": "user", "content": content}]
-    return Request(this_format, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
+    return Request(FORMAT, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
 
 
 def read_reply(body: Json) -> Reply:
@@ -39,5 +35,13 @@ def fold(body: Json, event: Json) -> None:
     body.update({key: event[key] for key in ("model", "usage", "svg_usage") if event.get(key)})
 
 
-def cap_output(body: Json, tokens: int) -> Json:
-    return {}
+FORMAT: Format = Format(
+    operation="generate_content",
+    recognises=lambda body: "prompt" in body and not text(body.get("model")).startswith("dall-e"),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    read_options=lambda body: read_options(body, output_type="image"),
+)

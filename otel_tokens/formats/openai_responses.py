@@ -1,10 +1,20 @@
 """OpenAI Responses, and their compaction."""
 
+from dataclasses import replace
 from typing import Any
 
-from otel_tokens.formats import openai_responses as this_format
-from otel_tokens.formats.openai_common import ROLES, content_parts, host_cost, joined_text, read_usage, schema_parts
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
+from otel_tokens.formats.mcp_names import qualified
+from otel_tokens.formats.openai_common import (
+    ROLES,
+    STREAM_TRAILER,
+    content_parts,
+    host_cost,
+    joined_text,
+    read_usage,
+    schema_parts,
+    tool_parts,
+)
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import (
     as_text,
     code,
@@ -24,6 +34,7 @@ from otel_tokens.model import (
     TOOL_CALLS,
     TOOL_RESULTS,
     USER,
+    Format,
     Json,
     Media,
     Part,
@@ -31,10 +42,7 @@ from otel_tokens.model import (
     Request,
     Sealed,
 )
-from otel_tokens.servers import qualified
 
-OPERATION = "chat"
-MARKERS: tuple[bytes, ...] = ()  # The last event repeats the whole response.
 _SMALLEST_CAP = 16  # The API refuses less.
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code", "queries")
 _RUN_BY_SERVER = frozenset(
@@ -51,7 +59,7 @@ def read_request(body: Json) -> Request:
     if instructions := text(get("instructions")):
         preamble.append(Part(SYSTEM, instructions))
     return Request(
-        this_format,
+        FORMAT,
         text(get("model")),
         [{"role": "user", "content": given}] if isinstance(given, str) else sequence(given),
         sequence(get("tools")),
@@ -146,3 +154,20 @@ def fold(body: Json, event: Json) -> None:
 
 def cap_output(body: Json, tokens: int) -> Json:
     return {"max_output_tokens": max(_SMALLEST_CAP, tokens)}
+
+
+FORMAT: Format = Format(
+    operation="chat",
+    recognises=lambda body: (
+        ("model" in body and ("input" in body or "previous_response_id" in body)) or "id" in mapping(body.get("prompt"))
+    ),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    cap_output=cap_output,
+    read_options=lambda body: read_options(body, api_type="responses"),
+    trailer=STREAM_TRAILER,
+)
+COMPACTION = replace(FORMAT, cap_output=lambda body, tokens: {})

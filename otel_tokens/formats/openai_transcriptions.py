@@ -2,23 +2,19 @@
 
 from math import ceil
 
-from otel_tokens.formats import openai_transcriptions as this_format
-from otel_tokens.formats.openai_chat import message_parts as message_parts
-from otel_tokens.formats.openai_common import read_usage
-from otel_tokens.formats.openai_common import tool_parts as tool_parts
-from otel_tokens.formats.openai_images import cap_output as cap_output
+from otel_tokens.formats.openai_chat import message_parts
+from otel_tokens.formats.openai_common import read_usage, tool_parts
+from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import error_code, extend, mapping, text
-from otel_tokens.model import Json, Reply, Request, Usage
+from otel_tokens.model import Format, Json, Reply, Request, Usage
 
-OPERATION = "transcription"
-MARKERS: tuple[bytes, ...] = ()
 _MAX_SECONDS = 10**9
 
 
 def read_request(body: Json) -> Request:
     """The audio is an upload that we must not read, so only the prompt can be sized."""
     messages = [{"role": "user", "content": prompt}] if (prompt := text(body.get("prompt"))) else []
-    return Request(this_format, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
+    return Request(FORMAT, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
 
 
 def read_reply(body: Json) -> Reply:
@@ -40,3 +36,15 @@ def fold(body: Json, event: Json) -> None:
         body.update(event)
     elif kind == "error":
         body["error"] = mapping(event.get("error")) or event
+
+
+FORMAT: Format = Format(
+    operation="transcription",
+    recognises=lambda body: "model" in body and body.get("response_format") not in ("text", "srt", "vtt"),
+    read_request=read_request,
+    message_parts=message_parts,
+    tool_parts=tool_parts,
+    read_reply=read_reply,
+    fold=fold,
+    read_options=read_options,
+)

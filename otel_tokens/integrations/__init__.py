@@ -1,6 +1,6 @@
 """wrapt patches, one library a module. Each module has `patch()`, and is imported only once its library is."""
 
-from otel_tokens import imports
+from otel_tokens.runtime import imports
 
 TYPE_CHECKING = False  # `otel-tokens run` imports this in every process, so it does without the typing module.
 if TYPE_CHECKING:
@@ -13,47 +13,53 @@ INTEGRATIONS = {
     "concurrent.futures.process": "threads",
     "multiprocessing.pool": "threads",
     "gevent": "threads",
-    "openai._base_client": "openai",
-    "anthropic._base_client": "anthropic",
-    "google.genai._api_client": "gemini",
-    "langchain_core.language_models.chat_models": "langchain",
-    "langchain_core.language_models.llms": "langchain",
-    "langchain_core.retrievers": "langchain",
-    "langchain_core.runnables.base": "langchain",
-    "langchain_core.runnables.branch": "langchain",
-    "langchain_core.runnables.configurable": "langchain",
-    "langchain_core.runnables.fallbacks": "langchain",
-    "langchain_core.runnables.passthrough": "langchain",
-    "langchain_core.runnables.retry": "langchain",
-    "langchain_core.runnables.router": "langchain",
-    "langchain_core.tools.base": "langchain",
-    "langchain.agents.middleware.model_retry": "langchain",
-    "langchain.agents.middleware.tool_retry": "langchain",
-    "langgraph.pregel": "langgraph",
-    "agents": "openai_agents",
-    "openai.resources.responses.responses": "openai_websockets",
-    "openai.resources.beta.responses.responses": "openai_websockets",
-    "agents.models.openai_responses": "openai_websockets",
-    "openai.resources.realtime.realtime": "realtime",
-    "openai.resources.realtime.translations.translations": "realtime",
-    "openai.resources.beta.realtime.realtime": "realtime",
-    "openai.resources.live.live": "realtime",
-    "openai.resources.live.forks": "realtime",
-    "agents.realtime.openai_realtime": "realtime",
-    "google.genai.live": "realtime",
-    "google.genai.live_music": "realtime",
-    "google.genai._interactions_websocket": "realtime",
-    "google.genai._gaos.basesdk": "gemini_interactions",
-    "anthropic.lib.tools._beta_runner": "anthropic_runner",
-    "openai": "moved",
-    "anthropic": "moved",
-    "google.genai": "moved",
-    "langchain_core.language_models": "moved",
-    "litellm": "litellm",
-    "logfire._internal.integrations.llm_providers.llm_provider": "logfire",  # After the SDKs, whose patches it uses.
+    "httpx": "http.httpx",
+    "httpx2": "http.httpx",
+    "requests.sessions": "http.requests",
+    "aiohttp": "http.aiohttp",
+    "openai._base_client": "sdks.openai",
+    "anthropic._base_client": "sdks.anthropic",
+    "google.genai._api_client": "sdks.gemini",
+    "langchain_core.language_models.chat_models": "frameworks.langchain",
+    "langchain_core.language_models.llms": "frameworks.langchain",
+    "langchain_core.retrievers": "frameworks.langchain",
+    "langchain_core.runnables.base": "frameworks.langchain",
+    "langchain_core.runnables.branch": "frameworks.langchain",
+    "langchain_core.runnables.configurable": "frameworks.langchain",
+    "langchain_core.runnables.fallbacks": "frameworks.langchain",
+    "langchain_core.runnables.passthrough": "frameworks.langchain",
+    "langchain_core.runnables.retry": "frameworks.langchain",
+    "langchain_core.runnables.router": "frameworks.langchain",
+    "langchain_core.tools.base": "frameworks.langchain",
+    "langchain.agents.middleware.model_retry": "frameworks.langchain",
+    "langchain.agents.middleware.tool_retry": "frameworks.langchain",
+    "langgraph.pregel": "frameworks.langgraph",
+    "agents": "frameworks.openai_agents",
+    "openai.resources.responses.responses": "sdks.openai_websockets",
+    "openai.resources.beta.responses.responses": "sdks.openai_websockets",
+    "agents.models.openai_responses": "sdks.openai_websockets",
+    "openai.resources.realtime.realtime": "sdks.realtime",
+    "openai.resources.realtime.translations.translations": "sdks.realtime",
+    "openai.resources.beta.realtime.realtime": "sdks.realtime",
+    "openai.resources.live.live": "sdks.realtime",
+    "openai.resources.live.forks": "sdks.realtime",
+    "agents.realtime.openai_realtime": "sdks.realtime",
+    "google.genai.live": "sdks.realtime",
+    "google.genai.live_music": "sdks.realtime",
+    "google.genai._interactions_websocket": "sdks.realtime",
+    "anthropic.lib.tools._beta_runner": "sdks.anthropic_runner",
+    "openai": "version_check",
+    "anthropic": "version_check",
+    "google.genai": "version_check",
+    "langchain_core.language_models": "version_check",
+    "litellm": "sdks.litellm",
+    "logfire._internal.integrations.llm_providers.llm_provider": "logfire",
 }
 # Until one of these is imported, a process has nothing to count.
-SIGNS_OF_USE = (*(name for name, ours in INTEGRATIONS.items() if ours != "threads"), "otel_tokens.engine")
+SIGNS_OF_USE = (
+    *(name for name, ours in INTEGRATIONS.items() if not ours.startswith(("threads", "http."))),
+    "otel_tokens.engine",
+)
 
 patched: "dict[str, object]" = {}
 
@@ -64,7 +70,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    from otel_tokens.integrations import patching
+    from otel_tokens.runtime import patching
 
     imports.forget(_patch)
     patched.clear()
@@ -74,7 +80,7 @@ def uninstall() -> None:
 def _patch(module: "ModuleType") -> None:
     from importlib import import_module
 
-    from otel_tokens.guard import fault
+    from otel_tokens.runtime.guard import fault
 
     name, claim = module.__name__, object()
     if patched.setdefault(name, claim) is claim:
@@ -82,3 +88,18 @@ def _patch(module: "ModuleType") -> None:
             import_module(f"{__name__}.{INTEGRATIONS[name]}").patch(module)
         except Exception:
             fault(f"patching {name}")
+
+
+def check_bundled() -> None:
+    """Refuse to promise a limit in a frozen app that lacks our patches."""
+    from importlib.util import find_spec
+
+    from otel_tokens.runtime.errors import ConfigurationError
+
+    for name in set(INTEGRATIONS.values()):
+        try:
+            is_there = bool(find_spec(f"{__name__}.{name}"))
+        except ImportError:
+            is_there = False
+        if not is_there:
+            raise ConfigurationError("this app was bundled without all of otel_tokens; include its whole package")

@@ -6,23 +6,21 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import otel_tokens
-from otel_tokens import scope
-from otel_tokens.budgets.memory import MEMORY
-from otel_tokens.guard import warn_once
-from otel_tokens.integrations.patching import undo, wrap
-
-if TYPE_CHECKING:
-    from otel_tokens.budgets.rules import Budget
+from otel_tokens.budgets.budget import BudgetState
+from otel_tokens.budgets.stores.memory import MEMORY
+from otel_tokens.runtime.guard import warn_once
+from otel_tokens.runtime.imports import call_public
+from otel_tokens.runtime.patching import undo, wrap
+from otel_tokens.scope import current as scope
 
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _PROCESS_POOLS = ("Pool", "ProcessPoolExecutor", "InterpreterPoolExecutor")
 _MAX_COPIES = 256
 
-_tokens: "weakref.WeakKeyDictionary[Budget, bytes]" = weakref.WeakKeyDictionary()
-_copies: "dict[bytes, Budget]" = {}  # In a worker process, by token.
+_tokens: "weakref.WeakKeyDictionary[BudgetState, bytes]" = weakref.WeakKeyDictionary()
+_copies: "dict[bytes, BudgetState]" = {}  # In a worker process, by token.
 
 
 def patch(module: ModuleType) -> None:
@@ -100,7 +98,7 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     return _unscoped(wrapped, pool, args, kwargs)
 
 
-def _described(budget: "Budget") -> tuple[bytes, dict[str, Any]]:
+def _described(budget: BudgetState) -> tuple[bytes, dict[str, Any]]:
     if budget.store is MEMORY:
         warn_once(f"budget {budget.name!r} is in memory, so each worker process has its own. Give it a `store`.")
     return _tokens.setdefault(budget, os.urandom(12)), budget.options | {
@@ -114,5 +112,5 @@ def _in_worker(budgets: list[tuple[bytes, dict[str, Any]]], function: Any, /, *a
         del _copies[next(iter(_copies))]
     for token, options in budgets:
         if token not in _copies:
-            _copies[token] = otel_tokens.budget(**options)  # In a spawned worker, this also patches.
+            _copies[token] = call_public("budget", options)  # In a spawned worker, this also patches.
     return _within(scope.Scope(budgets=tuple(_copies[token] for token, _ in budgets)), function, *args, **kwargs)

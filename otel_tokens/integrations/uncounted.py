@@ -1,60 +1,29 @@
-"""Billed routes whose usage we cannot read. Each is reported once, and a spent budget refuses it all the same."""
+"""Gates a library's method that is billed in a way that we cannot read. A spent budget refuses it all the same."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from otel_tokens import engine as engines
-from otel_tokens.admission import admit_uncounted, admit_uncounted_async
-from otel_tokens.formats.values import mapping, mappings, text
-from otel_tokens.guard import fault, warn_once
-from otel_tokens.integrations.patching import Wrapper
+from otel_tokens.calls import driver
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.runtime.patching import Wrapper
 
 Describe = Callable[..., str | None]  # Takes the wrapped method's arguments, and names what is not counted.
 
 
-def by_path(routes: Mapping[str, str]) -> Callable[[str], str | None]:
-    """`routes` maps names to regular expressions without groups of their own, in which `{id}` is one segment."""
-    names = list(routes)
-    match = re.compile("|".join(f"({path})" for path in routes.values()).replace("{id}", "[^/]+")).fullmatch
-    return lambda path: names[(found.lastindex or 0) - 1] if (found := match(path.partition("?")[0])) else None
+class _Gated(driver.Adapter):
+    def __init__(self, name: Describe | str, wrapped: Any, args: Any, kwargs: Any) -> None:
+        self._name, self._wrapped, self._args, self._kwargs = name, wrapped, args, kwargs
+
+    def describe(self, match: object) -> str | None:
+        return self._name if isinstance(self._name, str) else self._name(*self._args, **self._kwargs)
+
+    def send(self, exchange: Exchange | None) -> Any:
+        return self._wrapped(*self._args, **self._kwargs)
 
 
-def only_stops_work(options: Any) -> bool:
-    """Interrupting a hosted agent goes by the same route as prompting it, and must work when the budget is spent."""
-    events = mappings(mapping(options.json_data).get("events"))
-    return bool(events) and all(text(event.get("type")).endswith(("interrupt", "cancel")) for event in events)
+def gate(name: Describe | str) -> Wrapper:
+    return lambda wrapped, _, args, kwargs: driver.send(_Gated(name, wrapped, args, kwargs))
 
 
-def report(name: str) -> None:
-    warn_once(f"uncounted: {name}. Totals and budgets miss what this is billed; a spent budget still refuses it.")
-
-
-def name_of(describe: Describe | str, /, *args: Any, **kwargs: Any) -> str | None:
-    """What is not counted, reported once; None for a route that is counted or free."""
-    try:
-        name = describe if isinstance(describe, str) else describe(*args, **kwargs)
-    except Exception:
-        fault("reading a request")
-        return None
-    if name:
-        report(name)
-    return name
-
-
-def gate(describe: Describe | str) -> Wrapper:
-    def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if (engine := engines.active) and name_of(describe, *args, **kwargs):
-            admit_uncounted(engine)
-        return wrapped(*args, **kwargs)
-
-    return wrapper
-
-
-def gate_async(describe: Describe | str) -> Wrapper:
-    async def wrapper(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if (engine := engines.active) and name_of(describe, *args, **kwargs):
-            await admit_uncounted_async(engine)
-        return await wrapped(*args, **kwargs)
-
-    return wrapper
+def gate_async(name: Describe | str) -> Wrapper:
+    return lambda wrapped, _, args, kwargs: driver.send_async(_Gated(name, wrapped, args, kwargs))

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from otel_tokens.settings import ConfigurationError
+from otel_tokens.runtime.errors import ConfigurationError
 
 Entry = dict[str, Decimal]
 

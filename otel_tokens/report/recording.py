@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from otel_tokens.model import BudgetEvent, Totals, Turn
+from otel_tokens.model import BudgetEvent, CallRecord, Totals
 
 
 class SourceError(ValueError):
@@ -27,7 +27,7 @@ class RunInfo:
 
 @dataclass(slots=True)
 class Recording:
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[CallRecord] = field(default_factory=list)
     runs: dict[str, RunInfo] = field(default_factory=dict)
     budget_events: list[tuple[str, BudgetEvent]] = field(default_factory=list)  # Each with its run's id.
     notes: list[str] = field(default_factory=list)  # What a reader should know, such as a last line that was cut off.

@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 
 from otel_tokens import model
-from otel_tokens.context.summary import money
+from otel_tokens.advice.wording import money
 from otel_tokens.model import Totals
 
 UNKNOWN = "?"

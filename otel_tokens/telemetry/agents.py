@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from otel_tokens.model import PICO, Totals
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.emitter import Attributes
+from otel_tokens.telemetry.spans import Attributes
 
 MAX_LABELS = 32
 TOP_FINDINGS = 5

@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.guard import LOCK
+from otel_tokens.budgets.ledger import Account, AccountTotals, BudgetTerms
 from otel_tokens.model import PICO, BudgetEvent, Spend
+from otel_tokens.runtime.guard import LOCK
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.emitter import Attributes, Emitter, end, is_suppressed
+from otel_tokens.telemetry.emitter import Emitter
+from otel_tokens.telemetry.otel_internals import is_suppressed
 from otel_tokens.telemetry.per_meter import PerMeter
-
-if TYPE_CHECKING:
-    from otel_tokens.budgets.ledger import Account, Terms, Totals
+from otel_tokens.telemetry.spans import Attributes
 
 MAX_SERIES = 1000  # For each metric. Trips past it are counted under the name "other".
 _MAX_RECENT = 256
@@ -32,13 +32,13 @@ def emit(emitter: Emitter, event: BudgetEvent, message: str, context: Context, r
         attributes[names.RUN_ID] = run_id
     if agent:
         attributes[names.AGENT_NAME] = agent
-    span, context = emitter.start(f"budget.{kind}", context, attributes)
-    end(span, {}, "BudgetExceeded" if kind == "exceeded" else "")
-    emitter.event(names.BUDGET + kind, context, attributes, message)
+    span = emitter.start(f"budget.{kind}", context, attributes)
+    span.end({}, "BudgetExceeded" if kind == "exceeded" else "")
+    emitter.event(names.BUDGET + kind, span.context, attributes, message)
 
 
 class _Level(NamedTuple):
-    account: "Account"
+    account: Account
     used: int
     limit: int
     seen: float
@@ -50,9 +50,9 @@ class BudgetMetrics(PerMeter):
     def __init__(self, meter: Meter) -> None:
         super().__init__(meter)
         self._recent: dict[tuple[Account, str], Sequence[int]] = {}  # By account and agent.
-        self._trips: dict[tuple[str, str, str, str], int] = {}  # By name, unit, event and agent.
+        self._alerts: dict[tuple[str, str, str, str], int] = {}  # By name, unit, event and agent.
         self._levels: dict[tuple[str, str], _Level] = {}  # By name and unit: the fullest of that name.
-        self._lasting: Terms | None = None  # The process's budget, whose gauges stay while it is idle.
+        self._lasting: BudgetTerms | None = None  # The process's budget, whose gauges stay while it is idle.
         meter.create_observable_counter(
             names.BUDGET + "trips", [self._observe_trips], "{trip}", "Budget warnings, and limits exceeded."
         )
@@ -61,7 +61,7 @@ class BudgetMetrics(PerMeter):
         )
         meter.create_observable_gauge(names.BUDGET + "limit", [self._observe_limits], "", "That budget's limit.")
 
-    def note(self, totals: "Totals", agent: str) -> None:
+    def note(self, totals: AccountTotals, agent: str) -> None:
         recent = self._recent  # No lock: at worst a gauge misses one call, until the next.
         for account, used in totals:
             recent[account, agent] = used
@@ -69,7 +69,7 @@ class BudgetMetrics(PerMeter):
             with LOCK:
                 self._sort()
 
-    def declare(self, terms: "Terms", lasting: bool) -> None:
+    def declare(self, terms: BudgetTerms, lasting: bool) -> None:
         """For a budget that is known before any call."""
         with LOCK:
             self._lasting = terms if lasting else None
@@ -78,13 +78,13 @@ class BudgetMetrics(PerMeter):
     def count(self, event: BudgetEvent, agent: str) -> None:
         key = (event.name, event.unit, event.kind, agent)
         with LOCK:
-            if key not in self._trips and len(self._trips) >= MAX_SERIES:
+            if key not in self._alerts and len(self._alerts) >= MAX_SERIES:
                 key = ("other", event.unit, event.kind, "")
-            self._trips[key] = self._trips.get(key, 0) + 1
+            self._alerts[key] = self._alerts.get(key, 0) + 1
 
     def start_from_zero(self) -> None:
         self._recent.clear()
-        self._trips = dict.fromkeys(self._trips, 0)
+        self._alerts = dict.fromkeys(self._alerts, 0)
 
     def _sort(self) -> None:
         now, recent, self._recent = time.time(), self._recent.copy(), {}
@@ -103,19 +103,19 @@ class BudgetMetrics(PerMeter):
                 if replaces:
                     self._levels[key] = _Level(account, used[unit], most, now)
 
-    def _start_at_zero(self, terms: "Terms", agent: str) -> None:
+    def _start_at_zero(self, terms: BudgetTerms, agent: str) -> None:
         """Prometheus sees no increase in a counter that first appears at 1."""
         possible = [(Spend._fields[limit.unit], kind) for limit in terms.limits for kind in ("warning", "exceeded")]
         if terms.call_input is not None:
             possible.append(("call_input_tokens", "exceeded"))
         for unit, kind in possible:
-            if len(self._trips) < MAX_SERIES:
-                self._trips.setdefault((terms.name, unit, kind, agent), 0)
+            if len(self._alerts) < MAX_SERIES:
+                self._alerts.setdefault((terms.name, unit, kind, agent), 0)
 
     def _observe_trips(self, options: CallbackOptions) -> Iterator[Observation]:
         with LOCK:
             self._sort()
-            trips = self._trips.copy()
+            trips = self._alerts.copy()
         for (name, unit, kind, agent), count in trips.items():
             labels = {_NAME: name, _UNIT: unit, _EVENT: kind}
             yield Observation(count, labels | {names.AGENT_NAME: agent} if agent else labels)

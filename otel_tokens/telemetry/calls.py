@@ -1,56 +1,29 @@
 """The attributes of a model-call span."""
 
-from typing import Any
-
-from otel_tokens.model import PICO, Endpoint, Reply, Request, Turn
+from otel_tokens.model import PICO, CallRecord, Endpoint, Reply, Request
 from otel_tokens.telemetry import names, record
-from otel_tokens.telemetry.emitter import Attributes
+from otel_tokens.telemetry.spans import Attributes
 
-_NUMBERS: dict[str, tuple[str, type]] = {
-    "temperature": ("gen_ai.request.temperature", float),
-    "top_p": ("gen_ai.request.top_p", float),
-    "top_k": ("gen_ai.request.top_k", int),
-    "frequency_penalty": ("gen_ai.request.frequency_penalty", float),
-    "presence_penalty": ("gen_ai.request.presence_penalty", float),
-    "seed": ("gen_ai.request.seed", int),
-    "dimensions": ("gen_ai.embeddings.dimension.count", int),
+OPTIONS = {  # The attribute for each key of `Format.read_options`.
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+    "seed": "gen_ai.request.seed",
+    "choice_count": "gen_ai.request.choice.count",
+    "stop_sequences": "gen_ai.request.stop_sequences",
+    "encoding_formats": "gen_ai.request.encoding_formats",
+    "reasoning_level": "gen_ai.request.reasoning.level",
+    "dimensions": "gen_ai.embeddings.dimension.count",
+    "output_type": "gen_ai.output.type",
 }
-_OPTIONS = frozenset(
-    (
-        *_NUMBERS,
-        "n",
-        "stop",
-        "stop_sequences",
-        "encoding_format",
-        "service_tier",
-        "reasoning_effort",
-        "reasoning",
-        "output_config",
-        "output_format",
-        "response_format",
-        "text",
-        "generationConfig",
-        "generation_config",
-    )
-)
-_OPENAI_APIS = {
-    "otel_tokens.formats.openai_chat": "chat_completions",
-    "otel_tokens.formats.openai_responses": "responses",
-}
-_GEMINI_OPTIONS = {
-    **{key: key for key in ("temperature", "top_p", "seed", "stop_sequences")},
-    "topP": "top_p",
-    "topK": "top_k",
-    "frequencyPenalty": "frequency_penalty",
-    "presencePenalty": "presence_penalty",
-    "candidateCount": "n",
-    "stopSequences": "stop",
-}
+_OPENAI_OPTIONS = OPTIONS | {"api_type": "openai.api.type", "service_tier": "openai.request.service_tier"}
 
 
 def opening(request: Request, endpoint: Endpoint) -> Attributes:
     """What a sampler gets to see."""
-    attributes: Attributes = {names.OPERATION: request.format.OPERATION, names.PROVIDER: endpoint.provider}
+    attributes: Attributes = {names.OPERATION: request.format.operation, names.PROVIDER: endpoint.provider}
     if request.model:
         attributes[names.REQUEST_MODEL] = request.model
     if endpoint.host:
@@ -75,51 +48,11 @@ def requested(
         attributes[names.RUN_ID] = run_id
     if agent:
         attributes[names.AGENT_NAME] = agent
-    format_name = getattr(request.format, "__name__", "")
-    if endpoint.provider == "openai" and format_name in _OPENAI_APIS:
-        attributes["openai.api.type"] = _OPENAI_APIS[format_name]
-    elif format_name == "otel_tokens.formats.openai_images":
-        attributes["gen_ai.output.type"] = "image"
-    for key in _OPTIONS.intersection(request.body):
-        _add_option(attributes, key, request.body[key], endpoint)
+    known = _OPENAI_OPTIONS if endpoint.provider == "openai" else OPTIONS
+    for key, value in request.format.read_options(request.body).items():
+        if key in known:
+            attributes[known[key]] = value
     return attributes
-
-
-def _add_option(attributes: Attributes, key: str, value: Any, endpoint: Endpoint) -> None:
-    if key in _NUMBERS:
-        name, kind = _NUMBERS[key]
-        if type(value) in (int, float) and abs(value) < 2**63:
-            attributes[name] = kind(value)
-    elif key == "n":
-        if type(value) is int and 1 < value < 2**63:
-            attributes["gen_ai.request.choice.count"] = value
-    elif key in ("stop", "stop_sequences", "encoding_format"):
-        name = "gen_ai.request.encoding_formats" if key == "encoding_format" else "gen_ai.request.stop_sequences"
-        if items := [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]:
-            attributes[name] = items[:16]
-    elif isinstance(value, str):
-        if key == "reasoning_effort":
-            attributes["gen_ai.request.reasoning.level"] = value
-        elif key == "service_tier" and value != "auto" and endpoint.provider == "openai":
-            attributes["openai.request.service_tier"] = value
-    elif isinstance(value, dict) and key.startswith("generation"):
-        _add_gemini_options(attributes, value, endpoint)
-    elif isinstance(value, dict):
-        _add_option(attributes, "reasoning_effort", value.get("effort"), endpoint)
-        output_format = value.get("format", value)
-        if isinstance(output_format, dict) and output_format.get("type") in ("json_schema", "json_object", "text"):
-            attributes["gen_ai.output.type"] = "text" if output_format["type"] == "text" else "json"
-
-
-def _add_gemini_options(attributes: Attributes, config: dict[str, Any], endpoint: Endpoint) -> None:
-    for key in _GEMINI_OPTIONS.keys() & config.keys():
-        _add_option(attributes, _GEMINI_OPTIONS[key], config[key], endpoint)
-    thinking = config.get("thinkingConfig", config)
-    level = isinstance(thinking, dict) and (thinking.get("thinkingLevel") or thinking.get("thinking_level"))
-    if isinstance(level, str):
-        attributes["gen_ai.request.reasoning.level"] = level.lower()
-    if config.get("responseMimeType") == "application/json":
-        attributes["gen_ai.output.type"] = "json"
 
 
 def add_unbilled(attributes: Attributes, categories: dict[str, int]) -> None:
@@ -129,7 +62,7 @@ def add_unbilled(attributes: Attributes, categories: dict[str, int]) -> None:
         attributes[names.CATEGORY[category]] = tokens
 
 
-def add_outcome(attributes: Attributes, turn: Turn, reply: Reply, first_chunk: float | None) -> None:
+def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_chunk: float | None) -> None:
     usage = turn.usage
     attributes[names.SOURCE] = turn.source
     if reply.usage and reply.usage.input_tokens:

@@ -7,7 +7,8 @@ from typing import Any
 from opentelemetry.context import Context
 
 from otel_tokens.model import REASONING, SYSTEM, TOOL_CALLS, TOOL_RESULTS, Format, Json, Media, Part, Reply, Request
-from otel_tokens.telemetry.emitter import Attributes, Emitter
+from otel_tokens.telemetry.emitter import Emitter
+from otel_tokens.telemetry.spans import Attributes
 
 MAX_CHARACTERS = 500_000  # In one attribute. A collector refuses a whole batch that passes its size limit.
 _ROLES = {

@@ -1,20 +1,21 @@
-"""Where telemetry goes, and what every kind of span has in common."""
+"""Starts our spans and sends our events."""
 
+import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from opentelemetry import context as otel_context
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import SpanKind
 
-from otel_tokens import __version__
+from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.export.delivery import logs_api
 from otel_tokens.telemetry.metrics import Metrics
+from otel_tokens.telemetry.otel_internals import is_suppressed, logs_api
 from otel_tokens.telemetry.record import encodable
-
-Attributes = dict[str, Any]
+from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
 
 class Emitter:
@@ -31,6 +32,7 @@ class Emitter:
         self.content_on_spans = capture_content in ("SPAN_ONLY", "SPAN_AND_EVENT")
         self.content_in_events = capture_content in ("EVENT_ONLY", "SPAN_AND_EVENT")
         self.captures_content = self.content_on_spans or self.content_in_events
+        self.on_start: Callable[[OpenSpan, bool], None] | None = None  # Also told whether the span is exported.
         self._logger_provider = logger_provider
 
     def start(
@@ -40,18 +42,22 @@ class Emitter:
         attributes: Attributes,
         kind: SpanKind = SpanKind.INTERNAL,
         start_time: int | None = None,
-    ) -> tuple[Span, Context]:
-        """The span, and the context in which it is current."""
+        exported: bool = True,
+    ) -> OpenSpan:
+        """Start a span; it raises nothing. One that is not `exported` goes only to the save file and the live lines."""
+        opened = OpenSpan(encodable(name), context, attributes, kind, start_time or time.time_ns())
         if is_suppressed(context):
-            return trace.INVALID_SPAN, context
-        span = self.tracer.start_span(encodable(name), context, kind, attributes, start_time=start_time)
-        return span, trace.set_span_in_context(span, context)
-
-    def start_unexported(self, name: str, context: Context, attributes: Attributes, start_time: int) -> Span:
-        """For a call that another library traces: a span for the save file and the live lines alone."""
-        copy = getattr(self.tracer, "copy", None)
-        span = trace.INVALID_SPAN
-        return copy(span, encodable(name), context, SpanKind.CLIENT, attributes, start_time) if copy else span
+            return opened
+        try:
+            if exported:
+                opened.span = self.tracer.start_span(opened.name, context, kind, attributes, None, opened.start_time)
+            if self.on_start:
+                self.on_start(opened, exported)
+            if exported:
+                opened.context = trace.set_span_in_context(opened.span, context)
+        except Exception:
+            fault("starting a span")
+        return opened
 
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs
@@ -62,21 +68,3 @@ class Emitter:
     def _logs(self) -> tuple[Any, Any]:
         logs = logs_api()
         return logs, logs.get_logger(names.SCOPE, __version__, self._logger_provider)
-
-
-def is_suppressed(context: Context) -> bool:
-    return bool(context.get(otel_context._SUPPRESS_INSTRUMENTATION_KEY) or context.get("suppress_instrumentation"))
-
-
-def error_type(error: BaseException | None) -> str:
-    """Only ever the type: an exception's text can quote the prompt."""
-    return "" if error is None else type(error).__qualname__
-
-
-def end(span: Span, attributes: Attributes, error: str = "", end_time: int | None = None) -> None:
-    if error:
-        attributes[names.ERROR_TYPE] = error
-        span.set_status(StatusCode.ERROR)
-    if attributes:
-        span.set_attributes(attributes)
-    span.end(end_time)

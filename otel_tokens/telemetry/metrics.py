@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.guard import LOCK, fault
-from otel_tokens.model import PICO, Totals, Turn
+from otel_tokens.model import PICO, CallRecord, Totals
+from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.per_meter import PerMeter
 
@@ -23,7 +23,7 @@ _BATCH_CALLS, _BATCH_SECONDS = 25, 1.0
 Labels = dict[str, Any]
 
 
-class Measured(NamedTuple):
+class CallMeasurements(NamedTuple):
     """What the metrics need of one call."""
 
     opening: Labels
@@ -33,7 +33,7 @@ class Measured(NamedTuple):
     seconds: float
     error: str
     first_chunk: float | None
-    billed: Turn | None
+    billed: CallRecord | None
     input_reported: bool
     output_reported: bool
 
@@ -65,7 +65,7 @@ class Metrics(PerMeter):
 
         super().__init__(meter)
         self._series: dict[tuple[Any, ...], Series] = {}
-        self._waiting: deque[Measured] = deque()
+        self._waiting: deque[CallMeasurements] = deque()
         self._due = 0.0
         self._duration = histogram("gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS)
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used.", _TOKENS)
@@ -78,7 +78,7 @@ class Metrics(PerMeter):
             "otel_tokens.context.utilization", [partial(self._observe, _peak)], "1", "Fullest recent context."
         )
 
-    def add(self, call: Measured, now: float) -> None:
+    def add(self, call: CallMeasurements, now: float) -> None:
         self._waiting.append(call)
         if len(self._waiting) >= _BATCH_CALLS or now >= self._due:
             self._due = now + _BATCH_SECONDS
@@ -99,7 +99,7 @@ class Metrics(PerMeter):
             except Exception:
                 fault("recording metrics")
 
-    def _record(self, call: Measured) -> None:
+    def _record(self, call: CallMeasurements) -> None:
         opening, model, agent, context, seconds, error, first_chunk, turn, has_input, has_output = call
         series = self._series.get((*opening.values(), model, agent)) or self._new_series(opening, model, agent)
         self._duration.record(seconds, series.labels | {names.ERROR_TYPE: error} if error else series.labels, context)

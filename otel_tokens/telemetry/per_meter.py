@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from opentelemetry.metrics import Meter
 
-from otel_tokens.guard import after_fork
+from otel_tokens.runtime.guard import after_fork
 
 _made: weakref.WeakValueDictionary[tuple[type, int], Any] = weakref.WeakValueDictionary()
 

@@ -1,12 +1,13 @@
 """Reads saved spans: our own, and the GenAI and OpenInference spans of other instrumentation."""
 
+import math
 import re
 from collections.abc import Mapping
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from otel_tokens.model import PARTIAL, PICO, REPORTED, BlockRecord, BudgetEvent, Cost, Endpoint, Turn, Usage
+from otel_tokens.model import PARTIAL, PICO, REPORTED, BlockRecord, BudgetEvent, CallRecord, Cost, Endpoint, Usage
 from otel_tokens.telemetry import names, record
 
 Attributes = Mapping[str, Any]
@@ -58,13 +59,9 @@ def is_own_call(attributes: Attributes) -> bool:
     return names.SOURCE in attributes
 
 
-def is_pending(attributes: Attributes) -> bool:
-    return _flag(attributes.get(names.PENDING, False))
-
-
-def own_turn(attributes: Attributes, start: float, duration: float) -> Turn | None:
+def own_turn(attributes: Attributes, start: float, duration: float) -> CallRecord | None:
     """None for a call that was not billed."""
-    if not _flag(attributes.get(names.BILLED, True)):
+    if not record.is_billed_call(attributes):
         return None
     turn = record.decode(attributes, start, duration)
     if not _is_sound(turn):
@@ -79,7 +76,7 @@ def is_model_call(attributes: Attributes) -> bool:
     return attributes.get(names.OPERATION) in _MODEL_OPERATIONS or attributes.get(_SPAN_KIND) in ("LLM", "EMBEDDING")
 
 
-def foreign_turn(attributes: Attributes, start: float, duration: float) -> Turn | None:
+def foreign_turn(attributes: Attributes, start: float, duration: float) -> CallRecord | None:
     """The usage on another tool's span. It may be a sum over the spans below."""
     sent, received = _first(attributes, _INPUT), _first(attributes, _OUTPUT)
     if sent is None and received is None:
@@ -96,7 +93,7 @@ def foreign_turn(attributes: Attributes, start: float, duration: float) -> Turn 
         usage.details["cache_write_1h_tokens"] = int(attributes[_HOUR_WRITE])
     embeds = attributes.get(names.OPERATION) == "embeddings" or attributes.get(_SPAN_KIND) == "EMBEDDING"
     cost = _first(attributes, _COST)
-    turn = Turn(
+    turn = CallRecord(
         "embeddings" if embeds else "chat",
         str(_first(attributes, _PROVIDER) or "").lower(),
         str(_first(attributes, _MODEL) or ""),
@@ -151,11 +148,6 @@ def _first(attributes: Attributes, keys: tuple[str, ...]) -> Any:
     return None
 
 
-def _flag(value: Any) -> bool:
-    """Zipkin, and backends fed through it, turn every value into text."""
-    return value.lower() == "true" if isinstance(value, str) else bool(value)
-
-
 def bad_number(attributes: Attributes) -> str:
     """Says which number keeps a span from being read, if one does."""
     for key, value in attributes.items():
@@ -173,7 +165,7 @@ def _amount(value: Any) -> float:
     return amount
 
 
-def _check(turn: Turn) -> None:
+def _check(turn: CallRecord) -> None:
     """A count below zero would pay for other calls, and let a run pass a gate."""
     usage, cost = turn.usage, turn.cost or Cost(0)
     counts = (
@@ -187,11 +179,13 @@ def _check(turn: Turn) -> None:
         *(amount // 10**6 for amount in cost if amount is not None),
         *turn.categories.values(),
     )
+    if not all(map(math.isfinite, counts)):
+        raise ValueError("a number is not finite")
     _amount(min(counts))
     _amount(max(counts))
 
 
-def _is_sound(turn: Turn) -> bool:
+def _is_sound(turn: CallRecord) -> bool:
     """The analysis trusts its types, and a file can hold anything."""
     if not isinstance(turn.called, list | tuple) or not set(map(type, turn.called)) <= {str}:
         return False

@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from otel_tokens.model import PICO, REPORTED, BlockRecord, Cost, Delta, PrefixChange, Turn, Usage
+from otel_tokens.model import PICO, REPORTED, BlockRecord, CallRecord, ContextDelta, Cost, PrefixChange, Usage
 from otel_tokens.telemetry import names
 
-VERSION = 1
+VERSION = 2  # Fields are named, so adding one needs no new version: readers skip those that they do not know.
+_VERSION_1_FIELDS = "input_cost cached_rate called conversation turn origin whole partial added dropped change".split()
 _MAX_CALLED = 200
 
 
@@ -25,17 +26,30 @@ def as_json(value: Any) -> bytes:
         return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
-def encode(turn: Turn) -> str:
-    """What the analysis needs and no flat attribute holds."""
-    cost, delta = turn.cost, turn.delta
-    fields: list[Any] = [VERSION, cost and cost.input, cost and cost.cached_rate, turn.called[:_MAX_CALLED]]
-    if delta:
-        fields += delta[:5]
-        fields += ([*map(tuple, delta.added)], delta.dropped, delta.change and tuple(delta.change))
-    return as_json(fields).decode()
+def encode(turn: CallRecord) -> str:
+    """Return what the analysis needs and no flat attribute holds. Fields at their default are left out."""
+    fields: dict[str, Any] = {}
+    if cost := turn.cost:
+        fields["input_cost"], fields["cached_rate"] = cost.input, cost.cached_rate
+    if turn.called:
+        fields["called"] = turn.called[:_MAX_CALLED]
+    if delta := turn.delta:
+        fields["conversation"], fields["turn"] = delta.conversation, delta.number
+        fields["added"] = [*map(tuple, delta.added)]
+        if delta.origin:
+            fields["origin"] = delta.origin
+        if delta.whole:
+            fields["whole"] = True
+        if delta.partial:
+            fields["partial"] = True
+        if delta.dropped:
+            fields["dropped"] = delta.dropped
+        if delta.change:
+            fields["change"] = tuple(delta.change)
+    return as_json((VERSION, fields)).decode()
 
 
-def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn:
+def decode(attributes: Mapping[str, Any], start: float, duration: float) -> CallRecord:
     """The turn behind one of our model-call spans. Raises ValueError for a version that we do not know."""
     get = attributes.get
     reported_input, reported_output = get(names.INPUT_TOKENS), get(names.OUTPUT_TOKENS)
@@ -49,7 +63,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn
         int(get(names.REASONING_TOKENS, 0)),
         {detail: int(attributes[name]) for detail, name in names.USAGE_DETAILS.items() if name in attributes},
     )
-    turn = Turn(
+    turn = CallRecord(
         str(get(names.OPERATION, "")),
         str(get(names.PROVIDER, "")),
         str(get(names.RESPONSE_MODEL) or get(names.REQUEST_MODEL, "")),
@@ -66,19 +80,42 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Turn
         run_id=str(get(names.RUN_ID, "")),
         agent=str(get(names.AGENT_NAME, "")),
         error=str(get(names.ERROR_TYPE, "")),
+        pending=flag(get(names.PENDING, False)),
     )
     try:
-        version, *fields = from_json(get(names.RECORD, ""))
+        version, *rest = from_json(get(names.RECORD, ""))
     except (ValueError, TypeError):
         return turn  # Absent, or cut short by a limit on attribute length.
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise ValueError(f"{names.RECORD} has version {version}; upgrade otel-tokens to read it")
-    input_cost, cached_rate, turn.called = fields[:3]
-    turn.cost = turn.cost and Cost(turn.cost.total, input_cost, cached_rate)
-    if fields[3:]:
-        conversation, number, origin, whole, partial, added, dropped, change = fields[3:]
-        blocks = [BlockRecord(*block) for block in added]
-        turn.delta = Delta(
-            conversation, number, origin, whole, partial, blocks, dropped, change and PrefixChange(*change)
-        )
+    fields = dict(zip(_VERSION_1_FIELDS, rest, strict=False)) if version == 1 else dict(*rest)
+    _add_fields(turn, fields)
     return turn
+
+
+def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
+    """Blocks and prefix changes are arrays, which may gain items at their end."""
+    get = fields.get
+    turn.called = get("called", ())
+    turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"))
+    if "conversation" in fields:
+        change, block_size = get("change"), len(BlockRecord._fields)
+        turn.delta = ContextDelta(
+            conversation=fields["conversation"],
+            number=get("turn", 0),
+            origin=get("origin", ""),
+            whole=get("whole", False),
+            partial=get("partial", False),
+            added=[BlockRecord(*block[:block_size]) for block in get("added", ())],
+            dropped=get("dropped", ()),
+            change=PrefixChange(*change[: len(PrefixChange._fields)]) if change else None,
+        )
+
+
+def flag(value: Any) -> bool:
+    """Read a true-or-false attribute. Zipkin, and backends fed through it, turn every value into text."""
+    return value.lower() == "true" if isinstance(value, str) else bool(value)
+
+
+def is_billed_call(attributes: Mapping[str, Any]) -> bool:
+    return names.SOURCE in attributes and flag(attributes.get(names.BILLED, True))

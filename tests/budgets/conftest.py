@@ -5,7 +5,7 @@ import pytest
 
 import otel_tokens
 from otel_tokens.budgets import periods
-from otel_tokens.budgets.stores import open_store
+from otel_tokens.budgets.stores.urls import open_store
 from otel_tokens.testing import capture
 from tests.budgets.support import PRICES, RedisServer, words
 

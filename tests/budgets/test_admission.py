@@ -9,7 +9,7 @@ import pytest
 
 import otel_tokens
 from otel_tokens import BudgetExceeded, engine
-from otel_tokens.admission import admit_uncounted
+from otel_tokens.calls.admission import admit_uncounted
 from tests.budgets.support import attribute, chat, eventually, holds_nothing, prompt
 from tests.support.model_server import Script
 
@@ -181,11 +181,11 @@ def test_every_enclosing_budget_applies_and_a_refusal_leaves_no_hold(budget, cli
 def test_a_route_that_cannot_be_counted(budget, client, server):
     server.script(input=90, output=10)
     with budget(tokens=100) as limited:
-        admit_uncounted(engine.active)
+        admit_uncounted(engine.active, "speech")
         assert limited.used == (0, 0, 0, 0, 1)
         chat(client)
         with pytest.raises(BudgetExceeded):
-            admit_uncounted(engine.active)
+            admit_uncounted(engine.active, "speech")
     assert limited.used.calls == 2
 
 

@@ -10,7 +10,7 @@ import redis
 
 import otel_tokens
 from otel_tokens import BudgetExceeded
-from otel_tokens.budgets import memory, remote
+from otel_tokens.budgets.stores import memory, remote
 from tests.budgets.support import PASSWORD, attribute, chat, eventually, holds_nothing, start_worker
 
 

@@ -16,8 +16,8 @@ from hypothesis.stateful import (
 )
 
 import otel_tokens
-from otel_tokens.budgets.ledger import UNITS, Quote
-from otel_tokens.budgets.remote import Pending
+from otel_tokens.budgets.ledger import UNITS, SpendEstimate
+from otel_tokens.budgets.stores.remote import Pending
 
 # Far past 2**53 picodollars, where a double would lose the last ones.
 ALREADY_SPENT = 123_456_789_000_000_000_001
@@ -88,15 +88,15 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock):
             strict = [(key, most) for key, most, mode in self.given if mode == "strict"]
             need, longest = (sent, sent, 1, cost, 1), least + more if strict else 0
             ticket, accounts = next(tickets), self.accounts()
-            quote = Quote(need, sent, cost, rate, likely, True, least if strict else 0, longest)
-            verdict = answer(self.store.reserve(ticket, accounts, quote))
+            expected = SpendEstimate(need, sent, cost, rate, likely, True, least if strict else 0, longest)
+            decision = answer(self.store.reserve(ticket, accounts, expected))
 
             short = [not self.fits(key, most, at(least) if m == "strict" else need) for key, most, m in self.given]
-            assert [any(each.account is account for each in verdict.shortfalls) for account in accounts] == short
-            assert verdict.admitted == all(mode == "warn" for _, _, mode in itertools.compress(self.given, short))
-            if verdict.admitted:
+            assert [any(each.account is account for each in decision.shortfalls) for account in accounts] == short
+            assert decision.admitted == all(mode == "warn" for _, _, mode in itertools.compress(self.given, short))
+            if decision.admitted:
                 output = max(n for n in range(longest + 1) if all(self.fits(*each, at(n)) for each in strict))
-                assert (verdict.output or longest, bool(verdict.tightest)) == (output, output < longest)
+                assert (decision.output or longest, bool(decision.tightest)) == (output, output < longest)
                 likely = min(likely, output) if strict else likely
                 held = {pot: at(output if pot[0] in dict(strict) else likely) for pot in self.pots()}
                 self.calls[ticket] = accounts, held

@@ -80,7 +80,7 @@ def test_numbers_as_people_write_them():
     [
         ({"TOKENS": "50,000"}, "OTEL_TOKENS_BUDGET_TOKENS"),
         ({"USD": "$5"}, "OTEL_TOKENS_BUDGET_USD"),
-        ({"TOKEN": "5"}, "OTEL_TOKENS_BUDGET_TOKEN is not"),
+        ({"TOKEN": "5"}, "OTEL_TOKENS_BUDGET_TOKEN: not"),
         ({"CALLS": "5", "SCOPE": "agent"}, "process, run"),
         ({"NAME": "nightly"}, "needs a limit"),
         ({"SCOPE": "run"}, "needs a limit"),
@@ -94,8 +94,7 @@ def test_nonsense_in_variables(monkeypatch, variables, mention):
         pass
 
 
-def test_a_budget_without_instrumentation_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(otel_tokens.Budget, "enforced", False)
+def test_a_budget_without_instrumentation_says_so(caplog):
     with otel_tokens.Budget(calls=1):
         assert "instrument()" in caplog.text
 

@@ -6,7 +6,8 @@ import pytest
 
 import otel_tokens
 from otel_tokens import BudgetExceeded
-from otel_tokens.budgets import memory, periods
+from otel_tokens.budgets import periods
+from otel_tokens.budgets.stores import memory
 from tests.budgets.support import chat, eventually, holds_nothing
 
 

@@ -9,7 +9,7 @@ import threading
 import openai
 
 import otel_tokens
-from otel_tokens.budgets import remote
+from otel_tokens.budgets.stores import remote
 from otel_tokens.testing import capture
 from tests.budgets.support import PRICES, chat, words
 

@@ -3,16 +3,16 @@
 import os
 from importlib import metadata
 
-import openai
 import pytest
 from click.testing import CliRunner
 from openai._base_client import SyncAPIClient
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import otel_tokens
 from otel_tokens import integrations
 from otel_tokens.cli import main
-from otel_tokens.integrations import neighbours
+from otel_tokens.integrations import other_instrumentation
 from tests.export.receiver import PROTOCOLS, Receiver, dead_endpoint
 
 
@@ -49,6 +49,17 @@ def test_the_endpoint_gets_one_span_if_the_key_is_right(doctor, protocol):
     assert receiver.names == ["otel-tokens doctor"] and "s3cret" not in accepted.output
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_rejected_span_or_a_malformed_header_is_a_problem(doctor, protocol, caplog):
+    answer = ExportTraceServiceResponse(partial_success={"rejected_spans": 1}).SerializeToString()
+    with Receiver(protocol, answer=answer) as receiver:
+        options = ("--endpoint", receiver.url, "--protocol", protocol)
+        rejected, malformed = doctor(*options), doctor(*options, OTEL_EXPORTER_OTLP_HEADERS="Authorization: s3cret")
+    assert rejected.exit_code == 1 and "rejected the span" in rejected.output
+    assert malformed.exit_code == 1 and "OTEL_EXPORTER_OTLP_HEADERS has an entry" in malformed.output
+    assert "s3cret" not in malformed.output + caplog.text
+
+
 def test_a_dead_endpoint_is_a_problem_with_its_cause(doctor):
     with dead_endpoint() as url:
         result = doctor("--endpoint", url)
@@ -56,14 +67,19 @@ def test_a_dead_endpoint_is_a_problem_with_its_cause(doctor):
 
 
 def test_settings_are_shown_as_text_and_without_secrets(doctor):
-    result = doctor(
-        OTEL_TOKENS_BUDGET_TOKENS="5000",
-        OTEL_TOKENS_BUDGET_STORE="redis://app:s3cret@cache.invalid/0?password=s3cret",
-        OTEL_RESOURCE_ATTRIBUTES="team=search,access.token=s3cret",
-        OTEL_SERVICE_NAME="shop\x1b[2J",
-    )
+    with dead_endpoint() as url:
+        place = url.removeprefix("http://")
+        result = doctor(
+            OTEL_TOKENS_BUDGET_TOKENS="5000",
+            OTEL_TOKENS_BUDGET_STORE=f"redis://app:s3cret@{place}/0?password=s3cret",
+            OTEL_EXPORTER_OTLP_LOGS_ENDPOINT=f"{url}/ingest/s3cret/v1/logs",
+            OTEL_RESOURCE_ATTRIBUTES="team=search,dsn=s3cret",
+            OTEL_VENDOR_LICENCE="s3cret",
+            OTEL_SERVICE_NAME="shop\x1b[2J",
+        )
+    assert result.exit_code == 1 and "will be refused" in result.output
     assert "budget_tokens = 5000, from OTEL_TOKENS_BUDGET_TOKENS" in result.output
-    assert "cache.invalid" in result.output and "team=search" in result.output and r"shop\x1b[2J" in result.output
+    assert place in result.output and "team=" in result.output and r"shop\x1b[2J" in result.output
     assert "s3cret" not in result.output
 
 
@@ -89,12 +105,10 @@ def test_active_neighbours_are_those_that_are_switched_on():
         def _uninstrument(self):
             pass
 
-    client = openai.OpenAI(api_key="test")
-    client._is_instrumented_by_logfire = True
     Theirs().instrument()
     try:
-        found = [neighbour.distribution for neighbour in neighbours.active(client)]
+        found = [neighbour.distribution for neighbour in other_instrumentation.active()]
     finally:
         Theirs().uninstrument()
-    assert found == ["opentelemetry-instrumentation-openai-v2", "logfire"]
-    assert neighbours.active() == []
+    assert found == ["opentelemetry-instrumentation-openai-v2"]
+    assert other_instrumentation.active() == []

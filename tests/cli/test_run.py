@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from otel_tokens.report.load import load
+from otel_tokens.report.sources.load import load
 from tests.export.apps import AUTO, OTEL_TOKENS, TIMEOUT, Apps, saved_names
 from tests.export.receiver import Receiver, attributes
 
@@ -183,10 +183,10 @@ def test_a_closed_terminal_loses_no_span_and_is_the_exit_status(apps):
 def test_without_an_endpoint_no_exporter_is_made_and_append_keeps_the_file(apps):
     source = """
         import otel_tokens
-        from otel_tokens import lifecycle
+        from otel_tokens.startup import checks
 
         otel_tokens.instrument()
-        assert not any(lifecycle.check({}).destinations.values())
+        assert not any(checks.check({}).destinations.values())
         with otel_tokens.run("job"):
             pass
     """
@@ -265,7 +265,7 @@ def test_sigterm_still_prints_the_bill_and_is_the_exit_status(apps):
         (["--budget-tokens", ""], {}, "Invalid value for '--budget-tokens'"),
         (["--endpoint", "http://collector:port"], {}, "--endpoint: expected a URL"),
         (["--save", "missing/run.jsonl"], {}, "--save: cannot write to missing/run.jsonl"),
-        ([], {"OTEL_TOKENS_PRICE": "x"}, "OTEL_TOKENS_PRICE is not an otel-tokens setting"),
+        ([], {"OTEL_TOKENS_PRICE": "x"}, "OTEL_TOKENS_PRICE: not an otel-tokens setting"),
         ([], {"OTEL_TOKENS_BUDGET_PER": "day"}, "a budget needs a limit"),
         ([], {"OTEL_TRACES_EXPORTER": "jaeger"}, "OTEL_TRACES_EXPORTER: no exporter 'jaeger' is installed"),
     ],

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otel_tokens
-from otel_tokens.telemetry.export.save import save
+from otel_tokens.telemetry.export.save import SpanSaver
 from tests.compat import offline
 from tests.support.gemini import gemini_client
 
@@ -138,7 +138,7 @@ def main(neighbour, order, url, gemini_url, folder):
     refused = [is_refused(call) for call in each_call]
     spans = exporter.get_finished_spans()
     for span in spans:
-        save([Path(folder, "all.jsonl")], span)
+        SpanSaver([Path(folder, "all.jsonl")]).save(span)
     with suppress_instrumentation():
         each_call[0]()
     seen = {"answers": answers, "refused": refused, "run": run.usage.total_tokens, "budget": budget.used.tokens}

@@ -1,6 +1,6 @@
 """Runs tests against other releases, frameworks and Pythons, each in an environment of its own under .cache/compat.
 
-.venv/bin/python tests/compat/run.py [ENVIRONMENT ...]
+.venv/bin/python tests/compat/run.py [--all | ENVIRONMENT ...]
 """
 
 import os
@@ -30,7 +30,9 @@ ENVIRONMENTS = {
     "crewai": "tests/compat/test_crewai.py",
     "llama-index": "tests/compat/test_llama_index.py",
     "pydantic-ai": "tests/compat/test_pydantic_ai.py",
+    "temporal": "tests/compat/test_runtimes.py -k temporal",
 }
+SLOW = {"frozen": "tests/compat/test_runtimes.py -k frozen"}  # Run only when named, or with --all.
 
 
 def execute(*command):
@@ -66,7 +68,16 @@ def passes(name, available):
     for command in (
         ("uv", "venv", "--clear", "--python", available[version], folder),
         ("uv", "pip", "install", "--compile-bytecode", "--python", python, "--editable", ".", *packages),
-        (python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--disable-warnings", *ENVIRONMENTS[name].split()),
+        (
+            python,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "--disable-warnings",
+            *(ENVIRONMENTS | SLOW)[name].split(),
+        ),
     ):
         if (done := execute(*command)).returncode:
             print(done.stdout)
@@ -77,7 +88,7 @@ def passes(name, available):
 
 
 def main(names):
-    if unknown := set(names) - ENVIRONMENTS.keys():
+    if unknown := set(names) - ENVIRONMENTS.keys() - SLOW.keys():
         sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS)}.")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and some tests send it.
     available = pythons("newest" in names)
@@ -87,4 +98,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(ENVIRONMENTS))
+    main([*SLOW, *ENVIRONMENTS] if sys.argv[1:] == ["--all"] else sys.argv[1:] or list(ENVIRONMENTS))

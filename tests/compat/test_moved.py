@@ -1,7 +1,5 @@
 """A later release of a library may move what we patch. One warning names it, and the app runs on."""
 
-import pytest
-
 from tests.export.apps import Apps
 
 QUIET = {"OTEL_TRACES_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "none", "OTEL_LOGS_EXPORTER": "none"}
@@ -22,12 +20,11 @@ def after_moving(owner, method, tmp_path, server):
     return Apps(tmp_path, server).run(source, env=QUIET)
 
 
-@pytest.mark.parametrize(("method", "counted"), [("request", 0), ("_process_response", 2)])
-def test_a_moved_method(tmp_path, server, method, counted):
-    done = after_moving("SyncAPIClient", method, tmp_path, server)
-    assert done.stdout == f"['stop', 'stop'] {counted}\n"
+def test_a_moved_method_is_named_and_the_http_hook_counts_its_calls(tmp_path, server):
+    done = after_moving("SyncAPIClient", "request", tmp_path, server)
+    assert done.stdout == "['stop', 'stop'] 2\n"
     [warning] = done.stderr.splitlines()
-    assert f"openai._base_client.SyncAPIClient.{method} is missing" in warning
+    assert "openai._base_client.SyncAPIClient.request is missing" in warning
 
 
 def test_a_moved_module(tmp_path, server):

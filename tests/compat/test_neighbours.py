@@ -15,7 +15,7 @@ from tests.support.model_server import ModelServer, Script
 
 pytest.importorskip("logfire")
 
-NEIGHBOURS = ("OpenTelemetry GenAI", "OpenLLMetry", "OpenInference", "Logfire", "Logfire per client", "HTTP")
+KNOWN = ("OpenTelemetry GenAI", "OpenLLMetry", "OpenInference", "Logfire", "Logfire per client", "HTTP")
 CALLS = 11
 
 
@@ -27,7 +27,7 @@ def output_of(*command):
     return done
 
 
-@pytest.fixture(scope="module", params=[(name, order) for name in NEIGHBOURS for order in ("first", "second")], ids=str)
+@pytest.fixture(scope="module", params=[(name, order) for name in KNOWN for order in ("first", "second")], ids=str)
 def app(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("app")
     with ModelServer() as server, GeminiServer() as gemini:

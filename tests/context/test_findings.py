@@ -342,7 +342,7 @@ def test_keeping_only_the_latest_exchange_can_lead_to_a_refetch(run):
         del agent.messages[2:-2]
     agent.send()
     assert [finding.kind for finding in run.findings] == ["refetch"]
-    assert len(run.analysis.threads) == 1
+    assert len(run.analysis.histories) == 1
 
 
 def test_a_server_that_gives_every_call_the_same_id(run):

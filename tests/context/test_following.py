@@ -10,23 +10,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_tokens
-from otel_tokens import engine, runs
-from otel_tokens.context import store, tracker
-from otel_tokens.context.analysis import Analysis
+from otel_tokens import engine
+from otel_tokens.advice.analysis import Analysis
+from otel_tokens.conversations import store, tracker
+from otel_tokens.scope import run_state
 from otel_tokens.testing import capture
 from tests.context.agents import Agent, Model, words
 
 
-def threads(captured):
-    return Analysis(captured.calls).threads
+def histories(captured):
+    return Analysis(captured.calls).histories
 
 
 def lengths(captured):
-    return sorted(len(thread.turns) for thread in threads(captured))
+    return sorted(len(history.turns) for history in histories(captured))
 
 
-def sends_of(thread, category):
-    return [life.sends for life in thread.lives if life.block.category == category]
+def sends_of(history, category):
+    return [lifetime.sends for lifetime in history.lifetimes if lifetime.block.category == category]
 
 
 def test_hundreds_of_interleaved_conversations_that_look_alike(captured):
@@ -36,7 +37,7 @@ def test_hundreds_of_interleaved_conversations_that_look_alike(captured):
         for agent in order.sample(agents, len(agents)):
             agent.chat("ok")
     assert lengths(captured) == [4] * 200
-    assert all(sends_of(thread, "user") == [4, 3, 2, 1] for thread in threads(captured))
+    assert all(sends_of(history, "user") == [4, 3, 2, 1] for history in histories(captured))
 
 
 def test_conversations_with_the_same_first_message(captured):
@@ -54,8 +55,8 @@ def test_messages_rebuilt_from_a_database(captured):
     for turn in range(5):
         agent.messages = json.loads(json.dumps(agent.messages))
         agent.use("search", words(100, turn), n=turn)
-    [thread] = threads(captured)
-    assert sends_of(thread, "tool_results") == [4, 3, 2, 1]
+    [history] = histories(captured)
+    assert sends_of(history, "tool_results") == [4, 3, 2, 1]
 
 
 def test_an_edit_in_place_is_noticed(captured):
@@ -77,9 +78,11 @@ def test_a_sliding_window(captured):
     for turn in range(10):
         agent.messages[1:] = agent.messages[1:][-6:]
         agent.use("search", words(300, turn), n=turn)
-    [thread] = threads(captured)
-    assert sends_of(thread, "tool_results") == [3] * 7 + [2, 1]
-    assert all(life.block.tokens == pytest.approx(300, rel=0.05) for life in thread.lives if life.block.target)
+    [history] = histories(captured)
+    assert sends_of(history, "tool_results") == [3] * 7 + [2, 1]
+    assert all(
+        lifetime.block.tokens == pytest.approx(300, rel=0.05) for lifetime in history.lifetimes if lifetime.block.target
+    )
 
 
 @pytest.mark.parametrize("kept", ["task", "last turn", "nothing", "system"])
@@ -107,8 +110,8 @@ def test_a_retry_and_a_failed_call_keep_the_conversation(captured):
     with otel_tokens.budget(tokens=1), pytest.raises(otel_tokens.BudgetExceeded):
         agent.chat()
     agent.chat()
-    [thread] = threads(captured)
-    assert sends_of(thread, "tool_results") == [3]
+    [history] = histories(captured)
+    assert sends_of(history, "tool_results") == [3]
 
 
 def test_branches_evict_nothing_from_each_other(captured):
@@ -124,7 +127,7 @@ def test_branches_evict_nothing_from_each_other(captured):
             for branch in branches:
                 branch.use("read_file", words(600, step + 1), path=f"{step}.py")
     assert run.findings == []
-    assert len(threads(captured)) == 2
+    assert len(histories(captured)) == 2
 
 
 def test_a_sub_agent_with_its_parents_messages_has_its_own_context(captured):
@@ -137,7 +140,7 @@ def test_a_sub_agent_with_its_parents_messages_has_its_own_context(captured):
             child.messages = parent.messages.copy()
             child.idle(3)
         parent.idle(2)
-    assert [(thread.agent, len(thread.turns)) for thread in threads(captured)] == [("lead", 4), ("helper", 3)]
+    assert [(history.agent, len(history.turns)) for history in histories(captured)] == [("lead", 4), ("helper", 3)]
     assert (lead.calls, lead.own.calls, helper.calls) == (7, 4, 3)
 
 
@@ -197,8 +200,8 @@ def test_a_moving_cache_marker_changes_nothing(server, captured):
             model="claude-sonnet-4-6", max_tokens=99, messages=[*messages, {"role": "user", "content": [marked]}]
         )
         messages += [{"role": "user", "content": marked["text"]}, {"role": "assistant", "content": reply.content}]
-    [thread] = threads(captured)
-    assert sends_of(thread, "user") == [4, 3, 2, 1]
+    [history] = histories(captured)
+    assert sends_of(history, "user") == [4, 3, 2, 1]
     assert captured.findings == []
 
 
@@ -215,7 +218,7 @@ def test_conversations_on_many_threads(captured):
 
 
 def test_past_the_caps_the_call_goes_through_and_the_analysis_is_partial(captured, monkeypatch):
-    monkeypatch.setattr(runs, "MAX_TURNS", 3)
+    monkeypatch.setattr(run_state, "MAX_TURNS", 3)
     with otel_tokens.run("long") as long:
         Agent(Model()).idle(5)
     with otel_tokens.run("wide") as wide:
@@ -240,7 +243,7 @@ def test_conversations_that_never_end_are_forgotten(captured, monkeypatch):
     assert len(remembered) == 20
     assert len(remembered._index) < 20 * 6
     assert run.partial
-    assert [len(thread.turns) for thread in threads(captured) if thread.agent == "patient"] == [1, 1]
+    assert [len(history.turns) for history in histories(captured) if history.agent == "patient"] == [1, 1]
 
 
 EDITS = (
@@ -289,7 +292,7 @@ def test_categories_and_lifetimes_add_up_to_the_bill_under_any_edit(edits, cache
         assert sum(turn.categories.values()) == turn.usage.input_tokens
         assert min(turn.categories.values()) > 0
     analysis = Analysis(captured.calls)
-    lifetimes = sum(life.tokens for thread in analysis.threads for life in thread.lives)
+    lifetimes = sum(lifetime.tokens for history in analysis.histories for lifetime in history.lifetimes)
     assert lifetimes + run.categories.get("overhead", 0) + run.categories.get("server", 0) == run.usage.input_tokens
     assert not analysis.partial
     assert analysis.findings == run.findings

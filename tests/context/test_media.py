@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_tokens.context.media_headers import Encoded, audio_seconds, image_size, pdf_pages
-from otel_tokens.context.sizing import Sizer
+from otel_tokens.estimation.media_headers import Encoded, audio_seconds, image_size, pdf_pages
+from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.model import MEDIA, Media, Part
 
 PADDING = bytes(64)

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_tokens.context import fitted, schemas, text_model
-from otel_tokens.context.families import FAMILIES, family_of
-from otel_tokens.context.sizing import Sizer
+from otel_tokens.estimation import fitted, schemas, text_model
+from otel_tokens.estimation.families import FAMILIES, family_of
+from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.formats import anthropic_messages, openai_chat
 from otel_tokens.model import (
     OUTPUT_SCHEMA,

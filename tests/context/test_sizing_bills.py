@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_tokens.context.tracker import Tracker
+from otel_tokens.conversations.tracker import ConversationTracker
 from otel_tokens.formats import openai_chat
 from otel_tokens.model import MEDIA, OVERHEAD, REASONING, SERVER, SYSTEM, TOOL_DEFINITIONS, USER, Reply, Usage
 from tests.context.agents import definition, words
@@ -15,7 +15,7 @@ PICTURE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"
 
 class Host:
     def __init__(self, model="gpt-4o"):
-        self.tracker, self.model, self.address = Tracker(), model, "host"
+        self.tracker, self.model, self.address = ConversationTracker(), model, "host"
 
     def plan(self, messages, tools=()):
         request = openai_chat.read_request({"model": self.model, "messages": messages, "tools": list(tools)})

@@ -14,7 +14,6 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_tokens
 from otel_tokens import engine
-from otel_tokens.integrations import openai as openai_integration
 from otel_tokens.testing import capture
 from tests.contract import conventions
 from tests.contract.drivers import MESSAGES
@@ -33,11 +32,6 @@ def parser(client, resource):
         with suppress(AttributeError):
             return attrgetter(path)(client)
     return pytest.skip(f"this release has no {resource}.parse")
-
-
-@pytest.fixture(autouse=True)
-def unknown_hosts(monkeypatch):
-    monkeypatch.setattr(openai_integration, "_accepts_usage_option", {})  # Ports get used again.
 
 
 def test_generators_reach_the_server_whole(server, captured):
@@ -149,16 +143,21 @@ def test_stream_usage_is_asked_for_and_its_chunk_hidden(server, captured):
     assert [turn.source for turn in captured.calls] == ["reported", "reported"]
 
 
-def test_stream_usage_is_left_alone_where_the_app_decided_or_reads_bytes(server):
+def test_a_reader_of_raw_lines_does_not_see_the_usage_that_we_asked_for(server, captured):
+    with server.openai().chat.completions.with_streaming_response.create(**CHAT, stream=True) as response:
+        lines = list(response.iter_lines())
+    assert "_tokens" not in "".join(lines) and lines[-2:] == ["data: [DONE]", ""]
+    assert captured.calls[0].source == "reported"
+
+
+def test_stream_usage_is_left_alone_where_the_app_decided(server):
     completions = server.openai().chat.completions
     with capture():
         list(completions.create(**CHAT, stream=True, stream_options={"include_usage": False}))
-        list(completions.with_raw_response.create(**CHAT, stream=True).parse())
     with capture(stream_usage=False) as captured:
         list(completions.create(**CHAT, stream=True))
     assert [received.body.get("stream_options") for received in server.received] == [
         {"include_usage": False},
-        None,
         None,
     ]
     assert captured.calls[0].source == "estimated"

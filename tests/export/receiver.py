@@ -24,9 +24,10 @@ def attributes(item):
 
 
 class Receiver:
-    def __init__(self, protocol, accepts=tuple(_SIGNALS), key=None):
+    def __init__(self, protocol, accepts=tuple(_SIGNALS), key=None, answer=b""):
         self.protocol, self.accepts, self.key = protocol, accepts, key
         self.requests = {signal: [] for signal in _SIGNALS}
+        self.answer = answer
         self.refused = []
 
     def __enter__(self):
@@ -79,7 +80,7 @@ class Receiver:
                     context.abort(
                         {401: grpc.StatusCode.UNAUTHENTICATED, 404: grpc.StatusCode.UNIMPLEMENTED}[status], ""
                     )
-                return b""
+                return self.answer
 
             service = f"opentelemetry.proto.collector.{_SIGNALS[signal][0]}"
             return grpc.method_handlers_generic_handler(
@@ -93,14 +94,15 @@ class Receiver:
         return port
 
     def _serve_http(self):
-        take = self._take
+        take, answer = self._take, self.answer
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 data = self.rfile.read(int(self.headers["content-length"]))
                 self.send_response(take(self.path.removeprefix("/v1/"), data, self.headers))
-                self.send_header("content-length", "0")
+                self.send_header("content-length", str(len(answer)))
                 self.end_headers()
+                self.wfile.write(answer)
 
             def log_message(self, *_):
                 pass

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from otel_tokens.settings import ConfigurationError
+from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.telemetry.export.destinations import destinations
 from tests.export.apps import AUTO, TIMEOUT, Apps, saved_names
 from tests.export.receiver import PROTOCOLS, Receiver, attributes, dead_endpoint

@@ -69,7 +69,7 @@ def test_a_strict_budget_caps_its_reply(captured, kind, ask, options):
 def test_a_strict_budget_says_when_it_cannot_cap(captured, caplog):
     with otel_tokens.budget(tokens=1000, strict=True):
         assert FakeListChatModel(responses=["fine"]).invoke("hello").content == "fine"
-    assert "FakeListChatModel has no max_tokens" in caplog.text
+    assert "cannot cap the replies of FakeListChatModel" in caplog.text
 
 
 @every_way

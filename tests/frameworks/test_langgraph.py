@@ -14,9 +14,9 @@ from langgraph.graph import START, StateGraph
 from opentelemetry import trace
 
 import otel_tokens
-from otel_tokens import scope
-from otel_tokens.runs import Run
-from otel_tokens.servers import server_of
+from otel_tokens.formats.mcp_names import server_of
+from otel_tokens.scope import current as scope
+from otel_tokens.scope.run import Run
 from tests.frameworks.models import WAYS, ChatLocal, chat_openai
 from tests.frameworks.support import billed, counts, drain, errors, tree
 

@@ -12,7 +12,7 @@ from agents import Agent, RunConfig, Runner, function_tool
 from agents.mcp import MCPServerStdio
 
 import otel_tokens
-from otel_tokens.servers import server_of
+from otel_tokens.formats.mcp_names import server_of
 from otel_tokens.testing import capture
 from tests.frameworks.support import NO_KEEP_ALIVE, billed, counts, errors, tree
 

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_tokens.servers import qualified, server_of
+from otel_tokens.formats.mcp_names import qualified, server_of
 
 
 @pytest.mark.parametrize(

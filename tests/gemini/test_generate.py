@@ -220,13 +220,15 @@ def test_a_stream_that_the_sdk_cannot_parse_is_still_counted(server, client, cap
         list(client.models.generate_content_stream(model=MODEL, contents="Hello"))
     [call] = captured.calls
     assert (call.usage.total_tokens, call.source) == (27, "reported")
-    assert call.error.endswith("UnknownApiResponseError")
 
 
 def test_an_async_stream_that_is_never_read(server, client, captured):
     async def app():
         body = {"contents": [{"role": "user", "parts": [{"text": "Hello there"}]}]}
         await client._api_client.async_request_streamed("post", f"models/{MODEL}:streamGenerateContent?alt=sse", body)
+        async with asyncio.timeout(30):
+            while not captured.calls:  # aiohttp keeps a response until its last byte has come.
+                await asyncio.sleep(0.01)
         return len(captured.calls)
 
     assert asyncio.run(app()) == 1

@@ -5,7 +5,7 @@ from openai import InternalServerError
 from opentelemetry import trace
 
 import otel_tokens
-from otel_tokens import runs
+from otel_tokens.scope import run_state
 from tests.report.support import as_json, ask, cli, flat, otlp, save
 
 GENAI = {
@@ -107,7 +107,7 @@ def test_parents_in_a_ring_end(captured, other):
 
 
 def test_a_live_run_past_its_cap_keeps_its_totals(server, captured, monkeypatch):
-    monkeypatch.setattr(runs, "MAX_TURNS", 2)
+    monkeypatch.setattr(run_state, "MAX_TURNS", 2)
     with otel_tokens.run("long") as run:
         for _ in range(3):
             ask(server, **SAME_CALL)

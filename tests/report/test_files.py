@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_tokens.report import files
-from otel_tokens.report.load import load
+from otel_tokens.report.sources import files
+from otel_tokens.report.sources.load import load
 from tests.report.support import as_json, cli, flat, otlp, save
 
 
@@ -199,3 +199,16 @@ def test_any_damage_gives_a_report_or_a_message(coder, tmp_path_factory, data, i
         holder["stringValue"] = json.dumps(record)
     result = cli("report", "--html", tmp_path_factory.getbasetemp() / "damaged.html", input=json.dumps(batch))
     assert result.exit_code == 0 or (result.exit_code == 2 and "stdin, line 1" in result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("pack", "item", "message"),
+    [(gzip.compress, b"{},", "more items"), (bytes, b"[],", "more items"), (gzip.compress, b" " * 60, "unpacks to")],
+)
+@pytest.mark.parametrize("start", [b'{"data":[', b'{"data":[\n'])
+def test_a_small_file_that_would_grow_into_gigabytes_is_refused(tmp_path, monkeypatch, pack, item, message, start):
+    monkeypatch.setattr(files, "FREE_ITEMS", 1000)
+    monkeypatch.setattr(files, "FREE_BYTES", 1_000_000)
+    (tmp_path / "f").write_bytes(pack(start + item * 100_000 + b"{}]}"))
+    result = cli("report", tmp_path / "f")
+    assert result.exit_code == 2 and message in result.stderr

@@ -14,8 +14,8 @@ import pytest
 from rich.cells import cell_len
 
 import otel_tokens
-from otel_tokens.report.load import load
-from otel_tokens.report.terminal import print_report
+from otel_tokens.report.render.terminal import print_report
+from otel_tokens.report.sources.load import load
 from tests.report.support import as_json, ask, cli, flat, save, section, source_code, work
 
 

@@ -4,13 +4,9 @@ import json
 import pytest
 
 import otel_tokens
-from otel_tokens.integrations import batches
+from otel_tokens import engine
+from otel_tokens.calls import batches
 from tests.support.gemini import GeminiServer, reply
-
-
-@pytest.fixture(autouse=True)
-def nothing_counted_yet(monkeypatch):
-    monkeypatch.setattr(batches, "_counted", [set(), set()])
 
 
 def jsonl(lines):
@@ -116,4 +112,4 @@ def test_memory_of_counted_results_is_bounded(server, captured, monkeypatch):
     server.script(body=jsonl(map(openai_line, range(30))))
     server.openai().files.content("file-out")
     assert len(captured.calls) == 30
-    assert sum(map(len, batches._counted)) <= 8
+    assert len(engine.active.state(batches.CountedResults)) <= 8

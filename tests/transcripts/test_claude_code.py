@@ -1,10 +1,10 @@
 import pytest
 from genai_prices import Usage, calc_price
 
-from otel_tokens.context.analysis import Analysis
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.model import PICO
-from otel_tokens.report import transcripts
 from otel_tokens.report.recording import SourceError
+from otel_tokens.report.sources import transcripts
 from tests.transcripts.writers import CLAUDE, EPOCH, UNWRITTEN, ClaudeLog, bills, findings, prose, read, tokens
 
 FILE, LOG = prose(2000, "file"), prose(1500, "log")
@@ -108,9 +108,9 @@ def test_compaction_evicts_the_history_and_the_conversation_goes_on():
     log.compact(prose(200, "summary"))
     log.reply("Carrying on.")
     recording = read(log.lines)
-    (thread,) = Analysis(recording.turns).threads
-    assert len(thread.turns) == 4
-    assert [(life.first, life.end) for life in thread.lives if life.block.category == "file_reads"] == [(1, 3)]
+    (history,) = Analysis(recording.turns).histories
+    assert len(history.turns) == 4
+    assert [(life.first, life.end) for life in history.lifetimes if life.block.category == "file_reads"] == [(1, 3)]
     assert recording.turns[-1].categories["system"] == recording.turns[0].categories["system"]
     assert any("summaries" in note for note in recording.notes)
 
@@ -257,4 +257,4 @@ def test_a_long_history_is_analysed_in_full():
         log.user(f"Note {number}.")
     log.reply()
     analysis = Analysis(read(log.lines).turns)
-    assert not analysis.partial and len(analysis.threads[0].lives) == 501
+    assert not analysis.partial and len(analysis.histories[0].lifetimes) == 501

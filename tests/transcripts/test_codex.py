@@ -1,6 +1,6 @@
 import pytest
 
-from otel_tokens.context.analysis import Analysis
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.report.recording import SourceError
 from tests.transcripts.writers import GPT, UNWRITTEN, CodexLog, bills, findings, message, prose, read, tokens
 
@@ -82,7 +82,7 @@ def test_compaction_is_billed_and_replaces_the_history():
     recording = read(log.lines)
     assert bills(recording) == log.bills
     assert "command_output" not in recording.turns[-1].categories
-    assert len(Analysis(recording.turns).threads) == 1
+    assert len(Analysis(recording.turns).histories) == 1
 
 
 def test_a_rolled_back_turn_leaves_the_context():

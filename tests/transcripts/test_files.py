@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from otel_tokens.report.load import load
 from otel_tokens.report.recording import SourceError
+from otel_tokens.report.sources.load import load
 from tests.report.support import cli
 from tests.transcripts import test_claude_code, test_codex
 from tests.transcripts.writers import ClaudeLog, bills

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_tokens
-from otel_tokens.report import transcripts
 from otel_tokens.report.recording import SourceError
-from otel_tokens.report.transcripts.messages import MAX_MESSAGES
+from otel_tokens.report.sources import transcripts
+from otel_tokens.report.sources.transcripts.messages import MAX_MESSAGES
 from tests.transcripts import test_claude_code, test_codex
 from tests.transcripts.writers import CLAUDE, GPT, bills, findings, message, prose, read
 

@@ -6,9 +6,9 @@ import re
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from otel_tokens.context.analysis import Analysis
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.pricing import Prices
-from otel_tokens.report import transcripts
+from otel_tokens.report.sources import transcripts
 
 CLAUDE, GPT = "claude-sonnet-4-5", "gpt-5"
 UNWRITTEN = 15_000  # The system prompt and tools, which are billed and not logged.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from otel_tokens.settings import ConfigurationError
+from otel_tokens.runtime.errors import ConfigurationError
 
 SIGNALS = ("traces", "metrics", "logs")
 GRPC, HTTP = "grpc", "http/protobuf"
@@ -25,7 +25,7 @@ class Destination(NamedTuple):
 
         for entry_point in entry_points(group=f"opentelemetry_{self.signal}_exporter", name=self.exporter):
             return entry_point.load()
-        raise ConfigurationError(f"OTEL_{self.signal.upper()}_EXPORTER: no exporter {self.exporter!r} is installed")
+        raise ConfigurationError(f"no exporter {self.exporter!r} is installed", f"OTEL_{self.signal.upper()}_EXPORTER")
 
 
 def is_singled_out(signal: str, environ: Mapping[str, str] = os.environ) -> bool:
@@ -66,13 +66,13 @@ def _otlp(signal: str, name: str, variable: str, endpoint: str, environ: Mapping
         is_socket_file = endpoint.startswith("unix:")
         looks_like_http = not is_socket_file and (url.port == _HTTP_PORT or url.path.strip("/"))
     except ValueError:
-        raise ConfigurationError(f"{variable}: expected a URL such as http://localhost:4317") from None
+        raise ConfigurationError("expected a URL such as http://localhost:4317", variable) from None
     protocol_variable, protocol = otlp_variable(signal, "PROTOCOL", environ)
     named = {exporter: key for key, exporter in _OTLP_EXPORTERS.items()}.get(name)
     protocol = named or protocol or (HTTP if looks_like_http and url.scheme != "dns" else GRPC)
     if protocol not in _OTLP_EXPORTERS:
-        raise ConfigurationError(f"{protocol_variable}: expected {GRPC} or {HTTP}")
+        raise ConfigurationError(f"expected {GRPC} or {HTTP}", protocol_variable)
     if endpoint and protocol == HTTP and url.scheme not in ("http", "https"):
-        raise ConfigurationError(f"{variable}: an endpoint for {HTTP} starts with http:// or https://")
+        raise ConfigurationError(f"an endpoint for {HTTP} starts with http:// or https://", variable)
     address = url.netloc.rpartition("@")[2] or endpoint or f"localhost:{_HTTP_PORT if protocol == HTTP else 4317}"
     return Destination(signal, _OTLP_EXPORTERS[protocol], address, protocol)

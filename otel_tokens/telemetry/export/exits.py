@@ -18,17 +18,24 @@ class Exits:
 
     def __init__(self, wind_up: Callable[[str], None]) -> None:
         self._wind_up = wind_up
+        self._exit_now = os._exit
+        self._exit: Callable[[int], NoReturn] | None = None
+        atexit.register(self._at_exit)
+
+    def catch_all(self) -> None:
+        self.catch_signals()
+        if self._exit:
+            return
         exit_now = self._exit_now = os._exit
 
         @wraps(exit_now)
         def _exit(status: int) -> NoReturn:  # How multiprocessing ends its forked children.
             try:
-                wind_up("os._exit")
+                self._wind_up("os._exit")
             finally:
                 exit_now(status)
 
         os._exit = self._exit = _exit
-        atexit.register(self._at_exit)
 
     def catch_signals(self) -> None:
         """Only those that would kill at once. An app that handles or ignores one leaves by one of the other ways."""

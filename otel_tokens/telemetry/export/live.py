@@ -4,29 +4,27 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from otel_tokens.guard import LOCK
-from otel_tokens.model import PICO, REPORTED, Totals, Turn
-from otel_tokens.telemetry import names, record
+from otel_tokens.model import PICO, REPORTED, CallRecord, PendingEstimates, Totals
+from otel_tokens.runtime.guard import LOCK
+from otel_tokens.telemetry import record
 
 _MAX_PENDING = 1000
 _MAX_NAME = 40
 
 
-class Ticker:
+class LivePrinter:
     def __init__(self) -> None:
         self._totals = Totals()
-        self._pending: dict[str, Turn] = {}  # Estimates for background responses, until their bills replace them.
+        self._estimates = PendingEstimates(_MAX_PENDING)
 
     def show(self, attributes: Mapping[str, Any]) -> None:
         """Takes the attributes of any of our spans."""
-        if names.SOURCE not in attributes or not attributes.get(names.BILLED, True):
+        if not record.is_billed_call(attributes):
             return
         turn = record.decode(attributes, 0, 0)
         with LOCK:
-            if estimate := self._pending.pop(turn.response_id, None):
+            if estimate := self._estimates.replaced_by(turn):
                 self._totals.add(estimate, -1)
-            if attributes.get(names.PENDING) and len(self._pending) < _MAX_PENDING:
-                self._pending[turn.response_id] = turn
             self._totals.add(turn)
             line = self._line(turn)
         try:
@@ -34,7 +32,7 @@ class Ticker:
         except (OSError, ValueError):
             pass  # Nobody is reading.
 
-    def _line(self, turn: Turn) -> str:
+    def _line(self, turn: CallRecord) -> str:
         totals, usage = self._totals, turn.usage
         about = "" if turn.source == REPORTED else "~"
         spent = totals.known_cost / PICO

@@ -12,9 +12,9 @@ from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetr
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from otel_tokens.guard import fault, warn_once
+from otel_tokens.runtime.guard import fault, warn_once
 from otel_tokens.telemetry.export.destinations import Destination
-from otel_tokens.telemetry.export.outlet import Outlet, diversion
+from otel_tokens.telemetry.export.quiet_exporter import QuietExporter, diversion
 from otel_tokens.telemetry.export.resource import resource
 
 PATIENCE = 1.5  # Seconds that a flush waits for an endpoint that takes nothing.
@@ -26,7 +26,7 @@ class Pipeline:
     """One signal's provider, and the thread that flushes it."""
 
     def __init__(self, signal: str, destinations: list[Destination], is_wanted: Callable[[], bool]) -> None:
-        self.outlets: list[Outlet] = []
+        self.exporters: list[QuietExporter] = []
         self.span_processors: list[BatchSpanProcessor] = []
         self._destinations, self._is_wanted = destinations, is_wanted
         self.provider: Any = {"traces": self._traces, "metrics": self._metrics, "logs": self._logs}[signal]()
@@ -50,33 +50,37 @@ class Pipeline:
         return done
 
     def close(self) -> None:
-        for outlet in self.outlets:
-            outlet.shutdown()
+        for exporter in self.exporters:
+            exporter.shutdown()
         self._requests.put(None)
 
-    def _exporters(self) -> list[Any]:
-        exporters = []
+    def _make_exporters(self) -> list[Any]:
+        readers = []
         for destination in self._destinations:
             try:
                 kind = destination.load()
                 if issubclass(kind, MetricReader):  # Such as Prometheus, which is scraped.
-                    exporters.append(kind())
+                    readers.append(kind())
                     continue
-                self.outlets.append(Outlet(destination, kind, self._is_wanted))
+                self.exporters.append(QuietExporter(destination, kind, self._is_wanted))
+                if problem := self.exporters[-1].header_problem:
+                    warn_once(f"{problem}.")
             except Exception as error:
                 warn_once(f"{destination.signal} are not sent to {destination.address}: {error}")
-        return exporters + self.outlets
+        return readers + self.exporters
 
     def _traces(self) -> TracerProvider:
         provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
         size = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUED_SPANS
-        self.span_processors = [_Batches(outlet, size) for outlet in self._exporters()]
+        self.span_processors = [_Batches(exporter, size) for exporter in self._make_exporters()]
         for processor in self.span_processors:
             provider.add_span_processor(processor)
         return provider
 
     def _metrics(self) -> MeterProvider:
-        readers = [r if isinstance(r, MetricReader) else PeriodicExportingMetricReader(r) for r in self._exporters()]
+        readers = [
+            r if isinstance(r, MetricReader) else PeriodicExportingMetricReader(r) for r in self._make_exporters()
+        ]
         return MeterProvider(readers, resource(), shutdown_on_exit=False)
 
     def _logs(self) -> Any:
@@ -87,15 +91,15 @@ class Pipeline:
             from opentelemetry.sdk._logs import LoggerProvider
             from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
         provider = LoggerProvider(resource(), shutdown_on_exit=False)
-        for outlet in self._exporters():
-            provider.add_log_record_processor(BatchLogRecordProcessor(outlet))
+        for exporter in self._make_exporters():
+            provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
         return provider
 
 
 class _Batches(BatchSpanProcessor):
-    def __init__(self, outlet: Any, size: int | None) -> None:
-        super().__init__(outlet, size)
-        self._outlet = outlet
+    def __init__(self, exporter: Any, size: int | None) -> None:
+        super().__init__(exporter, size)
+        self._exporter = exporter
         diversion.watch("opentelemetry.sdk._shared_internal")
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -106,7 +110,7 @@ class _Batches(BatchSpanProcessor):
         finally:
             diversion.messages = None
         if said:
-            self._outlet.complain("it takes them too slowly, and the queue is full")
+            self._exporter.complain("it takes them too slowly, and the queue is full")
 
 
 def flush(pipelines: list[Pipeline]) -> None:
@@ -114,10 +118,10 @@ def flush(pipelines: list[Pipeline]) -> None:
     started = time.monotonic()
     for pipeline, done in [(pipeline, pipeline.begin_flush()) for pipeline in pipelines]:
         while not done.is_set():
-            progress = max([started, *(outlet.last_success for outlet in pipeline.outlets)])
+            progress = max([started, *(exporter.last_success for exporter in pipeline.exporters)])
             left = min(progress + PATIENCE, started + LONGEST_FLUSH) - time.monotonic()
             if left <= 0:
-                for outlet in pipeline.outlets:
-                    outlet.complain(outlet.cause)
+                for exporter in pipeline.exporters:
+                    exporter.complain(exporter.cause)
                 break
             done.wait(left)

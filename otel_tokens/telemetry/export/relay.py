@@ -6,47 +6,47 @@ when every exporter of the app's is known to lead elsewhere.
 
 import os
 from collections.abc import Sequence
-from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_tokens.guard import warn_once
-from otel_tokens.telemetry.export.delivery import Delivery
+from otel_tokens.runtime.guard import warn_once
+from otel_tokens.telemetry.export.copies import copy_of
 from otel_tokens.telemetry.export.destinations import GRPC, HTTP, otlp_variable
+from otel_tokens.telemetry.export.manager import ExportManager
+from otel_tokens.telemetry.otel_internals import endpoint_of, span_processors_of
+from otel_tokens.telemetry.spans import OpenSpan
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _OTLP_PORTS = {4317, 4318}  # One collector listens on both.
-_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
 
 class Relay:
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
+    def __init__(self, manager: ExportManager) -> None:
+        self._manager = manager
         self._decision: tuple[Sequence[object] | None, bool] = (None, False)  # For these processors of the app's.
 
-    def send(self, span: ReadableSpan) -> None:
-        if not (provider := self._delivery.app_provider("traces")):
+    def send(self, span: OpenSpan) -> None:
+        if not (provider := self._manager.app_provider("traces")):
             return
-        processors = _processors(provider)
+        processors = () if isinstance(provider, trace.NoOpTracerProvider) else span_processors_of(provider)
         if processors != self._decision[0]:  # An app can add one at any time.
             self._decision = processors, self._is_needed(processors)
-        if self._decision[1] and (pipeline := self._delivery.pipeline("traces")):
-            copy = _for_export(span, getattr(provider, "resource", span.resource))
+        if self._decision[1] and (pipeline := self._manager.pipeline("traces")):
+            copy = copy_of(span, getattr(provider, "resource", None))
             for processor in pipeline.span_processors:
                 processor.on_end(copy)
 
     def _is_needed(self, processors: Sequence[object]) -> bool:
-        typed = self._delivery.typed_endpoint
+        typed = self._manager.typed_endpoint
         if otlp_variable("traces", "ENDPOINT", os.environ)[1] != typed:
             return _give_up("the app has changed OTLP's endpoint variable")
         exporters = [getattr(processor, "span_exporter", processor) for processor in processors]
         known = [(exporter, _place_of(exporter)) for exporter in exporters]
         host, port = _host_and_port(typed)
-        protocols = [destination.protocol for destination in self._delivery.destinations["traces"]]
+        protocols = [destination.protocol for destination in self._manager.destinations["traces"]]
         if any(place == (host, port, protocol) for _, place in known for protocol in protocols):
             return False  # They get there already, as when the app's exporter reads the standard variable.
         for exporter, place in known:
@@ -62,16 +62,8 @@ def _give_up(reason: str) -> bool:
     return False
 
 
-def _processors(provider: Any) -> Sequence[object]:
-    """A provider that we cannot look into stands for its own."""
-    if isinstance(provider, trace.NoOpTracerProvider):
-        return ()
-    group = provider._active_span_processor if isinstance(provider, TracerProvider) else None
-    return getattr(group, "_span_processors", (provider,))
-
-
 def _place_of(exporter: object) -> tuple[str, int, str] | None:
-    module, endpoint = type(exporter).__module__, getattr(exporter, "_endpoint", None)
+    module, endpoint = type(exporter).__module__, endpoint_of(exporter)
     if not (module.startswith("opentelemetry.exporter.otlp.") and isinstance(endpoint, str)):
         return None
     return *_host_and_port(endpoint), GRPC if ".grpc." in module else HTTP
@@ -84,20 +76,3 @@ def _host_and_port(endpoint: str) -> tuple[str, int]:
     url = urlsplit(endpoint if endpoint.startswith(("http://", "https://")) else f"//{endpoint.rpartition('/')[2]}")
     host = "localhost" if url.hostname in _THIS_MACHINE else url.hostname or ""
     return host, 443 if url.port in (None, 80) else url.port
-
-
-def _for_export(span: ReadableSpan, resource: Any) -> ReadableSpan:
-    """Under the app's service name, and whether or not its sampler kept it."""
-    own = span.context
-    return ReadableSpan(
-        span.name,
-        trace.SpanContext(own.trace_id, own.span_id, False, _SAMPLED, own.trace_state),
-        span.parent,
-        resource,
-        span.attributes,
-        kind=span.kind,
-        status=span.status,
-        start_time=span.start_time,
-        end_time=span.end_time,
-        instrumentation_scope=span.instrumentation_scope,
-    )

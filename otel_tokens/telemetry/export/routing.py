@@ -1,91 +1,46 @@
 """The providers that the engine is given. They pick the app's provider or ours at each use, as the app may be late."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 
-from otel_tokens import __version__
+from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.export.delivery import Delivery
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
-
-Sink = Callable[["ReadableSpan"], None]
+from otel_tokens.telemetry.export.manager import ExportManager
 
 
-def providers(delivery: Delivery, sinks: Sequence[Sink]) -> tuple[Any, Any, Any]:
-    tracers, meters = delivery.app_provider("traces"), delivery.given["metrics"]
-    if sinks or not tracers or delivery.owns("metrics"):
-        tracers = _Tracer(delivery, sinks)
+def providers(manager: ExportManager) -> tuple[Any, Any, Any]:
+    tracers, meters = manager.app_provider("traces"), manager.given["metrics"]
+    if not tracers or manager.owns("metrics"):
+        tracers = _Tracer(manager)
     if not meters or meters is metrics.get_meter_provider():
         meters = _meter()
-    return tracers, meters, _Logger(delivery)
+    return tracers, meters, _Logger(manager)
 
 
 class _Tracer:
-    def __init__(self, delivery: Delivery, sinks: Sequence[Sink]) -> None:
-        self._delivery, self._sinks = delivery, sinks
+    def __init__(self, manager: ExportManager) -> None:
+        self._manager = manager
         self._apps: trace.Tracer | None = None
         self._meters: Any = None
-        self._relays: list[Sink] = []
-        if delivery.typed_endpoint:
-            from otel_tokens.telemetry.export.relay import Relay
-
-            self._relays.append(Relay(delivery).send)
 
     def get_tracer(self, *_: Any, **__: Any) -> "_Tracer":
         return self
 
-    def start_span(
-        self, name: str, context: Context, kind: trace.SpanKind, attributes: Any, start_time: int | None = None
-    ) -> trace.Span:
-        delivery = self._delivery
-        if not self._apps and (provider := delivery.app_provider("traces")):
+    def start_span(self, *args: Any) -> trace.Span:
+        manager = self._manager
+        if not self._apps and (provider := manager.app_provider("traces")):
             self._apps = provider.get_tracer(names.SCOPE, __version__)
-        if (meters := delivery.provider("metrics")) is not self._meters:
+        if (meters := manager.provider("metrics")) is not self._meters:
             self._meters = meters
             _meter().also_record_in(meters)
-        ours = None if self._apps else delivery.tracer(names.SCOPE, __version__)
-        start_time = start_time or time.time_ns()  # The same for the span and its copy.
-        span = (ours or self._apps or _NO_TRACER).start_span(name, context, kind, attributes, start_time=start_time)
-        return self.copy(span, name, context, kind, attributes, start_time, is_exported=bool(ours))
-
-    def copy(
-        self,
-        span: trace.Span,
-        name: str,
-        context: Context,
-        kind: trace.SpanKind,
-        attributes: Any,
-        start: int | None,
-        is_exported: bool = False,
-    ) -> trace.Span:
-        """`span`, with a copy of it going to the sinks. INVALID_SPAN makes one for the sinks alone."""
-        delivery = self._delivery
-        if self._sinks:
-            sinks = self._sinks if is_exported else (*self._sinks, *self._relays)
-            span = _copied_span()(span, sinks, name, context, kind, attributes, start)
-            if not delivery.in_use:
-                delivery.use()
-        if delivery.in_use and span.is_recording():
-            delivery.open_spans[id(span)] = span
-        return span
+        return (self._apps or manager.tracer(names.SCOPE, __version__) or _NO_TRACER).start_span(*args)
 
 
 _NO_TRACER = trace.NoOpTracer()
-
-
-@cache
-def _copied_span() -> Callable[..., trace.Span]:
-    """It brings in the SDK, which an app that only keeps budgets does without."""
-    from otel_tokens.telemetry.export.copies import CopiedSpan
-
-    return CopiedSpan
 
 
 class _Instrument:
@@ -143,8 +98,8 @@ def _meter() -> _Meter:
 
 
 class _Logger:
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
+    def __init__(self, manager: ExportManager) -> None:
+        self._manager = manager
         self._provider: Any = None
         self._logger: Any = None
 
@@ -152,7 +107,7 @@ class _Logger:
         return self
 
     def emit(self, *args: Any, **kwargs: Any) -> None:
-        if provider := self._delivery.app_provider("logs") or self._delivery.provider("logs"):
+        if provider := self._manager.app_provider("logs") or self._manager.provider("logs"):
             if provider is not self._provider:
                 self._logger = provider.get_logger(names.SCOPE, __version__)
                 self._provider = provider

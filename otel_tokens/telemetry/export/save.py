@@ -1,13 +1,12 @@
 """Spans as OTLP JSON lines."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from otel_tokens.guard import warn_once
-from otel_tokens.outputs import PRIVATE, SAVED_SPANS, checked_path
-from otel_tokens.settings import ConfigurationError
+from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.runtime.guard import warn_once
+from otel_tokens.runtime.outputs import PRIVATE, SAVED_SPANS, checked_path
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -37,30 +36,31 @@ def writable(path: str | os.PathLike[str], option: str) -> str:
     try:
         append(absolute := checked_path(path, SAVED_SPANS, option), b"")
     except OSError as error:
-        raise ConfigurationError(f"{option}: cannot write to {path}: {error.strerror}") from None
+        raise ConfigurationError(f"cannot write to {path}: {error.strerror}", option) from None
     return absolute
 
 
-def save(paths: Sequence[str], span: "ReadableSpan") -> None:
-    line = _encoder()(span)
-    for path in paths:
-        try:
-            _mend_once(path)
-            append(path, line)
-        except OSError as error:
-            warn_once(f"spans could not be saved to {path}: {error.strerror}.")
+class SpanSaver:
+    def __init__(self, paths: Sequence[str]) -> None:
+        from otel_tokens.telemetry.export.otlp_json import line
+
+        self._paths, self._line = paths, line
+        self._unchecked = set(paths)
+
+    def save(self, span: "ReadableSpan") -> None:
+        line = self._line(span)
+        for path in self._paths:
+            try:
+                if path in self._unchecked:
+                    self._unchecked.discard(path)
+                    _end_cut_line(path)
+                append(path, line)
+            except OSError as error:
+                warn_once(f"spans could not be saved to {path}: {error.strerror}.")
 
 
-@cache
-def _encoder() -> Callable[["ReadableSpan"], bytes]:
-    from otel_tokens.telemetry.export.otlp_json import line
-
-    return line
-
-
-@cache
-def _mend_once(path: str) -> None:
-    """Our first line must not be glued to one that was cut off."""
+def _end_cut_line(path: str) -> None:
+    """Keep our first line from being glued to one that was cut off."""
     if os.path.isfile(path) and os.path.getsize(path):
         with open(path, "rb") as file:
             file.seek(-1, os.SEEK_END)

@@ -13,7 +13,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from otel_tokens.guard import fault
+from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry.export.authors import Author, Authors
 
 _IDENTIFYING = frozenset(

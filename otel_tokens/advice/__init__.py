@@ -1,0 +1,1 @@
+"""How long each block stayed in the context, and what was waste."""

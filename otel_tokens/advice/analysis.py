@@ -1,0 +1,113 @@
+"""Everything that can be said about a list of turns. Live runs and saved traces both come through here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from otel_tokens.advice.findings import Finding, find, worth_searching
+from otel_tokens.advice.lifetimes import ConversationHistory, follow
+from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, CallRecord
+
+_PACE_TURNS = 10
+
+
+@dataclass(slots=True)
+class ToolUse:
+    name: str
+    calls: int = 0
+    definition_tokens: int = 0  # Its size, once.
+    result_tokens: int = 0  # Each result once.
+    lifetime_tokens: int = 0  # Definition, calls and results, each times its sends.
+    cost: float | None = 0.0
+
+
+class Growth(NamedTuple):
+    first_input: int
+    last_input: int
+    peak_context: int
+    peak_utilization: float | None
+    output_ratio: float  # Output tokens for each input token.
+    turns_left: int | None  # Until the window is full at the latest pace; None if it is unknown or not filling.
+
+    @property
+    def input_growth(self) -> float:
+        return self.last_input / self.first_input if self.first_input else 1.0
+
+
+def growth(turns: Sequence[CallRecord]) -> Growth | None:
+    """First, last and pace are those of the conversation with the most turns."""
+    lines: dict[str, list[CallRecord]] = {}
+    peak, fullest, sent, received = 0, 0.0, 0, 0
+    for turn in turns:
+        if turn.operation == "embeddings":
+            continue
+        identity = turn.delta.conversation if turn.delta else ""
+        if identity not in lines:
+            lines[identity] = _before(turn.delta.origin, lines) if turn.delta and turn.delta.origin else []
+        lines[identity].append(turn)
+        if (size := turn.context_size) > peak:
+            peak = size
+        if turn.window and size / turn.window > fullest:
+            fullest = size / turn.window
+        sent += turn.usage.input_tokens
+        received += turn.usage.output_tokens
+    if not lines:
+        return None
+    line = max(lines.values(), key=len)
+    recent, last = line[-_PACE_TURNS:], line[-1]
+    size = last.context_size
+    pace = (size - recent[0].context_size) / (len(recent) - 1 or 1)
+    left = max(0, int((last.window - size) / pace)) if last.window and pace > 0 else None
+    ratio = received / sent if sent else 0.0
+    return Growth(line[0].usage.input_tokens, last.usage.input_tokens, peak, fullest or None, ratio, left)
+
+
+def _before(origin: str, lines: dict[str, list[CallRecord]]) -> list[CallRecord]:
+    """The turns of the conversation that a new one grew out of, if that ended there."""
+    parent, _, number = origin.partition(":")
+    ended = lines[parent][-1].delta if parent and parent in lines else None
+    return lines[parent].copy() if ended and str(ended.number) == number else []
+
+
+class Analysis:
+    def __init__(self, turns: Sequence[CallRecord]) -> None:
+        self.turns = turns
+        self._findings: list[Finding] | None = None
+
+    @cached_property
+    def histories(self) -> list[ConversationHistory]:
+        return follow(self.turns)
+
+    @property
+    def findings(self) -> list[Finding]:
+        if self._findings is None:  # Every run asks, and before Python 3.12 cached_property has one lock for them all.
+            self._findings = find(self.histories) if worth_searching(self.turns) else []
+        return self._findings
+
+    @property
+    def partial(self) -> bool:
+        return any(history.partial for history in self.histories)
+
+    @cached_property
+    def tools(self) -> list[ToolUse]:
+        """Most lifetime tokens first."""
+        tools: dict[str, ToolUse] = {}
+        counted: set[BlockRecord] = set()
+        for history in self.histories:
+            for lifetime in history.lifetimes:
+                block = lifetime.block
+                if not block.tool:
+                    continue
+                tool = tools.get(block.tool) or tools.setdefault(block.tool, ToolUse(block.tool))
+                if block.category == TOOL_DEFINITIONS:
+                    tool.definition_tokens = max(tool.definition_tokens, block.tokens)
+                elif block.category != TOOL_CALLS and block not in counted:
+                    tool.result_tokens += block.tokens
+                    counted.add(block)  # Branches share their blocks.
+                tool.lifetime_tokens += lifetime.tokens
+                tool.cost = history.plus_cost(tool.cost, lifetime)
+        for turn in self.turns:
+            for name in filter(None, turn.called):
+                (tools.get(name) or tools.setdefault(name, ToolUse(name))).calls += 1
+        return sorted(tools.values(), key=lambda tool: (-tool.lifetime_tokens, tool.name))

@@ -1,0 +1,190 @@
+"""Rebuilds, from turns alone, how long each block stayed in each conversation and what that cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from otel_tokens.model import (
+    OUTPUT_SCHEMA,
+    OVERHEAD,
+    PICO,
+    SERVER,
+    STATIC,
+    SYSTEM,
+    TOOL_DEFINITIONS,
+    BlockRecord,
+    CallRecord,
+)
+
+# A figure for each part of a prompt, in the order that a cache serves them: the set-up (tools and system prompt), the
+# history that was sent before, and what is new.
+Parts = tuple[float, float, float]
+NOTHING: Parts = (0.0, 0.0, 0.0)
+
+_number, _origin = attrgetter("delta.number"), attrgetter("delta.origin")
+
+
+@dataclass(slots=True, eq=False)
+class BlockLifetime:
+    """One stay of a block in the context: sent on turns `first` up to, and not including, `end`, counted from 0."""
+
+    block: BlockRecord
+    first: int
+    end: int
+    resizes: tuple[tuple[int, int], ...] = ()  # (from turn, tokens), where a later bill corrected its size.
+
+    @property
+    def sends(self) -> int:
+        return self.end - self.first
+
+    @property
+    def size(self) -> int:
+        """The latest."""
+        return self.resizes[-1][1] if self.resizes else self.block.tokens
+
+    @property
+    def tokens(self) -> int:
+        """Size times sends."""
+        if not self.resizes:
+            return self.block.tokens * (self.end - self.first)
+        return self.sent(self.first, self.end)
+
+    def sent(self, first: int, end: int) -> int:
+        """Its tokens on these turns."""
+        if not self.resizes:
+            return self.block.tokens * (end - first)
+        return sum(size * (stop - start) for start, stop, size in self.stretches(first, end))
+
+    def stretches(self, first: int, end: int) -> list[tuple[int, int, int]]:
+        """(first, end, size) for each size that it had between two turns of its stay."""
+        if not self.resizes:
+            return [(first, end, self.block.tokens)] if first < end else []
+        sizes = ((self.first, self.block.tokens), *self.resizes)
+        ends = [start for start, _ in self.resizes] + [self.end]
+        clipped = ((max(a, first), min(b, end), size) for (a, size), b in zip(sizes, ends, strict=True))
+        return [stretch for stretch in clipped if stretch[0] < stretch[1]]
+
+    def cost(self, sums: list[Parts], first: int, end: int) -> float:
+        """Of its sends on these turns. `sums` has what a token costs in each part, summed up to each turn."""
+        if self.block.category in STATIC:
+            if not self.resizes:
+                return self.block.tokens * (sums[end][0] - sums[first][0])
+            return sum(size * (sums[stop][0] - sums[start][0]) for start, stop, size in self.stretches(first, end))
+        total = 0.0
+        for start, stop, size in self.stretches(first, end):
+            if start == self.first:
+                total += size * (sums[start + 1][2] - sums[start][2])
+                start += 1
+            total += size * (sums[stop][1] - sums[start][1])
+        return total
+
+
+class ConversationHistory:
+    """One conversation, turn by turn."""
+
+    __slots__ = ("id", "agent", "turns", "lifetimes", "resent", "partial", "priced", "caching", "_paid")
+
+    def __init__(self, identity: str, turns: list[CallRecord]) -> None:
+        self.id, self.agent, self.turns = identity, turns[0].agent, turns
+        self.lifetimes: list[BlockLifetime] = []  # In the order that they came.
+        self.resent: list[int] = []  # For each turn, the input that the turn before had sent too.
+        self.partial, self.priced, self.caching = False, True, False
+        self._paid: list[Parts] | None = None
+        live: dict[int, BlockLifetime] = {}
+        listed = unlisted = 0  # The input that is in blocks, and the rest: framing, the server's, blocks past a cap.
+        for now, turn in enumerate(turns):
+            delta, new = turn.delta, 0
+            assert delta
+            for serial in live.keys() - {block.id for block in delta.added} if delta.whole and live else delta.dropped:
+                if lifetime := live.pop(serial, None):
+                    lifetime.end = now
+                    listed -= lifetime.size
+            for block in delta.added:
+                if (lifetime := live.get(block.id)) is None:
+                    lifetime = live[block.id] = BlockLifetime(block, now, len(turns))
+                    self.lifetimes.append(lifetime)
+                    new += block.tokens
+                elif block.tokens != lifetime.size:
+                    listed += block.tokens - lifetime.size
+                    lifetime.resizes += ((now, block.tokens),)
+            before, unlisted = unlisted, turn.usage.input_tokens - listed - new
+            self.resent.append(max(0, listed + min(unlisted, before)) if now else 0)
+            listed += new
+            if delta.partial or not 0 <= unlisted <= turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0):
+                self.partial = True
+            if turn.cost is None or turn.cost.input is None:
+                self.priced = False
+            if turn.usage.cache_read_tokens or turn.usage.cache_write_tokens:
+                self.caching = True
+
+    @property
+    def paid(self) -> list[Parts]:
+        """The sums for `Life.cost`, in picodollars, at the cached price where the cache served a token."""
+        if self._paid is None:
+            self._paid = sums = [NOTHING]
+            for index, turn in enumerate(self.turns):
+                sums.append(summed(sums[-1], self.served(index, turn.usage.cache_read_tokens), *token_rates(turn)))
+        return self._paid
+
+    def plus_cost(self, dollars: float | None, lifetime: BlockLifetime) -> float | None:
+        """Adds what a block's whole stay cost. The sum is unknown if any part of it is."""
+        if dollars is None or not self.priced:
+            return None
+        return dollars + lifetime.cost(self._paid or self.paid, lifetime.first, lifetime.end) / PICO
+
+    def served(self, index: int, read: int) -> Parts:
+        """The share of each part of a turn's prompt that lies within its first `read` tokens."""
+        if not read:
+            return NOTHING
+        turn = self.turns[index]
+        set_up = set_up_of(turn)
+        old = max(set_up, self.resent[index])
+        return _share(read, 0, set_up), _share(read, set_up, old), _share(read, old, turn.usage.input_tokens)
+
+
+def _share(read: int, start: int, end: int) -> float:
+    return 0.0 if read <= start else 1.0 if read >= end else (read - start) / (end - start)
+
+
+def set_up_of(turn: CallRecord) -> int:
+    get = turn.categories.get
+    return get(TOOL_DEFINITIONS, 0) + get(SYSTEM, 0) + get(OUTPUT_SCHEMA, 0)
+
+
+def summed(sums: Parts, served: Parts, cached_rate: float, full_rate: float) -> Parts:
+    """`sums` with the prices of one more turn."""
+    discount = full_rate - cached_rate
+    return (
+        sums[0] + full_rate - served[0] * discount,
+        sums[1] + full_rate - served[1] * discount,
+        sums[2] + full_rate - served[2] * discount,
+    )
+
+
+def token_rates(turn: CallRecord) -> tuple[float, float]:
+    """Picodollars for a cached input token, and for any other, on this call."""
+    cost, total, cached = turn.cost, turn.usage.input_tokens, turn.usage.cache_read_tokens
+    if not (cost and cost.input and total):
+        return 0.0, 0.0
+    if cost.cached_rate is None or cached >= total:
+        return cost.input / total, cost.input / total
+    return cost.cached_rate, max(0.0, (cost.input - cached * cost.cached_rate) / (total - cached))
+
+
+def follow(turns: Iterable[CallRecord]) -> list[ConversationHistory]:
+    """Sort turns into conversations. The turns may come in any order."""
+    chains: dict[str, list[CallRecord]] = {}
+    for turn in sorted(turns, key=attrgetter("start")):
+        if turn.delta:
+            chains.setdefault(turn.delta.conversation, []).append(turn)
+    whole: dict[str, list[CallRecord]] = {}
+    by_end: dict[str, list[CallRecord]] = {}
+    for identity, chain in chains.items():
+        chain.sort(key=_number)
+        # A summary carries on the conversation that it replaced, unless that one went on by itself.
+        if earlier := by_end.pop(_origin(chain[0]), None):
+            earlier += chain
+        else:
+            whole[identity] = chain
+        by_end[f"{identity}:{_number(chain[-1])}"] = earlier or chain
+    return [ConversationHistory(identity, chain) for identity, chain in whole.items()]

@@ -1,0 +1,1 @@
+"""Where budgets keep what they have used."""

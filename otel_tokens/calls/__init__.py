@@ -1,0 +1,1 @@
+"""The one path that every model call takes, whichever library makes it."""

@@ -1,0 +1,234 @@
+"""One model call's life: estimate, reserve, start its span, then account, settle and emit. Private to `calls`."""
+
+import time
+from collections.abc import Sequence
+
+from opentelemetry.context import Context
+from opentelemetry.trace import SpanKind
+
+from otel_tokens.accounting import CallAccounting
+from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.calls.admission import Reservation, budgets_over, spend_estimate_for
+from otel_tokens.engine import Engine
+from otel_tokens.formats import mcp_names
+from otel_tokens.model import CallRecord, Endpoint, Json, Reply, Request
+from otel_tokens.runtime import finalizers
+from otel_tokens.runtime.guard import fault
+from otel_tokens.scope.current import current
+from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.run_state import RunState, context_under, note_closed, note_open
+from otel_tokens.telemetry import calls as call_spans
+from otel_tokens.telemetry import content
+from otel_tokens.telemetry.metrics import CallMeasurements
+from otel_tokens.telemetry.otel_internals import is_suppressed
+from otel_tokens.telemetry.spans import Attributes, OpenSpan
+
+
+class Call:
+    """Only admission raises, with BudgetExceeded. Only the first `finish` or `cancel` counts."""
+
+    first_chunk: float | None = None  # Seconds from the start.
+    record: CallRecord | None = None
+    capped_fields: Json = {}  # noqa: RUF012  # The body's fields that a strict budget overrides.
+    _replaces: CallRecord | None = None  # The estimate that stood in for a background response.
+    _reservation: Reservation | None = None
+    _span: OpenSpan | None = None
+    _content: Attributes | None = None
+    _open_in: Sequence[RunState] = ()  # The runs whose spans may wait for this stream.
+
+    def __init__(
+        self,
+        engine: Engine,
+        request: Request,
+        endpoint: Endpoint,
+        *,
+        has_prompt: bool = True,
+        is_exported: bool = True,
+        may_be_unpriced: bool = False,
+    ) -> None:
+        if finalizers.pending:
+            finalizers.drain()
+        self.engine, self.request, self.endpoint = engine, request, endpoint
+        self._is_exported, self._may_be_unpriced = is_exported, may_be_unpriced
+        self._scope = scope = current.get()
+        self._context = context_under(scope.run)
+        self._started, self._clock = time.time_ns(), time.perf_counter()
+        self._unfinished = [True]  # Popped by whichever way out comes first.
+        self._attributes: Attributes = {}
+        self._conversation_id = scope.conversation_id or request.conversation_id
+        if scope.on_call and request.format.operation != "embeddings":
+            scope.on_call()
+        tracker = engine.tracker
+        sizer = tracker.sizer(endpoint.host, request.model, endpoint.port)
+        self._accounting = CallAccounting(
+            request, endpoint, sizer=sizer, tracker=tracker, prices=engine.prices, on_fault=fault
+        )
+        if has_prompt:
+            self._accounting.size_prompt(scope.run.owner if scope.run else None, self._conversation_id)
+
+    def admit(self) -> None:
+        if reservation := self._new_reservation():
+            reservation.reserve(self.request.model)
+            self._admitted(reservation)
+
+    async def admit_async(self) -> None:
+        if reservation := self._new_reservation():
+            await reservation.reserve_async(self.request.model)
+            self._admitted(reservation)
+
+    def _admitted(self, reservation: Reservation) -> None:
+        self._reservation = reservation
+        if reservation.tightest:
+            reservation.cap(self.request)
+            self.capped_fields = reservation.capped_fields
+
+    def _new_reservation(self) -> Reservation | None:
+        if not (active := budgets_over(self.engine, self._scope)):
+            return None
+        expected = spend_estimate_for(
+            self.engine, active, self.request, self.endpoint, self._accounting.estimate, self._started / 1e9
+        )
+        expected.priced |= self._may_be_unpriced
+        return Reservation(self.engine, active, expected, self._scope.run, self._context)
+
+    def replace_cap(self, fields: Json) -> None:
+        if self._reservation:
+            self.capped_fields = self._reservation.capped_fields = fields
+
+    def is_cut_short(self, reply: Reply | None) -> bool:
+        """Return whether our cap ended `reply`, or else the reply that the call has finished with."""
+        reservation = self._reservation
+        return bool(reservation and (reservation.has_cut(reply) if reply else reservation.has_refusal))
+
+    def take_refusal(self) -> BudgetExceeded | None:
+        """Return the error for a reply that our cap ended, once, after `finish`."""
+        return self._reservation.take_refusal() if self._reservation else None
+
+    async def settled(self) -> None:
+        """Wait until the budgets' stores have the bill, since `finish` never blocks an event loop."""
+        if self._reservation:
+            await self._reservation.written()
+
+    def start_span(self, is_sending: bool = False) -> Context:
+        """Return the context in which the span is current."""
+        request, emitter, run = self.request, self.engine.emitter, self._scope.run
+        self._opening = opening = call_spans.opening(request, self.endpoint)
+        name = f"{request.format.operation} {request.model}".rstrip()
+        self._span = emitter.start(name, self._context, opening, SpanKind.CLIENT, self._started, self._is_exported)
+        try:
+            run_id, agent = (run.id, run.name) if run else ("", "")
+            self._attributes = call_spans.requested(
+                request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
+            )
+            if emitter.captures_content and request.format.operation != "embeddings":
+                self._content = content.read_input(request)
+        except Exception:
+            fault("starting a span")
+        if is_sending and request.stream and run:
+            self._open_in = note_open(run, self)
+        return self._span.context
+
+    def note_first_chunk(self) -> None:
+        if self.first_chunk is None:
+            self.first_chunk = time.perf_counter() - self._clock
+
+    def cancel(self) -> None:
+        """Forget a call whose span has not started."""
+        if self._is_first_to_end():
+            self._settle(None)
+
+    def _is_first_to_end(self) -> bool:
+        try:
+            return self._unfinished.pop()
+        except IndexError:
+            return False
+
+    def finish(self, reply: Reply | None, failure: str = "") -> None:
+        """`reply` is None when nothing was billed. `failure` is the type of an error."""
+        if not self._is_first_to_end():
+            return
+        duration = time.perf_counter() - self._clock
+        failure = failure or (reply.error if reply else "")
+        context = self._span.context if self._span else self.start_span()
+        try:
+            if reply:
+                self._account(reply, duration, failure)
+        except Exception:
+            fault("accounting for a call")
+        self._settle(reply)
+        try:
+            if not is_suppressed(self._context):
+                self._emit(reply, context, duration, failure)
+        except Exception:
+            fault("recording a call")
+        if self._span:
+            self._span.end(self._attributes, failure, self._started + round(duration * 1e9))
+        if self._open_in:
+            note_closed(self._open_in, self)
+        self._content = None
+
+    def _account(self, reply: Reply, duration: float, failure: str) -> None:
+        request, run = self.request, self._scope.run
+        self.record = record = self._accounting.record(reply, self._started / 1e9, duration)
+        record.error = failure
+        is_whole = reply.finish_reasons or reply.pending or (reply.usage and reply.final)
+        if not (is_whole or request.format.operation == "embeddings"):
+            reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
+        if run:
+            if run.tool_names:
+                mcp_names.qualify(record, run.tool_names)
+            record.run_id, record.agent = run.id, run.name
+            run.add(record, self._replaces)
+
+    def _settle(self, reply: Reply | None) -> None:
+        try:
+            if self._reservation is None and reply:  # Billed without having been admitted.
+                self._reservation = self._new_reservation()
+            if self._reservation:
+                self._reservation.charge(self.request.model, reply, self.record, self._replaces is not None)
+        except Exception:
+            fault("settling a budget")
+
+    def _emit(self, reply: Reply | None, context: Context, duration: float, failure: str) -> None:
+        emitter, run, record, wire_format = self.engine.emitter, self._scope.run, self.record, self.request.format
+        if self._span and self._span.is_recording():
+            if reply and record:
+                call_spans.add_outcome(self._attributes, record, reply, self.first_chunk)
+            else:
+                call_spans.add_unbilled(self._attributes, self._accounting.expected_categories())
+        usage = reply.usage if reply else None
+        measured = CallMeasurements(
+            opening=self._opening,
+            response_model=reply.model if reply else "",
+            agent=run.name if run else "",
+            context=context,
+            seconds=duration,
+            error=failure,
+            first_chunk=self.first_chunk,
+            billed=record if record and not record.pending else None,
+            input_reported=bool(usage and usage.input_tokens),
+            output_reported=bool(usage and reply and reply.final and wire_format.operation != "embeddings"),
+        )
+        emitter.metrics.add(measured, self._clock + duration)
+        if self._content is not None:
+            content.emit(
+                emitter, context, self._attributes, self._opening, self._content, wire_format, reply or Reply()
+            )
+
+    def resume(self) -> "Call":
+        """Return a further call in this one's scope, for a later bill. It is charged, and never refused.
+
+        If this one was only an estimate for a background response, that bill replaces it.
+        """
+        with Frame(self._scope._replace(on_call=None), self._context):
+            call = Call(self.engine, self.request, self.endpoint)
+        call._reservation = self._reservation and self._reservation.again()
+        call.capped_fields = self.capped_fields
+        call._replaces = self.record if self.record and self.record.pending else None
+        return call
+
+    def forget_prompt(self) -> None:
+        """Let go of the request's content. A later bill then has no categories but `server`."""
+        self.request = self._accounting.request = Request(
+            self.request.format, self.request.model, (), hidden_input=True
+        )

@@ -1,0 +1,138 @@
+"""Sends every request that may be billed: admits it, changes it, sends it, observes the response, and finishes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_tokens import engine as engines
+from otel_tokens.calls import background, batches, caches, routes
+from otel_tokens.calls.call import Call
+from otel_tokens.calls.counted import CountedExchange
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.engine import Engine
+from otel_tokens.formats.hosted_agents import only_stops_work
+from otel_tokens.model import Endpoint, Json, Request
+from otel_tokens.runtime.guard import fault
+
+_FOLLOW_UPS: dict[str, Callable[[Engine, routes.Match, Endpoint], Exchange]] = {
+    routes.POLL: background.Poll,
+    routes.BATCH_RESULTS: batches.Download,
+    routes.BATCH_STATUS: batches.Status,
+    routes.CACHE: caches.Description,
+}
+
+
+class Adapter:
+    """One request on its way through a library. A subclass says what it is, and sends it."""
+
+    api = ""  # The provider's API that the client or the host is known to speak.
+    is_sdk = False  # The client makes only model calls on a model's routes, and an HTTP hook beneath sees the response.
+    url = ""  # Where it goes, for an SDK whose URL may not show the route.
+    can_change_body = True
+    is_traced_elsewhere = False  # Another library makes the span.
+    is_tentative = False  # A call inside it may turn out to be the real one.
+    may_be_unpriced = False  # A dollar budget admits it without a price, since the call inside it will have one.
+    needs_admission = True  # False: the call inside it is known to come, and is admitted in its place.
+
+    def route(self) -> routes.Match | None:
+        return None
+
+    def endpoint(self, match: routes.Match | None) -> Endpoint:
+        raise NotImplementedError
+
+    def body(self) -> Json | None:
+        """Return the body, or None if it is not JSON. It is asked for only on a model's route."""
+        return None
+
+    def describe(self, match: routes.Match | None) -> Request | str | None:
+        """Return the model call, the name of a billed request that cannot be counted, or None for any other."""
+        if match is None:
+            return None
+        route, is_known_api = match.route, match.route.api == self.api
+        if route.format is None:
+            return route.uncounted if route.uncounted and not only_stops_work(self.body()) else None
+        body = self.body()
+        is_trusted = is_known_api and not route.uncounted
+        if body is None or not (is_trusted or route.format.recognises(body)):
+            return (route.uncounted or f"unreadable requests to {match.path}") if is_known_api else None
+        request = route.format.read_request(body)
+        request.format, request.model = route.format, request.model or match.model
+        request.stream |= route.streams
+        return request
+
+    def send(self, exchange: Exchange | None) -> Any:
+        """Send the request with `exchange.changes` over its body, and report the response. None: send it untouched."""
+        raise NotImplementedError
+
+    @staticmethod
+    def reply_object(result: Any, body: Json | None) -> Any:
+        """Return what `BudgetExceeded.reply` holds when a cap cut the reply short."""
+        return result
+
+
+def send(adapter: Adapter) -> Any:
+    """Return or raise what the library does. The only exception of ours is BudgetExceeded."""
+    if (exchange := _open(adapter)) is None:
+        return adapter.send(None)
+    if adapter.needs_admission:
+        exchange.admit()
+    with exchange:
+        while True:
+            try:
+                result = adapter.send(exchange)
+            except Exception:
+                if not exchange.should_resend():
+                    raise
+            else:
+                if not exchange.should_resend():
+                    break
+    return exchange.hand_over(result)
+
+
+async def send_async(adapter: Adapter) -> Any:
+    """The same, for an adapter whose `send` returns an awaitable."""
+    if (exchange := _open(adapter)) is None:
+        return await adapter.send(None)
+    if adapter.needs_admission:
+        await exchange.admit_async()
+    with exchange:
+        while True:
+            try:
+                result = await adapter.send(exchange)
+            except Exception:
+                if not exchange.should_resend():
+                    raise
+            else:
+                if not exchange.should_resend():
+                    break
+    await exchange.settled()
+    return exchange.hand_over(result)
+
+
+def _open(adapter: Adapter) -> Exchange | None:
+    if (engine := engines.active) is None:
+        return None
+    try:
+        match = adapter.route()
+        found = adapter.describe(match)
+        exchange: Exchange
+        if isinstance(found, Request):
+            caches.add_cached_content(engine, found)
+            call = Call(
+                engine,
+                found,
+                adapter.endpoint(match),
+                is_exported=not adapter.is_traced_elsewhere,
+                may_be_unpriced=adapter.may_be_unpriced,
+            )
+            exchange = CountedExchange(call, adapter.reply_object, adapter.can_change_body, adapter.is_tentative)
+        elif match and match.route.follow_up:
+            exchange = _FOLLOW_UPS[match.route.follow_up](engine, match, adapter.endpoint(match))
+        elif found:
+            exchange = Exchange(engine, found)
+        else:
+            return None
+        exchange.awaits_http, exchange.url = adapter.is_sdk, adapter.url
+    except Exception:
+        fault("reading a request")
+        return None
+    return exchange

@@ -1,0 +1,113 @@
+"""One request and its response, as an adapter reports them to the driver."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from threading import get_ident
+from typing import Any, Self
+
+from otel_tokens.calls.admission import admit_uncounted, admit_uncounted_async
+from otel_tokens.calls.reply_reader import Reader
+from otel_tokens.engine import Engine
+from otel_tokens.model import Json, Reply
+from otel_tokens.runtime.guard import fault
+
+Headers = Mapping[str, str]
+
+
+class Exchange:
+    """A request that is no model call in itself, though it may be billed. Subclasses listen to the response.
+
+    An adapter reports what happens through `answered`, `rejected` and the methods below them, in any order and as often
+    as it happens. The rest is the driver's.
+    """
+
+    changes: Json = {}  # noqa: RUF012  # The body's fields to send in place of the app's.
+    is_streamed = False
+    is_capped = False  # A budget has lowered the reply's limit.
+    hides_usage = False  # We asked for the stream's usage, so the app must not see that event.
+    trailer = b""  # The format's, if the stream is capped.
+    awaits_http = False  # The adapter is above an HTTP client, whose hook reports the response.
+    url = ""  # Where the request goes, if no route says so.
+    sender = 0  # The thread that is sending it now.
+    _deferred: tuple[Callable[[], object], ...] = ()
+
+    def __init__(self, engine: Engine, uncounted: str = "") -> None:
+        """`uncounted` names a request that is billed in a way that we cannot read."""
+        self.engine, self._uncounted = engine, uncounted
+
+    def admit(self) -> None:
+        if self._uncounted:
+            admit_uncounted(self.engine, self._uncounted)
+
+    async def admit_async(self) -> None:
+        if self._uncounted:
+            await admit_uncounted_async(self.engine, self._uncounted)
+
+    def __enter__(self) -> None:
+        self.sender, self._token = get_ident(), in_flight.set(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._do_deferred()
+        self.sender = 0
+        try:
+            in_flight.reset(self._token)
+        except ValueError:  # The garbage collector closed a coroutine, outside its task.
+            pass
+        del self._token
+
+    def _do_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, ()
+        try:
+            for work in deferred:
+                work()
+        except Exception:
+            fault("reading a response")
+
+    def should_resend(self) -> bool:
+        """Return whether the server rejected a change of ours, which `changes` then no longer holds."""
+        return False
+
+    def hand_over(self, result: Any) -> Any:
+        """Return the result, or raise BudgetExceeded if it is known by now that a cap cut it short."""
+        return result
+
+    async def settled(self) -> None:
+        """Wait until the budgets' stores have the bill."""
+
+    def once_sent(self, work: Callable[[], object]) -> None:
+        """Do `work` when the library has returned or raised."""
+        self._deferred += (work,)
+
+    def answered(self) -> Self:
+        """Note that a reply has begun or will come. Return the exchange for it: a new one if it is a further bill."""
+        return self
+
+    def rejected(self, status: int, complaint: str = "") -> None:
+        """Note an HTTP error. The text is needed only if there are `changes`."""
+
+    def reader(self, headers: Headers) -> Reader | None:
+        return None
+
+    def first_chunk(self) -> None:
+        pass
+
+    def replied(self, reply: Reply | None, error: BaseException | None = None) -> None:
+        """Take the reply, whole or not. None means that nothing was billed."""
+
+    def withdraw(self) -> None:
+        """Forget the request, because something inside it is being counted in its place."""
+
+    def is_cut_short(self) -> bool:
+        return False
+
+    def raise_if_cut_short(self, reply_object: Any = None) -> None:
+        """Raise BudgetExceeded, once, if a budget's cap ended the reply."""
+
+
+in_flight: ContextVar[Exchange | None] = ContextVar("otel_tokens.in_flight", default=None)
+
+
+def enclosing_exchange() -> Exchange | None:
+    """Return the exchange that a higher layer is sending. A task that was started meanwhile outlives it."""
+    exchange = in_flight.get()
+    return exchange if exchange and exchange.sender else None

@@ -1,0 +1,171 @@
+"""Watches a response's body, which the app reads in its own time, and reports once when that is over.
+
+Nothing is parsed per chunk. The app gets the same bytes, but for a usage event that we asked for.
+"""
+
+import gc
+import re
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from otel_tokens.calls.exchange import Exchange, Headers
+from otel_tokens.calls.reply_reader import Reader
+from otel_tokens.formats.openai_common import USAGE_MARKER, is_usage_event
+from otel_tokens.model import Reply
+from otel_tokens.runtime import finalizers
+from otel_tokens.runtime.guard import fault
+
+_MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
+_EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
+
+
+def read_whole(exchange: Exchange, headers: Headers, data: bytes) -> bytes:
+    """Report a body that has been read already, and return it as the app should see it."""
+    exchange = exchange.answered()
+    if reader := exchange.reader(headers):
+        exchange.replied(_reply_in(reader, data))
+    return _without_usage(data) if exchange.hides_usage else data
+
+
+def watch(exchange: Exchange, headers: Headers, owner: object) -> "ResponseBody | None":
+    """Begin to watch a body that is still to be read, if it is of interest. It ends when `owner` is dropped."""
+    exchange = exchange.answered()
+    reader = exchange.reader(headers)
+    return ResponseBody(exchange, reader, owner) if reader else None
+
+
+class ResponseBody:
+    # Gets a whole body that a cap may have cut short, so that the error's response can still be read.
+    on_cut_short: Callable[[bytes], None] | None = None
+
+    def __init__(self, exchange: Exchange, reader: Reader, owner: object) -> None:
+        self.exchange, self._reader = exchange, reader
+        # Held weakly: libraries avoid cycles so that a dropped stream is closed at once, and so must we.
+        self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
+        self._kept, self._room = bytearray(), 0
+        self._filters = exchange.is_streamed and (exchange.hides_usage or exchange.is_capped)
+        self._part_line = b""
+        self._withholds = False
+        self._open = [True]
+        finalizers.watch()
+        finalizers.unfinished.add(self.end)
+
+    def take(self, chunk: bytes) -> bytes:
+        """Note a chunk, and return what the app gets now, which may be nothing."""
+        if self._open:
+            self._kept += chunk
+            if len(self._kept) > self._room:
+                self._make_room()
+        return self._filter(chunk) if self._filters else chunk
+
+    def complete(self) -> bytes:
+        """Note that the body has ended, and return its last bytes. Raises BudgetExceeded if a cap cut it short."""
+        self.end()
+        self.exchange.raise_if_cut_short(self.owner())
+        rest, self._part_line = self._part_line, b""
+        return _without_usage(rest + b"\n")[:-1] if rest and self.exchange.hides_usage else rest
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Report what has come so far. Only the first end counts."""
+        try:
+            self._open.pop()
+        except IndexError:
+            return
+        finalizers.unfinished.discard(self.end)
+        # A library closes the response while its own generator is being discarded.
+        dropped = isinstance(error or sys.exception(), GeneratorExit)
+        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
+
+    def pass_through(self, chunks: Any) -> Iterator[bytes]:
+        take = self.take
+        try:
+            for chunk in chunks:
+                if chunk := take(chunk):
+                    yield chunk
+        except BaseException as error:
+            self.end(error)
+            raise
+        if rest := self.complete():
+            yield rest
+
+    async def pass_through_async(self, chunks: Any) -> AsyncIterator[bytes]:
+        take = self.take
+        try:
+            async for chunk in chunks:
+                if chunk := take(chunk):
+                    yield chunk
+        except BaseException as error:
+            self.end(error)
+            await close_inner(chunks)
+            raise
+        self.end()
+        await self.exchange.settled()
+        if rest := self.complete():
+            yield rest
+
+    def _filter(self, chunk: bytes) -> bytes:
+        """Pass on whole lines, without our usage event. If a cap ended the reply, the error replaces the trailer."""
+        if self._withholds:
+            return b""
+        if self._part_line or chunk[-1:] != b"\n":
+            whole, newline, self._part_line = (self._part_line + chunk).rpartition(b"\n")
+            chunk = whole + newline
+        exchange = self.exchange
+        if exchange.hides_usage and USAGE_MARKER in chunk:
+            chunk = _without_usage(chunk)
+        if exchange.trailer and (at := (b"\n" + chunk).find(b"\n" + exchange.trailer)) >= 0:
+            self.end()
+            if exchange.is_cut_short():
+                self._withholds, self._part_line = True, b""
+                return chunk[:at]
+        return chunk
+
+    def _make_room(self) -> None:
+        """Runs on the first chunk, and then whenever too much has piled up."""
+        self.exchange.first_chunk()
+        if self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
+            try:
+                self._reader.feed(bytes(self._kept))
+            except Exception:
+                fault("reading a stream")
+            self._kept.clear()
+        self._room = len(self._kept) + _MAX_KEPT_BYTES
+
+    def _report(self, error: BaseException | None, dropped: bool) -> None:
+        data = bytes(self._kept)
+        self._kept.clear()
+        reply = _reply_in(self._reader, data)
+        reply.dropped = dropped and not reply.finish_reasons
+        if reply.truncated and self.exchange.is_capped and not self._reader.streamed and self.on_cut_short:
+            self.on_cut_short(data)
+        try:
+            self.exchange.replied(reply, error)
+        except Exception:
+            fault("finishing a call")
+
+
+async def close_inner(generator: Any) -> None:
+    """Close an async generator, unless it was dropped in a cycle: the event loop logs an error if we both do."""
+    if hasattr(generator, "aclose") and not (gc.is_finalized(generator) or getattr(generator, "ag_running", False)):
+        await generator.aclose()
+
+
+def _reply_in(reader: Reader, data: bytes) -> Reply:
+    try:
+        return reader.finish(data)
+    except Exception:
+        fault("reading a reply")
+        return Reply()
+
+
+def _without_usage(lines: bytes) -> bytes:
+    kept, done = [], 0
+    while (at := lines.find(USAGE_MARKER, done)) >= 0:
+        start = max(done, lines.rfind(b"\n", 0, at) + 1)
+        found = _EVENT_WITH_USAGE.match(lines, start)
+        end = found.end() if found else lines.find(b"\n", at) + 1 or len(lines)
+        kept.append(lines[done : start if found and is_usage_event(found[0]) else end])
+        done = end
+    return b"".join((*kept, lines[done:]))

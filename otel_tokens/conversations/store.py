@@ -1,0 +1,109 @@
+"""The conversations that we remember, under a cap, and the index that finds them."""
+
+import random
+from collections import OrderedDict
+from collections.abc import Hashable
+from itertools import islice
+from typing import Any
+
+from otel_tokens.conversations.blocks import ContextState
+from otel_tokens.runtime.guard import LOCK, after_fork
+
+MAX_CONVERSATIONS = 2000
+MAX_BYTES = 128 * 2**20
+_RECENT_KEYS = 6  # How many calls back a branch or an edit can still find its conversation.
+
+_random = random.Random()  # Our own, so that an app's seeded sequence is not disturbed.
+after_fork(_random.seed)
+
+
+class ConversationOwner:
+    """The run that a conversation belongs to."""
+
+    __slots__ = ("agent", "open", "last")
+
+    def __init__(self, agent: str = "") -> None:
+        self.agent = agent
+        self.open = True
+        self.last: Conversation | None = None
+
+
+class Conversation:
+    __slots__ = ("id", "state", "owner", "given_id", "seen", "keys", "recent", "replies")
+
+    def __init__(self, owner: ConversationOwner, given_id: str, seen: dict[Any, int]) -> None:
+        self.id = f"{_random.getrandbits(48):012x}"
+        self.state = ContextState()
+        self.owner = owner
+        self.given_id = given_id
+        self.seen = seen
+        self.keys: list[Hashable] = []  # Its index entries that last.
+        self.recent: list[Hashable] = []  # Those of its latest calls.
+        self.replies: dict[str, ContextState] = {}  # By the id of the reply that a server-side history would name.
+
+
+class ConversationStore:
+    """Least recently used conversations go first. Methods that change it are called with LOCK held."""
+
+    def __init__(self) -> None:
+        self._weights: OrderedDict[Conversation, int] = OrderedDict()
+        self._weight = 0
+        self._index: dict[Hashable, dict[Conversation, None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def newest(self, key: Hashable) -> Conversation | None:
+        with LOCK:
+            return next(reversed(self._index.get(key, ())), None)
+
+    def find(self, key: Hashable, limit: int) -> list[Conversation]:
+        """Newest first."""
+        if key not in self._index:
+            return []
+        with LOCK:
+            return list(islice(reversed(self._index.get(key, {})), limit))
+
+    def save(self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable]) -> None:
+        index = self._index
+        for key in lasting:
+            index.setdefault(key, {})[conversation] = None
+        conversation.keys += lasting
+        for key in recent:
+            if key in conversation.recent:
+                conversation.recent.remove(key)
+            index.setdefault(key, {})[conversation] = None
+            conversation.recent.append(key)
+        while len(conversation.recent) > _RECENT_KEYS:
+            self._unlink(conversation.recent.pop(0), conversation)
+        if len(conversation.replies) > _RECENT_KEYS:
+            del conversation.replies[next(iter(conversation.replies))]
+
+        state = conversation.state
+        weight = state.weight + state.reply_weight + 100 * len(conversation.seen)
+        for earlier in conversation.replies.values():  # Each keeps its own reply, and what has since been dropped.
+            if earlier is not state:
+                weight += earlier.reply_weight + max(0, earlier.weight - state.weight)
+        self._weight += weight - self._weights.pop(conversation, 0)
+        self._weights[conversation] = weight
+        if weight > MAX_BYTES:
+            self._forget(conversation)
+        while self._weight > MAX_BYTES or len(self._weights) > MAX_CONVERSATIONS:
+            self._forget(next(iter(self._weights)))
+
+    def _forget(self, conversation: Conversation) -> None:
+        self._weight -= self._weights.pop(conversation)
+        for key in conversation.keys + conversation.recent:
+            self._unlink(key, conversation)
+        # A run may still point at it, which must not keep its text alive.
+        conversation.state, conversation.replies, conversation.seen = FORGOTTEN, {}, {}
+        conversation.keys, conversation.recent = [], []
+
+    def _unlink(self, key: Hashable, conversation: Conversation) -> None:
+        if (bucket := self._index.get(key)) is not None:
+            bucket.pop(conversation, None)
+            if not bucket:
+                del self._index[key]
+
+
+FORGOTTEN = ContextState()

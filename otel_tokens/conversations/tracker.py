@@ -1,0 +1,225 @@
+"""Follows conversations from call to call: plan before a call is sent, commit once it is billed."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import filterfalse
+from typing import Any
+
+from otel_tokens.conversations import matching
+from otel_tokens.conversations.align import Alignment, Prompt
+from otel_tokens.conversations.bill_split import Sizes
+from otel_tokens.conversations.blocks import Block, ContextState, fingerprint, weigh, weigh_json
+from otel_tokens.conversations.classify import Classifier
+from otel_tokens.conversations.prefix import find_change, find_template_change
+from otel_tokens.conversations.store import FORGOTTEN, MAX_BYTES, Conversation, ConversationOwner, ConversationStore
+from otel_tokens.estimation.sizing import Sizer
+from otel_tokens.model import OVERHEAD, SERVER, ContextDelta, PrefixChange, Reply, Request
+from otel_tokens.runtime.guard import LOCK
+
+MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
+_MAX_MODELS = 500
+_NOTHING = ContextState()
+
+
+class PromptPlan:
+    __slots__ = ("aligned", "sizes", "owner", "given_id", "parent", "continues", "change", "keys", "history_unknown")
+
+    def __init__(
+        self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation | None
+    ) -> None:
+        self.aligned, self.owner, self.given_id = aligned, owner, given_id
+        self.parent = parent
+        self.continues = True  # False: a new conversation that grew out of `parent`.
+        self.sizes = Sizes(aligned)
+        self.change: PrefixChange | None = None
+        self.keys: list[Hashable] = []
+        self.history_unknown = False
+
+
+class ConversationTracker:
+    def __init__(
+        self,
+        tokenizer: Callable[[str], Any] | None = None,
+        tool_categories: Mapping[str, str] | None = None,
+        max_listed: int = MAX_LISTED,
+    ) -> None:
+        self.store = ConversationStore()
+        self._tokenizer = tokenizer
+        self._max_listed = max_listed
+        self._classifier = Classifier(tool_categories or {})
+        self._sizers: dict[tuple[str, int, str], Sizer] = {}
+        self._nobody = ConversationOwner()
+
+    def sizer(self, host: str, model: str, port: int = 0) -> Sizer:
+        sizer = self._sizers.get((host, port, model))
+        if sizer is None:
+            if len(self._sizers) >= _MAX_MODELS:
+                self._sizers.clear()
+            sizer = self._sizers[host, port, model] = Sizer(model, self._tokenizer, host)
+        return sizer
+
+    def plan(
+        self, request: Request, sizer: Sizer, owner: ConversationOwner | None = None, given_id: str = ""
+    ) -> PromptPlan:
+        """Changes nothing that is shared, so a call that is refused or fails leaves no trace."""
+        owner = owner or self._nobody
+        if request.previous_id or request.conversation_id:
+            return self._plan_held(request, sizer, owner, given_id)
+        prompt, last = Prompt(request, sizer), owner.last
+        if last and last.given_id == given_id:
+            state = last.state
+            # After a longer gap, some other conversation with the same beginning may be the better match.
+            if len(prompt.items) - len(state.items) <= 3 and matching.extends(prompt, state):
+                return self._adopt(Alignment(prompt, state, True), owner, given_id, last)
+        # A run that opens with a bare question starts a conversation, whoever else has asked it.
+        alone = owner is not self._nobody and not given_id and not matching.has_history(prompt)
+        found = None if alone and not last else matching.by_content(self.store, prompt, owner, given_id)
+        if found and not (alone and found[0].owner is not owner):
+            aligned = Alignment(prompt, found[1], found[2])
+            if found[2] or matching.is_related(aligned):
+                return self._adopt(aligned, owner, given_id, found[0])
+        return self._plan_unmatched(prompt, owner, given_id, alone)
+
+    def _plan_held(self, request: Request, sizer: Sizer, owner: ConversationOwner, given_id: str) -> PromptPlan:
+        key = ("reply", request.previous_id) if request.previous_id else ("held", request.conversation_id)
+        if conversation := self.store.newest(key):
+            state = conversation.replies.get(request.previous_id) if request.previous_id else conversation.state
+            if state:
+                prompt = Prompt(request, sizer, state)
+                aligned = Alignment(prompt, state, matching.extends(prompt, state))
+                return self._adopt(aligned, owner, given_id, conversation)
+        plan = PromptPlan(Alignment(Prompt(request, sizer), _NOTHING, True), owner, given_id, None)
+        plan.history_unknown = True
+        return plan
+
+    def _plan_unmatched(self, prompt: Prompt, owner: ConversationOwner, given_id: str, alone: bool) -> PromptPlan:
+        """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
+        keys = matching.lasting_keys(prompt, given_id)
+        template_key, opening_key, id_key, tools_key = keys
+        last = None if owner is self._nobody else owner.last
+        parent = last if last and opening_key in last.keys else self.store.newest(opening_key)
+        if parent and alone and parent.owner is not owner:
+            parent = None
+        if not parent and id_key:
+            parent = self.store.newest(id_key)
+        if not parent and last:
+            parent = matching.by_summary(self.store, prompt, template_key, last)
+
+        if parent:
+            plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
+        else:
+            alike = self.store.newest(template_key) or (self.store.newest(tools_key) if tools_key else None)
+            aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
+            plan = PromptPlan(aligned, owner, given_id, None)
+            plan.change = find_template_change(alike.state, aligned.blocks) if alike else None
+            plan.history_unknown = prompt.request.hidden_input
+        plan.keys = keys
+        return plan
+
+    def _adopt(self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation) -> PromptPlan:
+        plan = PromptPlan(aligned, owner, given_id, parent)
+        theirs = parent.owner
+        if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
+            plan.parent = None  # A sub-agent that was handed its parent's messages has a context of its own.
+        elif (goes_on := matching.goes_on(aligned)) or matching.replaces_history(aligned, bool(given_id)):
+            plan.continues = goes_on
+            plan.change = find_change(aligned, aligned.prompt.request.model)
+        else:
+            plan.parent = None
+        return plan
+
+    def expected_categories(self, plan: PromptPlan) -> dict[str, int]:
+        """For a call that was never billed."""
+        plan.sizes.settle(None, Reply(), plan.history_unknown)
+        return _categories(plan.sizes, 0)
+
+    def commit(self, plan: PromptPlan, billed: int | None, reply: Reply) -> tuple[dict[str, int], ContextDelta]:
+        """Size the new blocks and remember the call. The categories add up to `billed`."""
+        aligned, sizes, parent = plan.aligned, plan.sizes, plan.parent
+        base, prompt, request = aligned.base, aligned.prompt, aligned.prompt.request
+        seen = parent.seen if parent else _fingerprints(aligned) if base.blocks else {}
+        if aligned.fresh:
+            self._classifier.label(aligned.fresh, aligned.blocks, seen)
+        sent = min(reply.prompt_tokens or billed, billed) if billed else None
+        sizes.settle(sent, reply, plan.history_unknown)
+        kept_reply = reply.output if request.stored or reply.called else ()
+        state = ContextState(
+            items=aligned.items,
+            counts=aligned.counts,
+            blocks=aligned.blocks,
+            totals=sizes.totals,
+            tokens=sum(sizes.totals.values()),
+            server=sizes.server,
+            tool_count=len(prompt.tools),
+            first_message=prompt.first_message,
+            model=request.model,
+            number=1,
+            weight=base.weight + weigh(aligned.fresh) - (weigh(aligned.dropped) if aligned.dropped else 0),
+            guessed=not billed,
+            reply=kept_reply,
+            reply_weight=weigh_json(kept_reply) if kept_reply else 0,
+            awaits_tools=bool(reply.called),
+            sizer=prompt.sizer,
+        )
+        last = plan.owner.last
+        lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody
+        conversation, whole = self._remember(plan, state, seen, reply)
+
+        whole = whole or len(aligned.dropped) > self._max_listed
+        changed: Iterable[Block] = state.blocks if whole else aligned.fresh
+        if sizes.resized and not whole:
+            changed = filterfalse(set(base.blocks).__contains__, state.blocks)
+        listed = [block.record() for block in changed if block.category != OVERHEAD]
+        if too_many := len(listed) > self._max_listed:
+            listed = sorted(sorted(listed, key=lambda block: -block.tokens)[: self._max_listed])
+        delta = ContextDelta(
+            conversation.id,
+            state.number,
+            f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
+            whole,
+            too_many or lost_track or state.weight > MAX_BYTES,
+            listed,
+            [block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
+            plan.change,
+        )
+        return _categories(sizes, billed - sent if billed and sent else 0), delta
+
+    def _remember(
+        self, plan: PromptPlan, state: ContextState, seen: dict[Any, int], reply: Reply
+    ) -> tuple[Conversation, bool]:
+        """The conversation that the call is now the end of, and whether its run has yet to see the whole context."""
+        parent, base, prompt = plan.parent, plan.aligned.base, plan.aligned.prompt
+        request = prompt.request
+        recent: list[Hashable] = [matching.end_key(plan.given_id, state.blocks[-1].part)] if state.blocks else []
+        with LOCK:
+            # Another call may have gone on from the same point meanwhile, which makes this one a branch.
+            if parent and plan.continues and parent.state is base is not FORGOTTEN:
+                conversation, state.number, keys = parent, base.number + 1, []
+            else:
+                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
+                keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id) if key]
+                if request.conversation_id:
+                    keys.append(("held", request.conversation_id))
+            if request.stored and reply.id:
+                conversation.replies[reply.id] = state
+                recent.append(("reply", reply.id))
+            whole = conversation is not parent or conversation.owner is not plan.owner
+            conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
+            if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
+                self.store.save(conversation, keys, recent)
+        return conversation, whole
+
+
+def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
+    categories = {category: tokens for category, tokens in sizes.totals.items() if tokens}
+    if added := sizes.server + later_passes:
+        categories[SERVER] = categories.get(SERVER, 0) + added
+    return categories
+
+
+def _fingerprints(aligned: Alignment) -> dict[Any, int]:
+    """For a conversation that starts with blocks from another. Of those with a serial number, media have no text."""
+    return {
+        fingerprint(block.part.text or block.part.detail.source): block.content
+        for block in aligned.blocks
+        if block.content
+    }

@@ -1,0 +1,1 @@
+"""Sizes in tokens, without a tokenizer."""

@@ -1,0 +1,42 @@
+"""Parses the JSON of requests and replies."""
+
+import json
+import re
+
+from otel_tokens.formats.values import mappings
+from otel_tokens.model import Format, Json
+
+_decode = json.JSONDecoder().raw_decode
+_VECTOR = re.compile(r'"(?:embedding|values)":\s*+(?:(")|\[(?=\s*+[-\d]))')  # The start of base64, or of numbers.
+
+
+def parse_object(data: bytes | str) -> Json:
+    """Return the first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
+    text = _as_text(data)
+    try:
+        value: Json = _decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
+        return {}
+    return value
+
+
+def parse_array(data: bytes) -> list[Json]:
+    try:
+        return mappings(json.loads(data))
+    except (ValueError, RecursionError):
+        return [parse_object(data)]
+
+
+def parse_reply(wire_format: Format, data: bytes | str) -> Json:
+    """Parse a whole reply. Embeddings come without their vectors, which would take far longer than all else."""
+    if wire_format.operation != "embeddings":
+        return parse_object(data)
+    text, kept, at = _as_text(data), [], 0
+    while (vector := _VECTOR.search(text, at)) and (end := text.find(vector[1] or "]", vector.end())) >= 0:
+        kept.append(text[at : vector.end()])
+        at = end
+    return parse_object("".join(kept) + text[at:])
+
+
+def _as_text(data: bytes | str) -> str:
+    return data if isinstance(data, str) else data.decode("utf-8", "replace")

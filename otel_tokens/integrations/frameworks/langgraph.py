@@ -1,0 +1,102 @@
+"""LangGraph: each run of a graph is a run of ours. Every way to run one goes through `stream` or `astream`."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType, ModuleType
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry.context import Context
+
+from otel_tokens import engine
+from otel_tokens.formats.mcp_names import qualified
+from otel_tokens.formats.values import mapping, text
+from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.patching import wrap
+from otel_tokens.scope import current as scope
+from otel_tokens.scope import lazy_streams
+from otel_tokens.scope.current import Scope
+from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.run import Run
+
+# The node that calls the model in create_agent and create_react_agent, and the module that its function comes from.
+_AGENT_NODES = {"model": "langchain.agents.factory", "agent": "langgraph.prebuilt.chat_agent_executor"}
+_DEFAULT_NAME = "LangGraph"
+
+
+def patch(module: ModuleType) -> None:
+    wrap(module, "Pregel.stream", _stream)
+    wrap(module, "Pregel.astream", _stream)
+
+
+def _stream(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    stream = wrapped(*args, **kwargs)
+    if not engine.active:
+        return stream
+    try:
+        run = _run_of(graph, args[1] if len(args) > 1 else kwargs.get("config"))
+    except Exception:
+        fault("reading a graph's settings")
+        return stream
+    if not isinstance(stream, (GeneratorType, AsyncGeneratorType)):  # Another instrumentation's proxy.
+        stream = _items_async(stream) if hasattr(stream, "__aiter__") else _items(stream)
+    return lazy_streams.stepped(stream, partial(_GraphFrame, run, scope.current.get(), otel_context.get_current()))
+
+
+def _items(stream: Any) -> Iterator[Any]:
+    yield from stream
+
+
+async def _items_async(stream: Any) -> AsyncIterator[Any]:
+    async for item in stream:
+        yield item
+
+
+def _run_of(graph: Any, config: Any) -> Run:
+    name = thread_id = None
+    for given in (graph.config, config):
+        if given:
+            name = given.get("run_name") or name
+            for holder in (given.get("metadata"), given, given.get("configurable")):
+                if holder and holder.get("thread_id") is not None:
+                    thread_id = holder["thread_id"]
+    is_agent = _is_agent(graph)
+    name = str(name or graph.get_name())
+    run = Run("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
+    run.tool_names = _mcp_tool_names(graph)
+    return run
+
+
+def _mcp_tool_names(graph: Any) -> dict[str, str]:
+    """`langchain.mcp` notes each tool's server in the tool's metadata."""
+    names = {}
+    for node in graph.nodes.values():
+        for name, tool in getattr(node.bound, "tools_by_name", {}).items():
+            if server := tool.metadata and text(mapping(mapping(tool.metadata.get("mcp")).get("server")).get("name")):
+                names[name] = qualified(server, name)
+    return names
+
+
+def _is_agent(graph: Any) -> bool:
+    for name, module in _AGENT_NODES.items():
+        if node := graph.nodes.get(name):
+            function = getattr(node.bound, "func", None) or getattr(node.bound, "afunc", None)
+            if getattr(function, "__module__", None) == module:
+                return True
+    return False
+
+
+class _GraphFrame(lazy_streams.Reading):
+    __slots__ = ("_run_frame",)
+
+    def __init__(self, run: Run, made_in: Scope, context: Context) -> None:
+        reader = scope.current.get()
+        if reader is not made_in:
+            both = lazy_streams.joined(made_in, reader)
+            # A reader's budgets are lent step by step, so that they stop counting when its block ends.
+            made_in, context = both._replace(budgets=made_in.budgets), lazy_streams.context_for(both, reader, context)
+        self._run_frame: Frame = run.open(made_in, context)
+        super().__init__(self._run_frame.scope, self._run_frame.context)
+
+    def end(self, error: BaseException | None, result: Any) -> None:
+        self._run_frame.end(error, None)

@@ -1,0 +1,1 @@
+"""HTTP clients, which carry the calls of any SDK or of none."""

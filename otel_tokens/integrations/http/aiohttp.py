@@ -1,0 +1,142 @@
+"""aiohttp's client."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from aiohttp import ClientResponseError, StreamReader
+from multidict import CIMultiDict
+
+from otel_tokens.calls import response_body
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.response_body import ResponseBody
+from otel_tokens.integrations.http import outgoing
+from otel_tokens.runtime.patching import wrap
+
+
+def patch(module: ModuleType) -> None:
+    wrap(module, "ClientSession._request", _send)
+
+
+def _send(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    if len(args) == 2 and outgoing.is_of_interest(args[0].upper(), "/" + str(args[1]).partition("?")[0]):
+        with suppress(TypeError, ValueError, AssertionError):  # aiohttp is about to say what is wrong with the URL.
+            return outgoing.send_async(_Request(session, wrapped, args, kwargs))
+    return wrapped(*args, **kwargs)
+
+
+class _Request(outgoing.AsyncOutgoing):
+    def __init__(self, session: Any, wrapped: Any, args: Any, kwargs: Any) -> None:
+        self._url = session._build_url(args[1])
+        super().__init__(args[0].upper(), self._url.path)
+        self._session, self._wrapped, self._args, self._kwargs = session, wrapped, args, kwargs
+
+    def address(self) -> str:
+        return str(self._url)
+
+    def headers(self) -> Mapping[str, str]:
+        headers: CIMultiDict[str] = CIMultiDict(self._session.headers)
+        headers.update(self._kwargs.get("headers") or {})
+        return headers
+
+    def content(self) -> object:
+        data = self._kwargs.get("data")
+        return data if isinstance(data, bytes | str) else self._kwargs.get("json")
+
+    def transmit(self, content: bytes | None) -> Any:
+        options = self._kwargs
+        if content:
+            headers: CIMultiDict[str] = CIMultiDict(options.get("headers") or {})
+            headers.popall("content-length", None)
+            headers["Content-Type"] = self.headers().get("content-type", "application/json")
+            options = options | {"data": content, "json": None, "headers": headers}
+        return self._wrapped(*self._args, **options)
+
+    async def send(self, exchange: Exchange | None) -> Any:
+        try:
+            return await super().send(exchange)
+        except ClientResponseError as error:  # With `raise_for_status`.
+            if exchange:
+                exchange.rejected(error.status)
+            raise
+
+    async def observe(self, response: Any, exchange: Exchange) -> None:
+        if response.status >= 300:
+            complaint = await _read_ahead(response) if exchange.changes else b""
+            exchange.rejected(response.status, complaint.decode(errors="replace"))
+        elif response._body is not None:  # A middleware has read it.
+            response._body = response_body.read_whole(exchange, response.headers, response._body)
+        elif body := response_body.watch(exchange, response.headers, response):
+            response.content = _WatchedContent(response.content, body)
+            if not (exchange.is_streamed or self.method == "GET"):  # So that it is counted even if nobody reads it.
+                await _read_ahead(response)
+
+
+async def _read_ahead(response: Any) -> bytes:
+    """Read the body, and leave it for the app to read in any way. An error is left for the app too."""
+    source, data = response.content, b""
+    content = _Content(source)
+    try:
+        content.feed_data(data := await source.read())
+        content.feed_eof()
+    except Exception as error:
+        content.set_exception(error)
+    except BaseException:
+        response.close()
+        raise
+    response.content = content
+    return data
+
+
+class _NoFlowControl:
+    """Our readers take only what the app asks for, so the connection's own reader does the pausing."""
+
+    _reading_paused, connected = False, True
+
+    def pause_reading(self) -> None:
+        pass
+
+    def resume_reading(self, *_: object, **__: object) -> None:
+        pass
+
+
+class _Content(StreamReader):
+    def __init__(self, source: Any) -> None:
+        protocol: Any = _NoFlowControl()
+        super().__init__(protocol, source.get_read_buffer_limits()[0], loop=asyncio.get_running_loop())
+
+
+class _WatchedContent(_Content):
+    """Whenever it would wait for the connection, it takes from the connection's own reader."""
+
+    _interruption: BaseException | None = None
+
+    def __init__(self, source: Any, body: ResponseBody) -> None:
+        super().__init__(source)
+        self._source, self._watched = source, body
+
+    async def _wait(self, func_name: str) -> None:
+        try:
+            chunk = await self._source.readany()
+        except Exception as error:
+            self._watched.end(error)
+            raise
+        except BaseException as cancellation:
+            self._interruption = type(cancellation)()  # The app may read on, as after `wait_for`.
+            raise
+        self._interruption = None
+        if chunk:
+            self.feed_data(self._watched.take(chunk))
+            return
+        self._watched.end()
+        await self._watched.exchange.settled()
+        self.feed_data(self._watched.complete())
+        self.feed_eof()
+
+    def set_exception(self, *args: Any, **kwargs: Any) -> None:
+        """This is how a response tells its reader that it was closed or released."""
+        self._watched.end(self._interruption)
+        self._source.set_exception(*args, **kwargs)
+        super().set_exception(*args, **kwargs)

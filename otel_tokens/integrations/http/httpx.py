@@ -1,0 +1,138 @@
+"""httpx and httpx2.
+
+The hook is one step below `send`, because openai reads its responses differently when it finds `send` patched.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from otel_tokens.calls import response_body
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.response_body import ResponseBody
+from otel_tokens.integrations.http import outgoing
+from otel_tokens.model import Reply
+from otel_tokens.runtime.patching import wrap
+
+# These call an app in this process, whose own model calls are the ones to count.
+_IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
+
+
+def patch(module: ModuleType) -> None:
+    wrap(module, "Client._send_handling_auth", _send)
+    wrap(module, "AsyncClient._send_handling_auth", _send_async)
+
+
+def _send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    if args and outgoing.is_of_interest(args[0].method, path := args[0].url.path) and _is_remote(client):
+        return outgoing.send(_Request(path, wrapped, args, kwargs))
+    return wrapped(*args, **kwargs)
+
+
+def _send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    if args and outgoing.is_of_interest(args[0].method, path := args[0].url.path) and _is_remote(client):
+        return outgoing.send_async(_AsyncRequest(path, wrapped, args, kwargs))
+    return wrapped(*args, **kwargs)
+
+
+def _is_remote(client: Any) -> bool:
+    return type(getattr(client, "_transport", None)).__name__ not in _IN_PROCESS
+
+
+class _Request(outgoing.Outgoing):
+    def __init__(self, path: str, wrapped: Any, args: Any, kwargs: Any) -> None:
+        self.method, self.path = args[0].method, path
+        self._request, self._wrapped, self._more, self._kwargs = args[0], wrapped, args[1:], kwargs
+
+    def address(self) -> str:
+        return str(self._request.url)
+
+    def headers(self) -> Mapping[str, str]:
+        return self._request.headers  # type: ignore[no-any-return]
+
+    def content(self) -> object:
+        return getattr(self._request, "_content", None)
+
+    def transmit(self, content: bytes | None) -> Any:
+        request = self._request
+        if content:
+            headers = [header for header in request.headers.raw if header[0].lower() != b"content-length"]
+            request = type(request)(
+                request.method, request.url, headers=headers, content=content, extensions=request.extensions
+            )
+        return self._wrapped(request, *self._more, **self._kwargs)
+
+    def observe(self, response: Any, exchange: Exchange) -> Any:
+        if response.status_code >= 300:
+            complaint = ""
+            if exchange.changes:
+                with suppress(Exception):  # The client meets the same error when it reads the body.
+                    complaint = response.read().decode(errors="replace")
+            exchange.rejected(response.status_code, complaint)
+        elif self.is_beneath_sdk and not exchange.is_streamed:
+            exchange.once_sent(partial(_observe_body, response, exchange))  # By then an SDK has read it, as a rule.
+        else:
+            _observe_body(response, exchange)
+
+
+class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
+    async def observe(self, response: Any, exchange: Exchange) -> None:
+        if response.status_code >= 300 and exchange.changes:
+            with suppress(Exception):
+                await response.aread()
+        super().observe(response, exchange)
+
+
+def _observe_body(response: Any, exchange: Exchange) -> None:
+    if hasattr(response, "_content"):
+        response._content = response_body.read_whole(exchange, response.headers, response.content)
+    elif response.is_closed:  # Reading it failed.
+        exchange.answered().replied(Reply(final=False))
+    elif body := response_body.watch(exchange, response.headers, response):
+        _Tap(response, body)
+
+
+class _Tap:
+    """Every way of reading goes through `iter_bytes` or `iter_raw`, so the response stays the app's own object."""
+
+    def __init__(self, response: Any, body: ResponseBody) -> None:
+        self._body, self._methods = body, type(response)
+        body.on_cut_short = partial(outgoing.keep_content, body.owner)
+        self._source: Callable[[], Any] | None = None  # The generator that reads the body, held weakly.
+        methods = vars(response)
+        # The raw bytes of a compressed body tell us nothing.
+        for name in ("iter_bytes",) if "content-encoding" in response.headers else ("iter_bytes", "iter_raw"):
+            methods[name] = partial(self._iterate, name, body.pass_through)
+            methods[f"a{name}"] = partial(self._iterate, f"a{name}", body.pass_through_async)
+        # The collector clears weak references before an SDK's clean-up runs, and that must still free the connection.
+        methods.update(close=partial(self._close, response.stream), aclose=partial(self._aclose, response.stream))
+
+    def _iterate(self, name: str, pass_through: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
+        chunks = getattr(self._methods, name)(self._body.owner(), *args, **kwargs)
+        if self._source:  # `iter_bytes` is calling `iter_raw`.
+            return chunks
+        self._source = weakref.ref(chunks)
+        return pass_through(chunks)
+
+    def _closing(self) -> Any:
+        """Return the response, as it was before the tap."""
+        response, source = self._body.owner(), self._source and self._source()
+        # httpx closes the response from inside a read, before the last bytes or the error reach us.
+        if not (getattr(source, "gi_running", False) or getattr(source, "ag_running", False)):
+            self._body.end()
+        for name in ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw") if response is not None else ():
+            vars(response).pop(name, None)
+        return response
+
+    def _close(self, stream: Any) -> None:
+        if (response := self._closing()) is None:
+            stream.close()
+        else:
+            self._methods.close(response)
+
+    async def _aclose(self, stream: Any) -> None:
+        response = self._closing()
+        await (stream.aclose() if response is None else self._methods.aclose(response))

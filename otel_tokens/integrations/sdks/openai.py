@@ -1,0 +1,35 @@
+"""The openai SDK, and every server that it can be pointed at."""
+
+import os
+from functools import lru_cache
+from types import ModuleType
+
+from otel_tokens.calls import routes
+from otel_tokens.integrations.sdks.stainless import StainlessRequest, patch_clients
+from otel_tokens.model import Json
+
+_CLOUD_CLIENTS = {"Azure": "azure.ai.openai", "Bedrock": "aws.bedrock"}
+
+
+def patch(module: ModuleType) -> None:
+    patch_clients(module, _Request)
+
+
+class _Request(StainlessRequest):
+    api = routes.OPENAI
+
+    def provider(self) -> str:
+        return _provider(self.client.__class__)
+
+    def body(self) -> Json | None:
+        body, files = super().body(), self.options.files
+        if body is not None and files and "/images/" in self.options.url:
+            # Uploads are never read, so each counts as an image that has not been seen before.
+            return body | {"images": [{"file_id": os.urandom(8).hex()} for _ in files]}
+        return body
+
+
+@lru_cache
+def _provider(client_type: type) -> str:
+    lineage = " ".join(base.__name__ for base in client_type.__mro__)
+    return next((name for key, name in _CLOUD_CLIENTS.items() if key in lineage), "openai")

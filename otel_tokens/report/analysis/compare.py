@@ -1,0 +1,140 @@
+"""Two sets of runs side by side."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import mean, median
+from typing import Any, NamedTuple
+
+from otel_tokens.advice.analysis import growth
+from otel_tokens.report.analysis.gates import INCOMPLETE, GateResult, in_percent, judge
+from otel_tokens.report.analysis.samples import Sample, are_repeats
+from otel_tokens.report.analysis.summary import Summary, totals_of
+from otel_tokens.report.recording import Recording, SourceError
+from otel_tokens.report.wording import OUTPUT
+
+
+class Spread(NamedTuple):
+    mean: float  # What the user pays for a run, so headlines and gates use it.
+    median: float
+    low: float
+    high: float
+
+
+def change(before: float, after: float) -> float | None:
+    """As a share of `before`; None from zero to more."""
+    return after / before - 1 if before else None if after else 0.0
+
+
+class _Measures(NamedTuple):
+    total_tokens: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+    calls: int
+    seconds: float
+    peak_context: int | None
+    output_ratio: float | None
+    input_growth: float | None
+
+
+def _measure(sample: Sample) -> _Measures:
+    totals, grown = totals_of(sample.turns), growth(sample.turns)
+    usage = totals.usage
+    return _Measures(
+        usage.total_tokens,
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        totals.cost,
+        totals.calls,
+        sample.duration,
+        grown and grown.peak_context,
+        grown and grown.output_ratio,
+        grown and grown.input_growth,
+    )
+
+
+def _spread(values: Sequence[Any]) -> Spread | None:
+    """None where any run lacks the measure."""
+    return None if None in values else Spread(mean(values), median(values), min(values), max(values))
+
+
+class Side:
+    def __init__(self, name: str, summary: Summary, per_run: bool) -> None:
+        self.name, self.summary = name, summary
+        self.quoted = f'"{name}"'  # For sentences, where a name such as "tools" would read as a word.
+        samples = summary.samples if per_run else [Sample(None, summary.turns)]
+        self.runs = len(samples)
+        columns = zip(*map(_measure, samples), strict=True)
+        self.measures = dict(zip(_Measures._fields, map(_spread, columns), strict=True))
+        parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
+        self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
+        self.tools = {tool.name: tool.lifetime_tokens / self.runs for tool in summary.analysis.tools}
+        waste = Counter[str]()
+        for finding in summary.analysis.findings:
+            waste[finding.kind] += finding.saving_tokens
+        self.waste = {kind: tokens / self.runs for kind, tokens in waste.items()}
+
+    def mean(self, key: str) -> float | None:
+        spread = self.measures[key]
+        return spread and spread.mean
+
+
+class Shift(NamedTuple):
+    name: str
+    before: float
+    after: float
+
+    @property
+    def difference(self) -> float:
+        return self.after - self.before
+
+
+def shifts(before: dict[str, float], after: dict[str, float]) -> list[Shift]:
+    """Largest difference first."""
+    found = [Shift(name, before.get(name, 0), after.get(name, 0)) for name in before | after]
+    return sorted((each for each in found if each.before or each.after), key=lambda each: -abs(each.difference))
+
+
+class Comparison:
+    def __init__(self, baseline: tuple[str, Recording], candidate: tuple[str, Recording], per_run: bool | None) -> None:
+        """Unless told, it compares run by run when both sides repeat one job, and otherwise their totals."""
+        summaries = [(name, Summary(recording)) for name, recording in (baseline, candidate)]
+        for name, summary in summaries:
+            if not summary.turns:
+                raise SourceError(f"{name}: no model calls to compare")
+        self.per_run = all(are_repeats(summary.samples) for _, summary in summaries) if per_run is None else per_run
+        self.baseline, self.candidate = self.sides = [Side(*each, self.per_run) for each in summaries]
+        self.parts = shifts(self.baseline.parts, self.candidate.parts)
+        self.tools = shifts(self.baseline.tools, self.candidate.tools)
+        self.waste = shifts(self.baseline.waste, self.candidate.waste)
+
+    def change(self, key: str) -> float | None:
+        before, after = self.baseline.mean(key), self.candidate.mean(key)
+        return None if before is None or after is None else change(before, after)
+
+    def check(self, max_increase: float, on: str) -> list[GateResult]:
+        """`on` is tokens, cost or both. Both means tokens alone when neither side has a price."""
+        keys = {"tokens": "total_tokens", "cost": "cost_usd"}
+        if on == "both" and not any(side.measures["cost_usd"] for side in self.sides):
+            on = "tokens"
+        gate_results = []
+        for name in keys if on == "both" else [on]:
+            rise = self.change(keys[name])
+            known = all(side.measures[keys[name]] for side in self.sides)
+            why = "it rose from zero" if known else "a price is unknown; give --prices FILE, or --on tokens"
+            if any(side.summary.recording.incomplete for side in self.sides):
+                rise, why = None, INCOMPLETE
+            gate_results.append(
+                judge(f"max-increase-{name}", max_increase, rise and rise * 100, f"change in {name}", _signed, why)
+            )
+        return gate_results
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + in_percent(value)

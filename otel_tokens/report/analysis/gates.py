@@ -1,0 +1,69 @@
+"""Limits for CI. What cannot be measured does not pass."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from otel_tokens.report.analysis.summary import Summary
+from otel_tokens.report.wording import listing, number, price
+
+INCOMPLETE = "calls are missing from a source"
+
+
+class Limits(NamedTuple):
+    tokens: float | None = None
+    cost: float | None = None
+    context: float | None = None
+    window: float | None = None  # In percent, as is waste.
+    waste: float | None = None
+
+
+class GateResult(NamedTuple):
+    gate: str
+    limit: float
+    value: float | None
+    passed: bool
+    message: str
+
+
+def in_percent(value: float) -> str:
+    return f"{round(value, 2):,g}%"
+
+
+def judge(
+    gate: str, limit: float, value: float | None, what: str, show: Callable[[float], str], why: str
+) -> GateResult:
+    """`why` says why there is no value."""
+    if value is None:
+        return GateResult(gate, limit, None, False, f"{what} cannot be checked: {why}")
+    passed = round(value, 9) <= limit  # So that a rise of exactly 10% meets a limit of 10.
+    shown = show(value) if passed or show(value) != show(limit) else f"{value:,.9g}"
+    return GateResult(
+        gate, limit, value, passed, f"{what} {shown}, {'within' if passed else 'over'} the limit of {show(limit)}"
+    )
+
+
+def check(summary: Summary, limits: Limits) -> list[GateResult]:
+    if all(limit is None for limit in limits):
+        return []
+    totals, grown = summary.totals, summary.growth
+    unpriced = listing(summary.unpriced_models)
+    chats = [turn for turn in summary.turns if turn.operation != "embeddings"]
+    fullest = (grown.peak_utilization or 0) * 100 if grown and all(turn.window for turn in chats) else None
+    waste = None if summary.waste_share is None else summary.waste_share * 100
+    measures: dict[str, tuple[float | None, str, Callable[[float], str], str]] = {
+        "tokens": (totals.usage.total_tokens, "tokens", number, ""),
+        "cost": (totals.cost, "cost", price, f"no price for {unpriced}; give --prices FILE"),
+        "context": (grown.peak_context if grown else 0, "peak context", number, ""),
+        "window": (fullest, "peak use of the window", in_percent, "a model's window is unknown; give --prices FILE"),
+        "waste": (waste, "waste", in_percent, "these spans do not say what was in the context"),
+    }
+    gate_results = []
+    for gate, limit in limits._asdict().items():
+        if limit is not None:
+            value, what, show, why = measures[gate]
+            if not totals.calls:
+                value, why = None, "there are no model calls"
+            elif summary.recording.incomplete:
+                value, why = None, INCOMPLETE
+            gate_results.append(judge(f"max-{gate}", limit, value, what, show, why))
+    return gate_results

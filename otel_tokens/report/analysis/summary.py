@@ -1,0 +1,239 @@
+"""The figures of one recording. The terminal, the page, the JSON and the gates all read them from here."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from otel_tokens.advice.analysis import Analysis, Growth, growth
+from otel_tokens.advice.findings import Finding
+from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
+from otel_tokens.formats.mcp_names import server_of
+from otel_tokens.model import STATIC, BudgetEvent, CallRecord, Totals
+from otel_tokens.report.analysis import samples
+from otel_tokens.report.recording import Recording
+from otel_tokens.report.wording import UNCLASSIFIED
+
+MAX_CONSUMERS = 50
+_MAX_AGENT_DEPTH = 8
+
+
+@dataclass(slots=True)
+class Agent:
+    """The runs of one name at one place in the tree. Its figures leave its sub-agents out."""
+
+    path: tuple[str, ...]  # Empty for calls outside any run.
+    runs: int = 0
+    totals: Totals = field(default_factory=Totals)
+    peak_context: int = 0
+
+
+@dataclass(slots=True)
+class Consumer:
+    """A block of context. What an agent starts each conversation with counts as one block."""
+
+    category: str
+    tool: str
+    conversation: str
+    first_turn: int
+    size: int = 0
+    sends: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+
+
+class Place(NamedTuple):
+    conversation: str  # Its name.
+    turn: int  # From 1; 0 for a call that is in no conversation.
+    resent: int  # The input that the turn before had sent too.
+
+
+@dataclass(slots=True)
+class Server:
+    name: str
+    tools: int = 0
+    unused_tools: int = 0
+    calls: int = 0
+    definition_tokens: int = 0
+    result_tokens: int = 0
+    lifetime_tokens: int = 0
+    cost: float | None = 0.0
+
+
+def totals_of(turns: list[CallRecord]) -> Totals:
+    totals = Totals()
+    for turn in turns:
+        totals.add(turn)
+    return totals
+
+
+def saved_dollars(findings: Sequence[Finding]) -> float | None:
+    costs = [finding.saving_cost for finding in findings]
+    return None if None in costs else sum(filter(None, costs), 0.0)
+
+
+def categories_of(totals: Totals) -> dict[str, int]:
+    """Largest first. They add up to the input, because what has no category is listed too."""
+    found = totals.categories | {UNCLASSIFIED: totals.usage.input_tokens - sum(totals.categories.values())}
+    return {name: found[name] for name in sorted(found, key=lambda name: (-found[name], name)) if found[name] > 0}
+
+
+class Summary:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.turns = recording.turns
+        self.totals = recording.totals or totals_of(self.turns)
+        self.categories = categories_of(self.totals)
+        self.analysis = Analysis(self.turns)
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        return growth(self.turns)
+
+    @cached_property
+    def samples(self) -> list[samples.Sample]:
+        return samples.split(self.recording)
+
+    @cached_property
+    def models(self) -> dict[str, Totals]:
+        """Dearest first."""
+        models: dict[str, list[CallRecord]] = {}
+        for turn in self.turns:
+            models.setdefault(turn.model, []).append(turn)
+        totals = {name: totals_of(turns) for name, turns in models.items()}
+        return dict(sorted(totals.items(), key=lambda pair: (-pair[1].known_cost, -pair[1].usage.total_tokens)))
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        return [name or "an unnamed model" for name, totals in self.models.items() if totals.unpriced_calls]
+
+    @cached_property
+    def waste_tokens(self) -> int:
+        return sum(finding.saving_tokens for finding in self.analysis.findings)
+
+    @cached_property
+    def waste_cost(self) -> float | None:
+        return saved_dollars(self.analysis.findings) if self.analysis.histories else None
+
+    @property
+    def waste_share(self) -> float | None:
+        """Of the input. None where no call says what was in its context."""
+        sent = self.totals.usage.input_tokens
+        return self.waste_tokens / sent if sent and self.analysis.histories else None
+
+    @cached_property
+    def conversations(self) -> dict[str, str]:
+        """A name for each conversation, by its id: its agent's, numbered where the agent had several."""
+        histories = self.analysis.histories
+        counts, seen = Counter(history.agent for history in histories), Counter[str]()
+        names = {}
+        for history in histories:
+            seen[history.agent] += 1
+            place = f"#{seen[history.agent]}" if counts[history.agent] > 1 or not history.agent else ""
+            names[history.id] = f"{history.agent} {place}".strip()
+        return names
+
+    @cached_property
+    def places(self) -> list[Place]:
+        """Of each call."""
+        found = {
+            id(turn): Place(self.conversations[history.id], index + 1, history.resent[index])
+            for history in self.analysis.histories
+            for index, turn in enumerate(history.turns)
+        }
+        return [found.get(id(turn)) or Place(turn.agent, 0, 0) for turn in self.turns]
+
+    @cached_property
+    def agents(self) -> list[Agent]:
+        """As a tree: each agent is followed by its sub-agents, in the order of their first calls."""
+        paths: dict[str, tuple[str, ...]] = {}
+        for run in samples.parents_first(samples.runs_of(self.recording)):
+            paths[run.id] = (*paths.get(run.parent_id, ())[: _MAX_AGENT_DEPTH - 1], run.name)
+        agents: dict[tuple[str, ...], Agent] = {}
+        for turn in self.turns:
+            path = paths.get(turn.run_id) or ((turn.agent,) if turn.agent else ())
+            if path not in agents:
+                for depth in range(min(1, len(path)), len(path) + 1):
+                    agents.setdefault(path[:depth], Agent(path[:depth]))
+            agent = agents[path]
+            agent.totals.add(turn)
+            agent.peak_context = max(agent.peak_context, turn.context_size)
+        for path in paths.values():
+            if path in agents:
+                agents[path].runs += 1
+        order = {path: place for place, path in enumerate(agents)}
+        return [
+            agents[path]
+            for path in sorted(agents, key=lambda path: [order[path[: n + 1]] for n in range(len(path) or 1)])
+        ]
+
+    @cached_property
+    def consumers(self) -> list[Consumer]:
+        """Most lifetime tokens first."""
+        fixed: dict[tuple[str, str, str], Consumer] = {}
+        for history in self.analysis.histories:
+            counted: dict[tuple[str, str, str], int] = {}  # A system prompt can be several blocks on one turn.
+            for lifetime in history.lifetimes:
+                block = lifetime.block
+                if block.category not in STATIC:
+                    continue
+                key = (history.agent, block.category, block.tool)
+                until = counted.get(key, 0)
+                if (consumer := fixed.get(key)) is None:
+                    consumer = fixed[key] = self._consumer(history, lifetime)
+                elif not until:
+                    consumer.conversation = history.agent
+                consumer.tokens += lifetime.tokens
+                consumer.cost = history.plus_cost(consumer.cost, lifetime)
+                if lifetime.end > until:
+                    consumer.sends += lifetime.end - max(until, lifetime.first)
+                    counted[key] = lifetime.end
+        stays = (
+            (history, lifetime)
+            for history in self.analysis.histories
+            for lifetime in history.lifetimes
+            if lifetime.block.category not in STATIC
+        )
+        consumers = list(fixed.values())
+        for history, lifetime in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].tokens):
+            consumers.append(consumer := self._consumer(history, lifetime))
+            consumer.sends, consumer.tokens, consumer.cost = (
+                lifetime.sends,
+                lifetime.tokens,
+                history.plus_cost(0.0, lifetime),
+            )
+        for consumer in consumers:
+            consumer.size = round(consumer.tokens / (consumer.sends or 1))
+        return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]
+
+    def _consumer(self, history: ConversationHistory, lifetime: BlockLifetime) -> Consumer:
+        return Consumer(
+            lifetime.block.category, lifetime.block.tool, self.conversations[history.id], lifetime.first + 1
+        )
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        """MCP servers, most lifetime tokens first."""
+        servers: dict[str, Server] = {}
+        for tool in self.analysis.tools:
+            if name := server_of(tool.name):
+                server = servers.setdefault(name, Server(name))
+                server.tools += 1
+                server.unused_tools += not (tool.calls or tool.result_tokens)
+                server.calls += tool.calls
+                server.definition_tokens += tool.definition_tokens
+                server.result_tokens += tool.result_tokens
+                server.lifetime_tokens += tool.lifetime_tokens
+                server.cost = None if server.cost is None or tool.cost is None else server.cost + tool.cost
+        return sorted(servers.values(), key=lambda server: (-server.lifetime_tokens, server.name))
+
+    @cached_property
+    def budgets(self) -> list[tuple[BudgetEvent, int]]:
+        """For each limit, its gravest and latest event, and how often that kind came. Exceeded ones first."""
+        groups: dict[tuple[str, str, str, float, str], list[BudgetEvent]] = {}
+        for _, event in self.recording.budget_events:
+            groups.setdefault((event.name, event.key, event.unit, event.limit, event.reason), []).append(event)
+        gravest = [[event for event in group if event.kind == "exceeded"] or group for group in groups.values()]
+        return sorted(((events[-1], len(events)) for events in gravest), key=lambda pair: pair[0].kind != "exceeded")

@@ -1,0 +1,1 @@
+"""Draws a report as text, as a page or as JSON."""

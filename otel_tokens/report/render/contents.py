@@ -1,0 +1,179 @@
+"""What the report of one recording says, and in which order: the answer first, then the evidence."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from otel_tokens.model import PICO
+from otel_tokens.report.analysis import gates
+from otel_tokens.report.analysis.projection import DAYS_A_MONTH, Outlook
+from otel_tokens.report.analysis.summary import Summary
+from otel_tokens.report.render import advice, tables
+from otel_tokens.report.render.layout import Document, Element, Line, Section, Table, without_empty_columns
+from otel_tokens.report.wording import (
+    UNCLASSIFIED,
+    about,
+    category_name,
+    cost_mark,
+    listing,
+    number,
+    percent,
+    plural,
+    price,
+)
+
+_WINDOW_WORRY = 0.5  # From here on, the lead says how full the window got.
+
+
+class Projection(NamedTuple):
+    runs_per_day: float | None
+    runs: int  # How many runs the recording is taken to hold.
+    outlooks: Sequence[Outlook]
+
+
+def report_document(
+    summary: Summary,
+    rows: int | None,
+    projection: Projection | None = None,
+    gate_results: Sequence[gates.GateResult] = (),
+    charts: Sequence[Section] = (),
+) -> Document:
+    """`rows` is about how long a table may be; None shows everything. The first chart leads the page."""
+    document = Document(_subject(summary), _headline(summary), _lead(summary))
+    sections = [tables.budgets(summary, rows)]
+    if summary.totals.calls:
+        sections = [
+            *charts[:1],
+            tables.categories(summary),
+            _cuts(summary, rows),
+            *sections,
+            _projection(projection),
+            *charts[1:],
+            tables.agents(summary, rows),
+            tables.models(summary, rows),
+            tables.consumers(summary, rows),
+            tables.servers(summary, rows),
+            tables.tools(summary, rows),
+            tables.turns(summary, rows),
+        ]
+    sections += [Section("Notes", _notes(summary)), tables.gates_section(list(gate_results))]
+    document.sections = [section for section in sections if section and section.elements]
+    return document
+
+
+def _subject(summary: Summary) -> str:
+    runs = [sample.run for sample in summary.samples if sample.run]
+    parts = [listing(list(dict.fromkeys(run.name for run in runs if run.name)))]
+    if len(runs) > 1:
+        parts.append(plural(len(runs), "run"))
+    if runs:
+        shared = [pair for pair in sorted(runs[0].labels.items()) if all(pair in run.labels.items() for run in runs)]
+        parts.append(listing([f"{key}={value}" for key, value in shared]))
+    parts.append(listing([model for model in summary.models if model], 2))
+    return " · ".join(filter(None, parts))
+
+
+def _headline(summary: Summary) -> str:
+    totals = summary.totals
+    if not totals.calls:
+        return "No model calls"
+    spent = f"{about(totals)}{plural(totals.usage.total_tokens, 'token')} in {plural(totals.calls, 'call')}"
+    if totals.unpriced_calls == totals.calls:
+        return f"{spent}, cost unknown"
+    return f"{cost_mark(totals)}{price(totals.known_cost / PICO)} for {spent}"
+
+
+def _lead(summary: Summary) -> list[Line]:
+    totals, usage = summary.totals, summary.totals.usage
+    lines = []
+    if totals.calls:
+        cache = [f"{percent(usage.cache_read_tokens / usage.input_tokens)} cached"] if _cached(summary) else []
+        if usage.cache_write_tokens:
+            cache.append(f"{usage.cache_write_tokens:,} written to cache")
+        sent = f"{usage.input_tokens:,} in" + (f" ({', '.join(cache)})" if cache else "")
+        reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+        lines.append(Line(f"{sent}, {usage.output_tokens:,} out{reasoning}."))
+        largest = next(iter(summary.categories), UNCLASSIFIED)
+        if largest != UNCLASSIFIED:
+            share = percent(summary.categories[largest] / usage.input_tokens)
+            lines.append(Line(f"The largest part of the input is {category_name(largest)}, at {share}."))
+        lines += _savings(summary)
+    if (grown := summary.growth) and (grown.peak_utilization or 0) >= _WINDOW_WORRY:
+        left = "" if grown.turns_left is None else f"; at its last pace, full in {plural(grown.turns_left, 'turn')}"
+        lines.append(Line(f"The context reached {percent(grown.peak_utilization)} of the window{left}.", "bad"))
+    if exceeded := list(dict.fromkeys(event.name for event, _ in summary.budgets if event.kind == "exceeded")):
+        lines.append(Line(f"Budget exceeded: {listing(exceeded)}.", "bad"))
+    return lines + [Line(note, "bad") for note in summary.recording.notes]
+
+
+def _cached(summary: Summary) -> bool:
+    return bool(summary.totals.usage.cache_read_tokens and summary.totals.usage.input_tokens)
+
+
+def _savings(summary: Summary) -> list[Line]:
+    if not summary.analysis.histories:
+        return []
+    savings, cost = [], summary.waste_cost or 0
+    if summary.waste_tokens:
+        savings.append(f"{plural(summary.waste_tokens, 'token')} ({percent(summary.waste_share)} of the input)")
+    if cost < 0:
+        return [
+            Line(f"You could save {''.join(savings)}, but under the prompt cache that would cost {price(-cost)} more.")
+        ]
+    if cost:
+        savings.append(price(cost) + (f" ({percent(cost / summary.totals.cost)})" if summary.totals.cost else ""))
+    return [Line(f"You could save {' and '.join(savings)}." if savings else "No waste was found.", "good")]
+
+
+def _cuts(summary: Summary, rows: int | None) -> Section:
+    groups = advice.groups_of(summary.analysis.findings)
+    if rows is None:
+        groups = [[finding] for group in groups for finding in group]
+    shown = groups if rows is None or len(groups) <= rows + 1 else groups[:rows]
+    elements: list[Element] = [advice.item_of(group, summary) for group in shown]
+    if rest := [finding for group in groups[len(shown) :] for finding in group]:
+        saving = advice.saving_of(rest)
+        elements.append(Line(f"{plural(len(rest), 'smaller finding')}{saving and f' would save {saving}'}.", "quiet"))
+    return Section("What to cut", elements, "largest saving first")
+
+
+def _projection(projection: Projection | None) -> Section | None:
+    if projection is None:
+        return None
+    base = projection.outlooks[0].per_run
+    rows = []
+    for each in projection.outlooks:
+        change = f"{each.per_run / base - 1:+,.0%}" if each.model and base and each.per_run is not None else ""
+        scaled = [price(each.per_day), price(each.per_month)] if projection.runs_per_day is not None else ["", ""]
+        rows.append([each.model or "as recorded", price(each.per_run), *scaled, change])
+    table = without_empty_columns(Table(["", "A run", "A day", "A month", "Change"], rows))
+    basis = f"The mean of {projection.runs:,} runs." if projection.runs > 1 else "Everything here counts as one run."
+    return projection_section(table, projection.runs_per_day, projection.outlooks, basis)
+
+
+def projection_section(table: Table, runs_per_day: float | None, outlooks: Sequence[Outlook], basis: str) -> Section:
+    if any(each.model for each in outlooks):
+        basis += " Other models are priced on the same token counts and cache hits; their own would differ."
+    too_long = dict.fromkeys(each.model for each in outlooks if each.calls_over_window)
+    warnings = [Line(f"Some calls would not fit in the window of {model}.", "bad") for model in too_long]
+    remark = "" if runs_per_day is None else f"{number(runs_per_day)} runs a day, {DAYS_A_MONTH} days a month"
+    return Section("Projection", [table, *warnings, Line(basis, "quiet")], remark)
+
+
+def _notes(summary: Summary) -> list[Line]:
+    totals, notes = summary.totals, []
+    if totals.estimated_calls:
+        notes.append(
+            f"~ marks estimates: {totals.estimated_calls:,} of {plural(totals.calls, 'call')} had no full count."
+        )
+    if totals.unpriced_calls:
+        unpriced = listing(summary.unpriced_models)
+        floor = (
+            f" The other calls cost {price(totals.known_cost / PICO)}." if totals.unpriced_calls < totals.calls else ""
+        )
+        remedy = "Give prices with --prices FILE" if any(summary.models) else "Name it with --model"
+        notes.append(f"? marks unknown prices: there is none for {unpriced}.{floor} {remedy}.")
+    if unseen := sum(not turn.categories and turn.operation != "embeddings" for turn in summary.turns):
+        notes.append(f"There are no categories or findings for {plural(unseen, 'call')} recorded with counts alone.")
+    if summary.analysis.partial:
+        notes.append("Part of a conversation is missing or passed a size cap, so the findings may be incomplete.")
+    return [Line(note, "quiet") for note in notes]

@@ -1,0 +1,172 @@
+"""Reports as JSON. `docs/reports.md` describes the format; a field that is renamed or removed needs a new VERSION."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+from pydantic_core import to_json
+
+from otel_tokens.model import Json, Totals, Usage, dollars
+from otel_tokens.report.analysis.compare import Comparison, Shift, Side
+from otel_tokens.report.analysis.gates import GateResult
+from otel_tokens.report.analysis.summary import Summary, categories_of, totals_of
+from otel_tokens.report.render.contents import Projection
+from otel_tokens.report.render.diff_contents import headline, reasons
+
+VERSION = 1
+_RENAMED = {"cost": "cost_usd", "saving_cost": "saving_usd"}
+
+
+def lines(report: Json) -> Iterator[str]:
+    """A line for each field and for each item of a list, so that a million turns are never all in memory."""
+    opening = "{"
+    for key, value in report.items():
+        yield f'{opening}\n  "{key}": '
+        opening = ","
+        if isinstance(value, list | Iterator):
+            before = "["
+            for item in value:
+                yield f"{before}\n    {_encode(item)}"
+                before = ","
+            yield "[]" if before == "[" else "\n  ]"
+        else:
+            yield _encode(value)
+    yield "\n}\n"
+
+
+def _encode(value: Any) -> str:
+    """In ASCII, which any terminal can take. The faster encoder does not escape."""
+    try:
+        if (data := to_json(value)).isascii():
+            return data.decode()
+    except ValueError:
+        pass  # A lone surrogate.
+    return json.dumps(value, separators=(",", ":"))
+
+
+def report_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
+    grown, names = summary.growth, summary.conversations
+    return {
+        "format": "otel-tokens/report",
+        "version": VERSION,
+        "totals": _totals(summary.totals),
+        "context": grown and grown._asdict() | {"input_growth": grown.input_growth},
+        "waste": {"tokens": summary.waste_tokens, "cost_usd": summary.waste_cost, "share": summary.waste_share},
+        "findings": [
+            _fields(each) | {"conversation": names.get(each.conversation, "")} for each in summary.analysis.findings
+        ],
+        "consumers": [_fields(each) for each in summary.consumers],
+        "tools": [_fields(each) for each in summary.analysis.tools],
+        "servers": [_fields(each) for each in summary.servers],
+        "models": [{"name": name, **_totals(totals)} for name, totals in summary.models.items()],
+        "agents": [
+            {"path": each.path, "runs": each.runs, "peak_context": each.peak_context, **_totals(each.totals)}
+            for each in summary.agents
+        ],
+        "runs": (
+            {"id": run.id, "name": run.name, "labels": run.labels, "seconds": each.duration}
+            | _totals(totals_of(each.turns))
+            for each in summary.samples
+            if (run := each.run)
+        ),
+        "budgets": [{"run_id": run_id, **event._asdict()} for run_id, event in summary.recording.budget_events],
+        "turns": (
+            {
+                "conversation": where,
+                "turn": place or None,
+                "run_id": turn.run_id,
+                "agent": turn.agent,
+                "operation": turn.operation,
+                "provider": turn.provider,
+                "model": turn.model,
+                "start": turn.start,
+                "seconds": turn.duration,
+                **_usage(turn.usage),
+                "source": turn.source,
+                "cost_usd": dollars(turn.cost and turn.cost.total),
+                "context_tokens": turn.context_size,
+                "resent_tokens": resent,
+                "window": turn.window or None,
+                "categories": turn.categories,
+                "error": turn.error,
+            }
+            for turn, (where, place, resent) in zip(summary.turns, summary.places, strict=True)
+        ),
+        "projection": _projection(projection),
+        "gates": [result._asdict() for result in gate_results],
+        "partial": summary.analysis.partial,
+        "incomplete": summary.recording.incomplete,
+        "notes": summary.recording.notes,
+    }
+
+
+def diff_json(comparison: Comparison, projections: Sequence[Projection], gate_results: Sequence[GateResult]) -> Json:
+    a, b = comparison.sides
+    return {
+        "format": "otel-tokens/diff",
+        "version": VERSION,
+        "headline": headline(comparison),
+        "per": "run" if comparison.per_run else "total",
+        "baseline": _side(a, projections[0] if projections else None),
+        "candidate": _side(b, projections[1] if projections else None),
+        "change": {key: comparison.change(key) for key in a.measures},
+        "categories": _shifts(comparison.parts),
+        "tools": _shifts(comparison.tools),
+        "waste": _shifts(comparison.waste),
+        "explanation": list(reasons(comparison)),
+        "gates": [result._asdict() for result in gate_results],
+    }
+
+
+def _fields(value: Any) -> Json:
+    return {_RENAMED.get(field.name, field.name): getattr(value, field.name) for field in fields(value)}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "total_tokens": usage.total_tokens,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+    }
+
+
+def _totals(totals: Totals) -> Json:
+    return {
+        "calls": totals.calls,
+        "estimated_calls": totals.estimated_calls,
+        "unpriced_calls": totals.unpriced_calls,
+        **_usage(totals.usage),
+        "cost_usd": totals.cost,
+        "known_cost_usd": dollars(totals.known_cost),
+        "categories": categories_of(totals),
+    }
+
+
+def _projection(projection: Projection | None) -> Json | None:
+    return projection and {
+        "runs_per_day": projection.runs_per_day,
+        "runs": projection.runs,
+        "costs_usd": [each._asdict() | {"model": each.model or None} for each in projection.outlooks],
+    }
+
+
+def _side(side: Side, projection: Projection | None) -> Json:
+    return {
+        "name": side.name,
+        "runs": side.runs,
+        "totals": _totals(side.summary.totals),
+        "measures": {key: spread and spread._asdict() for key, spread in side.measures.items()},
+        "projection": _projection(projection),
+        "notes": side.summary.recording.notes,
+    }
+
+
+def _shifts(shifts: Sequence[Shift]) -> list[Json]:
+    return [
+        {"name": each.name, "baseline": each.before, "candidate": each.after, "difference": each.difference}
+        for each in shifts
+    ]

@@ -1,0 +1,1 @@
+"""Reads saved spans and transcripts into a recording."""

@@ -1,0 +1,1 @@
+"""The current run and budgets, and the blocks and decorators that set them."""

@@ -1,0 +1,81 @@
+"""The current run and budgets."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+from otel_tokens.budgets.budget import BudgetState
+from otel_tokens.scope.run_state import RunState
+
+
+class Scope(NamedTuple):
+    run: RunState | None = None
+    budgets: tuple[BudgetState, ...] = ()  # Outermost first.
+    conversation_id: str = ""
+    # Called when a model call starts, so that a framework's fallback for that call can step aside.
+    on_call: Callable[[], None] | None = None
+    blocks: "tuple[WithBlock, ...]" = ()  # The `with` statements that it came from.
+
+
+class WithBlock:
+    """One `with run(...)` or `with budget(...)`.
+
+    In a generator, such a block can end out of order or in another task, and each step may run in a fresh copy of the
+    context, as Starlette's do. So a block can take itself out of a scope, and put itself back in.
+    """
+
+    __slots__ = ("outer", "inner", "in_generator", "abandoned")
+
+    def __init__(self, outer: Scope, inner: Scope, in_generator: bool) -> None:
+        self.outer, self.inner = outer, inner
+        self.in_generator = in_generator
+        self.abandoned = False
+
+    def taken_from(self, scope: Scope) -> Scope:
+        own = [budget for budget in self.inner.budgets if budget not in self.outer.budgets]
+        if scope.run is self.inner.run is not self.outer.run:
+            scope = scope._replace(run=self.outer.run, conversation_id=self.outer.conversation_id)
+        budgets = tuple(budget for budget in scope.budgets if budget not in own)
+        return scope._replace(budgets=budgets, blocks=tuple(block for block in scope.blocks if block is not self))
+
+    def added_to(self, scope: Scope) -> Scope:
+        if scope.run is self.outer.run or scope.run is None:
+            scope = scope._replace(run=self.inner.run, conversation_id=self.inner.conversation_id)
+        budgets = (*scope.budgets, *(budget for budget in self.inner.budgets if budget not in scope.budgets))
+        return scope._replace(budgets=budgets, blocks=(*scope.blocks, self))
+
+
+EMPTY = Scope()
+DETACHED = Scope()  # Empty, even inside a generator that has a block open.
+_variable: ContextVar[Scope] = ContextVar("otel_tokens.scope", default=EMPTY)
+open_in_generators: dict[int, list[WithBlock]] = {}  # The open blocks of each generator, by the id of its frame.
+
+
+class _Current:
+    set, reset, as_set = _variable.set, _variable.reset, _variable.get
+
+    def get(self) -> Scope:
+        """Return the scope without blocks that have ended and with those of the generators that are running."""
+        scope = _variable.get()
+        for block in scope.blocks:
+            if block.abandoned:
+                scope = block.taken_from(scope)
+                scope = EMPTY if scope == EMPTY else scope
+        if scope is DETACHED:
+            return EMPTY
+        if open_in_generators:
+            missing: list[WithBlock] = []
+            frame: FrameType | None = sys._getframe()
+            while frame := frame and frame.f_back:
+                if id(frame) in open_in_generators:
+                    missing[:0] = [
+                        block for block in open_in_generators.get(id(frame), ()) if block not in scope.blocks
+                    ]
+            for block in missing:
+                scope = block.added_to(scope)
+        return scope
+
+
+current = _Current()

@@ -1,0 +1,68 @@
+"""Streams that start only when they are read. They answer to where they were made, and to where they are read."""
+
+from collections.abc import Callable
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry.context import Context
+
+from otel_tokens.scope.current import EMPTY, Scope, current
+from otel_tokens.scope.decorating import stepping, stepping_async
+from otel_tokens.scope.frames import Frame
+
+
+def joined(own: Scope, reader: Scope) -> Scope:
+    """The budgets of both, and the stream's own run unless the reader's is inside it."""
+    if reader is EMPTY or reader is own:
+        return own
+    ancestor = reader.run
+    while ancestor and ancestor is not own.run:
+        ancestor = ancestor.parent
+    return Scope(
+        reader.run if ancestor is own.run else own.run,
+        (*(budget for budget in reader.budgets if budget not in own.budgets), *own.budgets),
+        own.conversation_id or reader.conversation_id,
+        own.on_call or reader.on_call,
+        (*(block for block in reader.blocks if block not in own.blocks), *own.blocks),
+    )
+
+
+class Reading(Frame):
+    """Joins the stream's scope to its reader's, anew at each step."""
+
+    __slots__ = ("_entered",)
+
+    def __enter__(self) -> None:
+        reader = current.get()
+        self._entered = reader is not self.scope
+        if self._entered:
+            both = joined(self.scope, reader)
+            self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
+
+    def __exit__(self, *_: object) -> None:
+        if self._entered:
+            self.leave()
+
+
+def context_for(both: Scope, reader: Scope, own_context: Context) -> Context:
+    """Spans go under the run that is charged for them."""
+    return otel_context.get_current() if both.run is reader.run else own_context
+
+
+def stepped(stream: Any, open_frame: Callable[[], Frame]) -> Any:
+    """Run each step of a generator in a frame, which is opened at the first. Anything else is left as it is."""
+    if isinstance(stream, GeneratorType):
+        return stepping(lambda: stream, open_frame)()
+    if isinstance(stream, AsyncGeneratorType):
+        return stepping_async(lambda: stream, open_frame)()
+    return stream
+
+
+def bind(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A wrapper for a method that returns a lazy stream."""
+    stream, made_in = wrapped(*args, **kwargs), current.get()
+    if made_in is EMPTY:
+        return stream
+    frame = Reading(made_in, otel_context.get_current())
+    return stepped(stream, lambda: frame)

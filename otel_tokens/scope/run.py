@@ -1,0 +1,196 @@
+"""A run: one agent's work, with its totals and findings."""
+
+import io
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from opentelemetry.context import Context
+
+from otel_tokens import engine
+from otel_tokens.advice.analysis import Analysis, growth
+from otel_tokens.advice.findings import Finding
+from otel_tokens.advice.wording import finding_line, summary_line
+from otel_tokens.budgets.budget import BudgetState
+from otel_tokens.model import Usage
+from otel_tokens.report.recording import Recording
+from otel_tokens.runtime import finalizers
+from otel_tokens.runtime.guard import LOCK, fault
+from otel_tokens.runtime.imports import call_public
+from otel_tokens.runtime.sandboxes import outside_sandbox
+from otel_tokens.scope.current import Scope
+from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.run_state import RunState, context_under
+from otel_tokens.scope.scoped import Scoped
+from otel_tokens.telemetry import agents
+from otel_tokens.telemetry.failures import error_type
+from otel_tokens.telemetry.record import encodable
+from otel_tokens.telemetry.spans import Attributes, OpenSpan, no_span
+
+
+class Run(RunState, Scoped):
+    """Totals include sub-agents; `own` has the run's own calls alone."""
+
+    def __init__(
+        self,
+        name: str = "",
+        labels: Mapping[str, Any] | None = None,
+        conversation_id: str | None = None,
+        workflow: bool = False,
+    ) -> None:
+        if labels and len(labels) > agents.MAX_LABELS:
+            raise ValueError(f"a run takes at most {agents.MAX_LABELS} labels")
+        as_text = {encodable(str(key)): encodable(str(value)) for key, value in labels.items()} if labels else {}
+        super().__init__(encodable(name), as_text)
+        self.conversation_id = "" if conversation_id is None else encodable(str(conversation_id))
+        self.workflow = workflow
+        self._budget: BudgetState | None = None  # The one that settings give each top-level run.
+
+    @property
+    def usage(self) -> Usage:
+        finalizers.drain()
+        return self.totals.usage
+
+    @property
+    def cost(self) -> float | None:
+        """Dollars, or None when a call's price is unknown."""
+        finalizers.drain()
+        return self.totals.cost
+
+    @property
+    def calls(self) -> int:
+        finalizers.drain()
+        return self.totals.calls
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the totals contain estimates."""
+        return self.totals.estimated_calls > 0
+
+    @property
+    def categories(self) -> dict[str, int]:
+        return {category: tokens for category, tokens in self.totals.categories.copy().items() if tokens}
+
+    @property
+    def analysis(self) -> Analysis:
+        finalizers.drain()
+        return Analysis(self.turns.copy())
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.analysis.findings
+
+    @property
+    def partial(self) -> bool:
+        """Whether a cap kept something out of the findings."""
+        return len(self.turns) < self.totals.calls or any(turn.delta and turn.delta.partial for turn in self.turns)
+
+    def report(self) -> str:
+        """Return the text that `otel-tokens report` prints for this run."""
+        with outside_sandbox():
+            from otel_tokens.report.render.terminal import print_report
+
+            print_report(self._recording(), text := io.StringIO(), plain=True)
+        return text.getvalue()
+
+    def _recording(self) -> Recording:
+        finalizers.drain()
+        with LOCK:
+            recording = Recording(list(self.turns), {}, list(self.budget_events))
+            if len(self.turns) < self.totals.calls:
+                recording.totals = self.totals.copy()
+                recording.notes.append(
+                    f"The totals and categories cover every call; the rest covers the first {len(self.turns):,}. "
+                    "A report on the saved spans covers them all."
+                )
+        recording.turns.sort(key=lambda turn: turn.start)
+        for info in self.described.copy().values():
+            recording.runs[info.id] = replace(info, duration=info.duration or time.time() - info.start)
+        return recording
+
+    def open(self, scope: Scope, context: Context) -> Frame:
+        if not (scope.run and self in scope.run.lineage()):
+            self.parent = scope.run
+        if not self.described:
+            self.describe(time.time())
+        self.owner.open = True
+        conversation_id = self.conversation_id or scope.conversation_id
+        budgets, span = scope.budgets, no_span(context)
+        if engine.active:
+            if engine.active.run_budget and not scope.run:
+                self._budget = self._budget or engine.active.run_budget.fresh()
+                budgets = (*budgets, self._budget)
+            parent_id = self.parent.id if self.parent else ""
+            name, opening = agents.run_opening(
+                self.name, self.workflow, self.id, parent_id, conversation_id, self.labels
+            )
+            with outside_sandbox():
+                span = engine.active.emitter.start(name, context_under(scope.run, context), opening)
+        self.span = span.span
+        return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call, scope.blocks), self, span)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Make it anew from its arguments, as for a decorated function that is sent to another process."""
+        return call_public, ("run", {"name": self.name, "labels": self.labels, "conversation_id": self.conversation_id})
+
+    def fresh(self) -> Self:
+        return type(self)(self.name, self.labels, self.conversation_id, self.workflow)
+
+    def __call__(self, function: Any) -> Any:
+        self.name = self.name or getattr(function, "__name__", "")
+        return super().__call__(function)
+
+    def closing_attributes(self) -> Attributes:
+        analysis = self.analysis
+        findings = analysis.findings
+        with LOCK:
+            attributes = agents.run_totals(self.totals, self.own, summary_line(self.totals, findings))
+        if grown := growth([turn for turn in analysis.turns if turn.run_id == self.id] or analysis.turns):
+            agents.add_growth(
+                attributes,
+                grown.input_growth,
+                grown.output_ratio,
+                grown.peak_context,
+                grown.peak_utilization,
+                grown.turns_left,
+            )
+        agents.add_findings(
+            attributes,
+            [finding_line(finding) for finding in findings[: agents.TOP_FINDINGS]],
+            len(findings),
+            sum(finding.saving_tokens for finding in findings),
+            None if self.totals.unpriced_calls else sum(finding.saving_cost or 0 for finding in findings),
+            self.partial,
+        )
+        agents.add_open_streams(attributes, len(self.streams))
+        return attributes
+
+
+class _RunFrame(Frame):
+    __slots__ = ("run", "span")
+
+    def __init__(self, scope: Scope, run: Run, span: OpenSpan) -> None:
+        super().__init__(scope, span.context)
+        self.run, self.span = run, span
+
+    def end(self, error: BaseException | None, result: Any) -> None:
+        run = self.run
+        run.owner.open, run.owner.last = False, None
+        # An unread stream is being handed on, as to a web server. One that was left half read may never be closed.
+        with LOCK:
+            if run.streams and not error and all(stream.first_chunk is None for stream in run.streams.copy()):
+                run.after_streams.append(self.end_span)
+                return
+        self.end_span(error)
+
+    def end_span(self, error: BaseException | None = None) -> None:
+        info = self.run.described[self.run.id]
+        info.duration = time.time() - info.start
+        attributes = {}
+        try:
+            if self.span.is_recording():
+                attributes = self.run.closing_attributes()
+        except Exception:
+            fault("analysing a run")
+        self.span.end(attributes, error_type(error))

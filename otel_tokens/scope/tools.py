@@ -1,0 +1,107 @@
+"""Spans for the tools and retrievers that an agent runs."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, overload
+
+from opentelemetry import context as otel_context
+
+from otel_tokens import engine
+from otel_tokens.formats.mcp_names import server_of
+from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.sandboxes import outside_sandbox
+from otel_tokens.scope import current as scope
+from otel_tokens.scope.current import Scope
+from otel_tokens.scope.decorating import F, decorate
+from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.run_state import context_under
+from otel_tokens.telemetry import agents, content, names
+from otel_tokens.telemetry.failures import error_type
+from otel_tokens.telemetry.spans import Attributes, no_span
+
+_ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
+
+
+class SpanFrame(Frame):
+    """Work that has a span and no bill of its own."""
+
+    __slots__ = ("span", "captures", "failure")
+
+    def __init__(self, current: Scope, name: str, opening: Attributes) -> None:
+        context, active = context_under(current.run), engine.active
+        with outside_sandbox():
+            self.span = active.emitter.start(name, context, opening) if active else no_span(context)
+        self.captures = bool(active and active.emitter.content_on_spans)
+        self.failure = ""  # The type of an error that a framework turned into a result.
+        super().__init__(current, self.span.context)
+
+    def content(self, result: Any) -> Attributes:
+        raise NotImplementedError
+
+    def end(self, error: BaseException | None, result: Any) -> None:
+        attributes = {}
+        try:
+            if self.captures:
+                attributes = self.content(result)
+        except Exception:
+            fault("capturing a tool's content")
+        self.span.end(attributes, error_type(error) or self.failure)
+
+
+class ToolFrame(SpanFrame):
+    __slots__ = ("arguments",)
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Any = None,
+        call_id: str = "",
+        kind: str = "function",
+        by_framework: bool = False,
+        attributes: Attributes | None = None,
+    ) -> None:
+        current = scope.current.get()
+        self.arguments = arguments
+        run = current.run
+        span_name, opening = agents.tool_opening(name, call_id, run.name if run else "", current.conversation_id, kind)
+        if server := server_of(run.tool_names.get(name, name) if run else name):
+            opening[names.MCP_SERVER] = server
+        super().__init__(current, span_name, opening | (attributes or {}))
+        if by_framework:
+            self.context = otel_context.set_value(_ANNOUNCED, name, self.context)
+
+    def content(self, result: Any) -> Attributes:
+        return content.tool_attributes(self.arguments, result)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Give each call of a function an `execute_tool` span. Use it bare, or as `@tool(name="...")`."""
+    if function is None:
+        return lambda function: tool(function, name=name)  # type: ignore[call-overload]
+    if not callable(function):
+        raise TypeError('use @otel_tokens.tool or @otel_tokens.tool(name="...")')
+    tool_name = name or getattr(function, "__name__", type(function).__name__)
+
+    return decorate(function, partial(_open_frame, function, tool_name))
+
+
+def _open_frame(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Frame:
+    if otel_context.get_value(_ANNOUNCED) == name:
+        return Frame(scope.current.get(), otel_context.set_value(_ANNOUNCED, None))
+    frame = ToolFrame(name)
+    if frame.captures:
+        frame.arguments = _named(function, args, kwargs)
+    return frame
+
+
+def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return None  # The call itself is about to say what is wrong.
+    return {key: value for key, value in arguments.items() if key not in ("self", "cls")}

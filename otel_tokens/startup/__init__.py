@@ -1,0 +1,1 @@
+"""Checks the options, and turns otel-tokens on and off."""

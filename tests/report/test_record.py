@@ -1,0 +1,33 @@
+"""`otel_tokens.record`, as this release and the earlier one write it."""
+
+import json
+
+import pytest
+
+from otel_tokens.model import BlockRecord, ContextDelta, Cost, PrefixChange
+from otel_tokens.telemetry import record
+
+VERSION_1 = '[1,700,2,["search"],"c1",3,"c0:2",true,false,[[5,"file_reads",900,"cat","id",4,6]],[2],["tools","x",80]]'
+
+
+def decoded(text):
+    return record.decode({"otel_tokens.record": text, "otel_tokens.cost.usd": 1e-9}, 0, 0)
+
+
+def test_version_1_opens_whole():
+    turn, block = decoded(VERSION_1), BlockRecord(5, "file_reads", 900, "cat", "id", 4, 6)
+    assert (turn.cost, turn.called) == (Cost(1000, 700, 2), ["search"])
+    assert turn.delta == ContextDelta("c1", 3, "c0:2", True, False, [block], [2], PrefixChange("tools", "x", 80))
+    assert decoded("[1,null,null,[]]").delta is None
+
+
+def test_the_current_version_holds_the_same_and_skips_fields_from_a_later_release():
+    version, fields = json.loads(record.encode(decoded(VERSION_1)))
+    fields["novelty"] = 1
+    fields["change"] += ["novelty"] * 20
+    assert decoded(json.dumps([version, fields])) == decoded(VERSION_1)
+
+
+def test_an_unknown_version_is_named():
+    with pytest.raises(ValueError, match="version 99; upgrade"):
+        decoded("[99,{}]")
