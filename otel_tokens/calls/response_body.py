@@ -46,6 +46,7 @@ class ResponseBody:
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept, self._room = bytearray(), 0
         self._filters = exchange.is_streamed and (exchange.hides_usage or exchange.is_capped)
+        self._is_alert = exchange.is_capped  # Every chunk goes through the filter, not only those with usage.
         self._part_line = b""
         self._withholds = False
         self._open = [True]
@@ -54,11 +55,13 @@ class ResponseBody:
 
     def take(self, chunk: bytes) -> bytes:
         """Note a chunk, and return what the app gets now, which may be nothing."""
-        if self._open:
-            self._kept += chunk
-            if len(self._kept) > self._room:
-                self._make_room()
-        return self._filter(chunk) if self._filters else chunk
+        kept = self._kept
+        kept += chunk
+        if len(kept) > self._room:
+            self._make_room()
+        if self._filters and (self._is_alert or chunk[-1:] != b"\n" or chunk.find(USAGE_MARKER) >= 0):
+            return self._filter(chunk)
+        return chunk
 
     def complete(self) -> bytes:
         """Note that the body has ended, and return its last bytes. Raises BudgetExceeded if a cap cut it short."""
@@ -79,11 +82,8 @@ class ResponseBody:
         finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
-        take = self.take
         try:
-            for chunk in chunks:
-                if chunk := take(chunk):
-                    yield chunk
+            yield from filter(None, map(self.take, chunks))
         except BaseException as error:
             self.end(error)
             raise
@@ -113,6 +113,7 @@ class ResponseBody:
             whole, newline, self._part_line = (self._part_line + chunk).rpartition(b"\n")
             chunk = whole + newline
         exchange = self.exchange
+        self._is_alert = exchange.is_capped or bool(self._part_line)
         if exchange.hides_usage and USAGE_MARKER in chunk:
             chunk = _without_usage(chunk)
         if exchange.trailer and (at := (b"\n" + chunk).find(b"\n" + exchange.trailer)) >= 0:
@@ -124,6 +125,9 @@ class ResponseBody:
 
     def _make_room(self) -> None:
         """Runs on the first chunk, and then whenever too much has piled up."""
+        if not self._open:
+            self._kept.clear()
+            return
         self.exchange.first_chunk()
         if self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
             try:

@@ -57,7 +57,7 @@ INTEGRATIONS = {
 }
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (
-    *(name for name, ours in INTEGRATIONS.items() if not ours.startswith(("threads", "http."))),
+    *(name for name, ours in INTEGRATIONS.items() if ours != "threads"),
     "otel_tokens.engine",
 )
 

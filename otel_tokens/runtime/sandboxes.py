@@ -25,4 +25,4 @@ def outside_sandbox() -> "AbstractContextManager[None]":
     if type(sys.modules).__module__ != _IMPORTER:  # The sandbox gives each thread its own modules.
         return _NO_SANDBOX
     importer = __import__(_IMPORTER, fromlist=["Importer"]).Importer.current_importer()
-    return importer._unapplied() if importer else _NO_SANDBOX  # type: ignore[no-any-return]
+    return importer._unapplied() if importer else _NO_SANDBOX

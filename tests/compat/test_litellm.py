@@ -1,5 +1,4 @@
 import json
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -76,8 +75,7 @@ def test_a_budget_stops_an_agent(server, captured, target, mode):
 @each_mode
 def test_a_strict_budget_caps_the_reply(server, captured, api, target, mode):
     server.script(input=20, output=50_000)
-    raises = (api, mode) != ("responses", "sync-stream")  # Nothing links that request to the stream that is read.
-    cut_short = pytest.raises(otel_tokens.BudgetExceeded, match="cut short") if raises else nullcontext()
+    cut_short = pytest.raises(otel_tokens.BudgetExceeded, match="cut short")
     with otel_tokens.budget(tokens=2000, strict=True) as budget, cut_short:
         finish(ask(mode, messages=MESSAGES, **target))
     assert captured.calls

@@ -29,8 +29,9 @@ REPLAY = """
         common = {"eventId": number, "eventTime": "2027-01-01T00:00:00Z", "eventType": f"Workflow{kind}"}
         return common | {f"workflow{kind}EventAttributes": attributes}
 
+    started = {"firstExecutionRunId": "a", "taskQueue": {"name": "q"}, "workflowTaskTimeout": "9s"}
     events = [
-        event(1, "ExecutionStarted", workflowType={"name": "Job"}, originalExecutionRunId="a"),
+        event(1, "ExecutionStarted", workflowType={"name": "Job"}, originalExecutionRunId="a", **started),
         event(2, "TaskScheduled"),
         event(3, "TaskStarted", scheduledEventId=2),
         event(4, "TaskCompleted", scheduledEventId=2, startedEventId=3),
