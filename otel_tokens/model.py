@@ -1,6 +1,6 @@
 """Plain values shared by every layer. Money is an integer count of picodollars, so sums are exact."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,6 +39,28 @@ RESULTS = frozenset((TOOL_RESULTS, FILE_READS, COMMAND_OUTPUT))
 STATIC = frozenset((SYSTEM, TOOL_DEFINITIONS, OUTPUT_SCHEMA, OVERHEAD))  # What a conversation starts with.
 
 REPORTED, PARTIAL, ESTIMATED = "reported", "partial", "estimated"
+
+
+class _Empty(Mapping[str, Any]):
+    """An empty mapping that records share. Unlike a MappingProxyType, it can be pickled and be a field's default."""
+
+    def __getitem__(self, key: str) -> Any:
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "{}"
+
+
+EMPTY: Mapping[str, Any] = _Empty()
 
 
 def dollars(picodollars: float | None) -> float | None:
@@ -189,6 +211,7 @@ class Cost(NamedTuple):
     total: int
     input: int | None = None  # The input's share of the total.
     cached_rate: int | None = None  # Per token read from the cache; None when the model has no such price.
+    partial: bool = False  # The bill holds something that has no price, so the total is a lower bound.
 
 
 class BlockRecord(NamedTuple):
@@ -247,6 +270,11 @@ class CallRecord:
     agent: str = ""
     error: str = ""
     pending: bool = False  # An estimate for a background response, which a later record with its id replaces.
+    labels: Mapping[str, str] = EMPTY  # Of every enclosing run; the innermost wins.
+    conversation_id: str = ""  # The app's own, or the server's.
+    sections: Mapping[str, int] = EMPTY  # The tokens of each named section of the input.
+    service: str = ""  # This and the trace id are known only to a record that was read from a span.
+    trace_id: str = ""
 
     @property
     def context_size(self) -> int:
@@ -288,6 +316,7 @@ class Totals:
     known_cost: int = 0
     usage: Usage = field(default_factory=Usage)
     categories: dict[str, int] = field(default_factory=dict)
+    partial_calls: int = 0  # Calls whose cost leaves something out.
 
     @property
     def cost(self) -> float | None:
@@ -298,7 +327,13 @@ class Totals:
         usage = Usage()
         usage.add(self.usage)
         return Totals(
-            self.calls, self.estimated_calls, self.unpriced_calls, self.known_cost, usage, dict(self.categories)
+            self.calls,
+            self.estimated_calls,
+            self.unpriced_calls,
+            self.known_cost,
+            usage,
+            dict(self.categories),
+            self.partial_calls,
         )
 
     def add(self, turn: CallRecord, sign: int = 1) -> None:
@@ -310,6 +345,8 @@ class Totals:
             self.unpriced_calls += sign
         else:
             self.known_cost += sign * turn.cost.total
+            if turn.cost.partial:
+                self.partial_calls += sign
         categories = self.categories
         for category, tokens in turn.categories.items():
             categories[category] = categories.get(category, 0) + sign * tokens

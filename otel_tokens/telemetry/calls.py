@@ -1,6 +1,6 @@
 """The attributes of a model-call span."""
 
-from otel_tokens.model import PICO, CallRecord, Endpoint, Reply, Request
+from otel_tokens.model import EMPTY, PICO, CallRecord, Endpoint, Reply, Request
 from otel_tokens.telemetry import names, record
 from otel_tokens.telemetry.spans import Attributes
 
@@ -80,8 +80,16 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
             attributes[names.USAGE_DETAILS[detail]] = count
     if turn.cost:
         attributes[names.COST] = turn.cost.total / PICO
+        if turn.cost.partial:
+            attributes[names.COST_PARTIAL] = True
     for category, tokens in turn.categories.items():
         attributes[names.CATEGORY[category]] = tokens
+    if turn.sections is not EMPTY:
+        for section, tokens in turn.sections.items():
+            attributes[names.SECTION + section] = tokens
+    if turn.labels is not EMPTY:
+        for key, value in turn.labels.items():
+            attributes[names.RUN_LABEL + key] = value
     if turn.window:
         attributes[names.WINDOW] = turn.window
         attributes[names.UTILIZATION] = turn.context_size * 10_000 // turn.window / 10_000
