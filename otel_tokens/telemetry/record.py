@@ -71,7 +71,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         duration,
         usage,
         str(get(names.SOURCE, REPORTED)),
-        Cost(round(float(attributes[names.COST]) * PICO)) if names.COST in attributes else None,
+        _cost(attributes),
         {category: int(attributes[name]) for category, name in names.CATEGORY.items() if name in attributes},
         context_tokens=int(get(names.CONTEXT_SIZE, 0)),
         window=int(get(names.WINDOW, 0)),
@@ -81,6 +81,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         agent=str(get(names.AGENT_NAME, "")),
         error=str(get(names.ERROR_TYPE, "")),
         pending=flag(get(names.PENDING, False)),
+        conversation_id=str(get(names.CONVERSATION_ID, "")),
     )
     try:
         version, *rest = from_json(get(names.RECORD, ""))
@@ -93,11 +94,17 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
     return turn
 
 
+def _cost(attributes: Mapping[str, Any]) -> Cost | None:
+    if names.COST not in attributes:
+        return None
+    return Cost(round(float(attributes[names.COST]) * PICO), partial=flag(attributes.get(names.COST_PARTIAL, False)))
+
+
 def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
     """Blocks and prefix changes are arrays, which may gain items at their end."""
     get = fields.get
     turn.called = get("called", ())
-    turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"))
+    turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"), turn.cost.partial)
     if "conversation" in fields:
         change, block_size = get("change"), len(BlockRecord._fields)
         turn.delta = ContextDelta(
