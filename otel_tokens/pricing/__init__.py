@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_tokens.model import Cost, Endpoint, Reply, Usage
+from otel_tokens.pricing import table
 from otel_tokens.pricing.custom import load_prices, match
+from otel_tokens.pricing.facts import ModelFacts, facts_in
 from otel_tokens.pricing.rates import Tariff
 
 _MAX_TARIFFS = 1000
@@ -15,6 +17,18 @@ class Prices:
     def __init__(self, custom: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> None:
         self._custom = load_prices(custom) if custom else {}
         self._tariffs: dict[tuple[Endpoint, str, str, str], Tariff] = {}
+        self._facts: dict[tuple[Endpoint, str], ModelFacts] = {}
+
+    def facts(self, endpoint: Endpoint, model: str) -> ModelFacts:
+        """Return a model's output ceiling and how its prompt cache works. What is unknown is zero or empty."""
+        facts = self._facts.get((endpoint, model))
+        if facts is None:
+            if len(self._facts) >= _MAX_TARIFFS:
+                self._facts.clear()
+            seller = "" if endpoint.provider in ("openai", "anthropic") else endpoint.provider
+            entry = table.merged(table.look_up(seller, model), match(self._custom, (model,)))
+            facts = self._facts[endpoint, model] = facts_in(entry)
+        return facts
 
     def tariff(self, endpoint: Endpoint, model: str, at: float, tier: str = "", requested: str = "") -> Tariff:
         """The tariff at time `at`. `requested` is the name that the app asked for, where the reply gave another."""
