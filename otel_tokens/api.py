@@ -34,6 +34,9 @@ def instrument(
     keep_anthropic_span: bool | None = None,
     save: str | os.PathLike[str] | None = None,
     live: bool | None = None,
+    labels: Mapping[str, Any] | None = None,
+    baggage_labels: Sequence[str] | str | None = None,
+    metric_labels: Sequence[str] | str | None = None,
     budget_scope: str | None = None,
     budget_tokens: int | None = None,
     budget_input_tokens: int | None = None,
@@ -68,6 +71,9 @@ def instrument(
         keep_anthropic_span: Keep the anthropic SDK's own model-call span in place of ours.
         save: A file to append every span to, as OTLP JSON lines, for `otel-tokens report`.
         live: Print a line to stderr after each call.
+        labels: Labels for every call and run of the process, such as its release.
+        baggage_labels: The keys of the OpenTelemetry baggage that become labels.
+        metric_labels: The keys of the labels that metrics carry. Spans carry them all.
         budget_scope: What the other `budget_*` options limit: the "process" (the default), or each top-level "run".
             They are the arguments of `budget()`.
 

@@ -15,6 +15,7 @@ PREFIX = "OTEL_TOKENS_"
 CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
 STANDARD_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_NAME_LENGTH = 256
+MAX_LABEL_KEYS = 16
 
 
 def _flag(value: Any) -> bool:
@@ -51,6 +52,19 @@ def _names(value: Any) -> tuple[str, ...]:
     """A list, or one spelt `a,b`."""
     names = [name.strip() for name in (value.split(",") if isinstance(value, str) else value)]
     return tuple(filter(None, names))
+
+
+def _labels(value: Any) -> dict[str, str]:
+    labels = {_name(key): _key(text) for key, text in pairs(value).items()}
+    _label_keys(labels)
+    "".join((*labels, *labels.values())).encode()  # A lone surrogate would fail the export of every span.
+    return labels
+
+
+def _label_keys(value: Any) -> tuple[str, ...]:
+    if len(keys := tuple(dict.fromkeys(_names(value)))) > MAX_LABEL_KEYS:
+        raise ValueError(f"expected at most {MAX_LABEL_KEYS} labels")
+    return keys
 
 
 def _tool_categories(value: Any) -> dict[str, str]:
@@ -133,6 +147,9 @@ class Settings:
     keep_anthropic_span: bool = _option(False, _flag)
     save: str | os.PathLike[str] | None = _option(None)
     live: bool = _option(False, _flag)
+    labels: Mapping[str, str] | None = _option(None, _labels)
+    baggage_labels: tuple[str, ...] = _option((), _label_keys)
+    metric_labels: tuple[str, ...] = _option((), _label_keys)
     budget_scope: str = _option("process", _one_of("process", "run"))
     # The options of `budget()`, which checks its own arguments with the same parsers.
     budget_tokens: int | None = _option(None, _count)
