@@ -78,8 +78,8 @@ def about(totals: Totals) -> str:
 
 
 def cost_mark(totals: Totals) -> str:
-    """Where some calls have no price, what the others cost is a floor."""
-    return ">" if totals.unpriced_calls else about(totals)
+    """Where a call or a part of one has no price, what the rest costs is a floor."""
+    return ">" if totals.unpriced_calls or totals.partial_calls else about(totals)
 
 
 def category_name(category: str) -> str:

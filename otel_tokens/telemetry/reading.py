@@ -7,7 +7,18 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from otel_tokens.model import PARTIAL, PICO, REPORTED, BlockRecord, BudgetEvent, CallRecord, Cost, Endpoint, Usage
+from otel_tokens.model import (
+    EMPTY,
+    PARTIAL,
+    PICO,
+    REPORTED,
+    BlockRecord,
+    BudgetEvent,
+    CallRecord,
+    Cost,
+    Endpoint,
+    Usage,
+)
 from otel_tokens.telemetry import names, record
 
 Attributes = Mapping[str, Any]
@@ -68,6 +79,8 @@ def own_turn(attributes: Attributes, start: float, duration: float) -> CallRecor
         raise ValueError(f"{names.RECORD} is damaged")
     _check(turn)
     turn.called = turn.called or ()  # An empty list takes memory.
+    turn.labels = labels_of(attributes) or EMPTY
+    turn.sections = {name: int(_amount(n)) for name, n in _under(names.SECTION, attributes).items()} or EMPTY
     return turn
 
 
@@ -103,6 +116,7 @@ def foreign_turn(attributes: Attributes, start: float, duration: float) -> CallR
         REPORTED if sent is not None and (embeds or received is not None) else PARTIAL,
         None if cost is None else Cost(round(float(cost) * PICO)),
         response_id=str(attributes.get(names.RESPONSE_ID, "")),
+        conversation_id=str(_first(attributes, (names.CONVERSATION_ID, "session.id")) or ""),
         agent=str(attributes.get(names.AGENT_NAME, "")),
         error=str(attributes.get(names.ERROR_TYPE, "")),
     )
@@ -120,13 +134,22 @@ def run_of(span_name: str, attributes: Attributes) -> RunSpan | None:
         return None
     run_id = str(get(names.RUN_ID, ""))
     name = _first(attributes, (names.AGENT_NAME, names.WORKFLOW_NAME, "agent.name")) or ("" if run_id else span_name)
-    labels = {
-        key.removeprefix(names.RUN_LABEL): str(value)
-        for key, value in attributes.items()
-        if key.startswith(names.RUN_LABEL)
-    }
     calls = int(_amount(get(names.RUN + "calls", 0)))
-    return RunSpan(run_id, str(name), str(get(names.RUN_PARENT_ID, "")), labels, calls)
+    return RunSpan(run_id, str(name), str(get(names.RUN_PARENT_ID, "")), labels_of(attributes), calls)
+
+
+def labels_of(attributes: Attributes) -> dict[str, str]:
+    return {key: str(value) for key, value in _under(names.RUN_LABEL, attributes).items()}
+
+
+def _under(prefix: str, attributes: Attributes) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
+
+
+def uncounted_of(attributes: Attributes) -> tuple[str, str] | None:
+    """Return the name of a billed request that could not be counted, and the id of its run."""
+    name = attributes.get(names.UNCOUNTED)
+    return None if name is None else (str(name), str(attributes.get(names.RUN_ID, "")))
 
 
 def budget_event_of(span_name: str, attributes: Attributes) -> tuple[str, BudgetEvent] | None:

@@ -6,7 +6,7 @@ from statistics import mean, median
 from typing import Any, NamedTuple
 
 from otel_tokens.advice.analysis import growth
-from otel_tokens.report.analysis.gates import INCOMPLETE, GateResult, in_percent, judge
+from otel_tokens.report.analysis.gates import GateResult, in_percent, judge, missing_calls, missing_prices
 from otel_tokens.report.analysis.samples import Sample, are_repeats
 from otel_tokens.report.analysis.summary import Summary, totals_of
 from otel_tokens.report.recording import Recording, SourceError
@@ -121,15 +121,17 @@ class Comparison:
     def check(self, max_increase: float, on: str) -> list[GateResult]:
         """`on` is tokens, cost or both. Both means tokens alone when neither side has a price."""
         keys = {"tokens": "total_tokens", "cost": "cost_usd"}
-        if on == "both" and not any(side.measures["cost_usd"] for side in self.sides):
+        if on == "both" and not any(side.measures["cost_usd"] or side.summary.totals.known_cost for side in self.sides):
             on = "tokens"
         gate_results = []
         for name in keys if on == "both" else [on]:
             rise = self.change(keys[name])
-            known = all(side.measures[keys[name]] for side in self.sides)
-            why = "it rose from zero" if known else "a price is unknown; give --prices FILE, or --on tokens"
-            if any(side.summary.recording.incomplete for side in self.sides):
-                rise, why = None, INCOMPLETE
+            a, b = (side.summary for side in self.sides)
+            why = "it rose from zero"
+            if missing := missing_calls(a) or missing_calls(b):
+                rise, why = None, missing
+            elif name == "cost" and (missing := missing_prices(a) or missing_prices(b)):
+                rise, why = None, f"{missing}; --on tokens checks tokens alone"
             gate_results.append(
                 judge(f"max-increase-{name}", max_increase, rise and rise * 100, f"change in {name}", _signed, why)
             )

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from otel_tokens.report.analysis.summary import Summary
-from otel_tokens.report.wording import listing, number, price
-
-INCOMPLETE = "calls are missing from a source"
+from otel_tokens.report.wording import listing, number, plural, price
 
 
 class Limits(NamedTuple):
@@ -42,17 +40,34 @@ def judge(
     )
 
 
+def missing_calls(summary: Summary) -> str:
+    """Say why the totals are too low for any gate, if they are."""
+    if summary.uncounted:
+        calls = plural(len(summary.recording.uncounted), "billed call")
+        return f"{calls} could not be counted ({listing(list(summary.uncounted))})"
+    return "calls are missing from a source" if summary.recording.incomplete else ""
+
+
+def missing_prices(summary: Summary) -> str:
+    """Say why the cost is too low for a gate, if it is."""
+    if summary.totals.unpriced_calls:
+        return f"no price for {listing(summary.unpriced_models)}; give --prices FILE"
+    if summary.totals.partial_calls:
+        return f"a part of the bill for {listing(summary.partly_priced_models)} has no price"
+    return ""
+
+
 def check(summary: Summary, limits: Limits) -> list[GateResult]:
     if all(limit is None for limit in limits):
         return []
     totals, grown = summary.totals, summary.growth
-    unpriced = listing(summary.unpriced_models)
+    unpriced = missing_prices(summary)
     chats = [turn for turn in summary.turns if turn.operation != "embeddings"]
     fullest = (grown.peak_utilization or 0) * 100 if grown and all(turn.window for turn in chats) else None
     waste = None if summary.waste_share is None else summary.waste_share * 100
     measures: dict[str, tuple[float | None, str, Callable[[float], str], str]] = {
         "tokens": (totals.usage.total_tokens, "tokens", number, ""),
-        "cost": (totals.cost, "cost", price, f"no price for {unpriced}; give --prices FILE"),
+        "cost": (None if unpriced else totals.cost, "cost", price, unpriced),
         "context": (grown.peak_context if grown else 0, "peak context", number, ""),
         "window": (fullest, "peak use of the window", in_percent, "a model's window is unknown; give --prices FILE"),
         "waste": (waste, "waste", in_percent, "these spans do not say what was in the context"),
@@ -61,9 +76,7 @@ def check(summary: Summary, limits: Limits) -> list[GateResult]:
     for gate, limit in limits._asdict().items():
         if limit is not None:
             value, what, show, why = measures[gate]
-            if not totals.calls:
-                value, why = None, "there are no model calls"
-            elif summary.recording.incomplete:
-                value, why = None, INCOMPLETE
+            if missing := missing_calls(summary) or ("" if totals.calls else "there are no model calls"):
+                value, why = None, missing
             gate_results.append(judge(f"max-{gate}", limit, value, what, show, why))
     return gate_results

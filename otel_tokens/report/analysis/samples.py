@@ -94,4 +94,5 @@ def labelled(recording: Recording, key: str, value: str) -> Recording:
         [event for event in recording.budget_events if event[0] in inside],
         recording.notes,
         recording.incomplete,
+        uncounted=[call for call in recording.uncounted if call.run_id in inside],
     )

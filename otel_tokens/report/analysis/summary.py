@@ -109,6 +109,24 @@ class Summary:
     def unpriced_models(self) -> list[str]:
         return [name or "an unnamed model" for name, totals in self.models.items() if totals.unpriced_calls]
 
+    @property
+    def partly_priced_models(self) -> list[str]:
+        return [name or "an unnamed model" for name, totals in self.models.items() if totals.partial_calls]
+
+    @cached_property
+    def uncounted(self) -> dict[str, int]:
+        """How often each kind of billed request could not be counted, most often first."""
+        return dict(Counter(call.name for call in self.recording.uncounted).most_common())
+
+    @cached_property
+    def sections(self) -> dict[str, int]:
+        """The tokens of each named section, summed over the calls. Largest first."""
+        sections = Counter[str]()
+        for turn in self.turns:
+            if turn.sections:
+                sections.update(turn.sections)
+        return dict(sections.most_common())
+
     @cached_property
     def waste_tokens(self) -> int:
         return sum(finding.saving_tokens for finding in self.analysis.findings)

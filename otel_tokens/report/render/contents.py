@@ -44,6 +44,7 @@ def report_document(
         sections = [
             *charts[:1],
             tables.categories(summary),
+            tables.sections(summary, rows),
             _cuts(summary, rows),
             *sections,
             _projection(projection),
@@ -75,11 +76,11 @@ def _subject(summary: Summary) -> str:
 def _headline(summary: Summary) -> str:
     totals = summary.totals
     if not totals.calls:
-        return "No model calls"
+        return "No model calls were counted" if summary.uncounted else "No model calls"
     spent = f"{about(totals)}{plural(totals.usage.total_tokens, 'token')} in {plural(totals.calls, 'call')}"
     if totals.unpriced_calls == totals.calls:
         return f"{spent}, cost unknown"
-    return f"{cost_mark(totals)}{price(totals.known_cost / PICO)} for {spent}"
+    return f"{'>' if summary.uncounted else cost_mark(totals)}{price(totals.known_cost / PICO)} for {spent}"
 
 
 def _lead(summary: Summary) -> list[Line]:
@@ -102,7 +103,17 @@ def _lead(summary: Summary) -> list[Line]:
         lines.append(Line(f"The context reached {percent(grown.peak_utilization)} of the window{left}.", "bad"))
     if exceeded := list(dict.fromkeys(event.name for event, _ in summary.budgets if event.kind == "exceeded")):
         lines.append(Line(f"Budget exceeded: {listing(exceeded)}.", "bad"))
-    return lines + [Line(note, "bad") for note in summary.recording.notes]
+    return lines + warnings(summary)
+
+
+def warnings(summary: Summary) -> list[Line]:
+    """Say what the totals leave out."""
+    lines = [Line(note, "bad") for note in summary.recording.notes]
+    if summary.uncounted:
+        kinds = listing([name if count == 1 else f"{name} ×{count:,}" for name, count in summary.uncounted.items()])
+        calls = plural(len(summary.recording.uncounted), "uncounted call")
+        lines.insert(0, Line(f"The bill is higher by {calls}, whose usage cannot be read: {kinds}.", "bad"))
+    return lines
 
 
 def _cached(summary: Summary) -> bool:
@@ -154,9 +165,9 @@ def projection_section(table: Table, runs_per_day: float | None, outlooks: Seque
     if any(each.model for each in outlooks):
         basis += " Other models are priced on the same token counts and cache hits; their own would differ."
     too_long = dict.fromkeys(each.model for each in outlooks if each.calls_over_window)
-    warnings = [Line(f"Some calls would not fit in the window of {model}.", "bad") for model in too_long]
+    cautions = [Line(f"Some calls would not fit in the window of {model}.", "bad") for model in too_long]
     remark = "" if runs_per_day is None else f"{number(runs_per_day)} runs a day, {DAYS_A_MONTH} days a month"
-    return Section("Projection", [table, *warnings, Line(basis, "quiet")], remark)
+    return Section("Projection", [table, *cautions, Line(basis, "quiet")], remark)
 
 
 def _notes(summary: Summary) -> list[Line]:
@@ -172,6 +183,11 @@ def _notes(summary: Summary) -> list[Line]:
         )
         remedy = "Give prices with --prices FILE" if any(summary.models) else "Name it with --model"
         notes.append(f"? marks unknown prices: there is none for {unpriced}.{floor} {remedy}.")
+    if totals.partial_calls:
+        notes.append(
+            f"> marks costs that are too low: a part of the bill of {plural(totals.partial_calls, 'call')} to "
+            f"{listing(summary.partly_priced_models)} has no price."
+        )
     if unseen := sum(not turn.categories and turn.operation != "embeddings" for turn in summary.turns):
         notes.append(f"There are no categories or findings for {plural(unseen, 'call')} recorded with counts alone.")
     if summary.analysis.partial:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from otel_tokens.report.analysis import gates
 from otel_tokens.report.analysis.compare import Comparison, Shift, Side, change
-from otel_tokens.report.render.contents import Projection, projection_section
+from otel_tokens.report.render.contents import Projection, projection_section, warnings
 from otel_tokens.report.render.layout import (
     Bar,
     Cell,
@@ -22,6 +22,7 @@ from otel_tokens.report.wording import (
     UNKNOWN,
     about,
     category_name,
+    cost_mark,
     listing,
     number,
     percent,
@@ -103,6 +104,8 @@ def _tokens_against(side: Side, other: Side) -> str:
 def _shown(side: Side, key: str) -> str:
     value = side.mean(key)
     mark = about(side.summary.totals) if key in _ESTIMATED else ""
+    if key == "cost_usd":
+        mark = ">" if side.summary.uncounted else cost_mark(side.summary.totals)
     return UNKNOWN if value is None else mark + _MEASURES[key][1](value)
 
 
@@ -121,13 +124,16 @@ def _lead(comparison: Comparison) -> Iterator[Line]:
     if (share := comparison.change("cost_usd")) is not None:
         how = f"{_amount(share)} {'more' if share > 0 else 'less'}" if share else "the same"
         tone = "bad" if share > 0 else "good" if share else ""
-        yield Line(f"It costs {how}: {_shown(b, 'cost_usd')} against {_shown(a, 'cost_usd')}.", tone)
+        floor = any(side.summary.totals.partial_calls or side.summary.uncounted for side in comparison.sides)
+        yield Line(
+            f"{'The part that has a price' if floor else 'It'} costs {how}: {_shown(b, 'cost_usd')} against {_shown(a, 'cost_usd')}.",
+            tone,
+        )
     if comparison.change("total_tokens"):
         before, after = a.measures["total_tokens"], b.measures["total_tokens"]
         if before and after and before.low <= after.high and after.low <= before.high:
             yield Line("The runs' ranges overlap, so the difference may be noise.", "bad")
-    for note in dict.fromkeys(note for side in comparison.sides for note in side.summary.recording.notes):
-        yield Line(note, "bad")
+    yield from dict.fromkeys(line for side in comparison.sides for line in warnings(side.summary))
 
 
 def reasons(comparison: Comparison) -> Iterator[str]:
@@ -217,5 +223,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield f"These are totals over {counts[0]:,} and {counts[1]:,} top-level runs; --per run compares their means."
     if any(side.summary.totals.estimated_calls for side in comparison.sides):
         yield "~ marks figures that hold estimates."
+    if partly := [model for side in comparison.sides for model in side.summary.partly_priced_models]:
+        yield f"> marks costs that are too low: a part of the bill for {listing(sorted(set(partly)))} has no price."
     if unpriced := [model for side in comparison.sides for model in side.summary.unpriced_models]:
         yield f"? marks unknown prices: there is none for {listing(list(dict.fromkeys(unpriced)))}. Give --prices FILE."

@@ -56,6 +56,7 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
         "findings": [
             _fields(each) | {"conversation": names.get(each.conversation, "")} for each in summary.analysis.findings
         ],
+        "sections": [{"name": name, "tokens": tokens} for name, tokens in summary.sections.items()],
         "consumers": [_fields(each) for each in summary.consumers],
         "tools": [_fields(each) for each in summary.analysis.tools],
         "servers": [_fields(each) for each in summary.servers],
@@ -74,6 +75,7 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
         "turns": (
             {
                 "conversation": where,
+                "conversation_id": turn.conversation_id or None,
                 "turn": place or None,
                 "run_id": turn.run_id,
                 "agent": turn.agent,
@@ -85,6 +87,7 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
                 **_usage(turn.usage),
                 "source": turn.source,
                 "cost_usd": dollars(turn.cost and turn.cost.total),
+                "cost_partial": bool(turn.cost and turn.cost.partial),
                 "context_tokens": turn.context_size,
                 "resent_tokens": resent,
                 "window": turn.window or None,
@@ -96,9 +99,14 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
         "projection": _projection(projection),
         "gates": [result._asdict() for result in gate_results],
         "partial": summary.analysis.partial,
-        "incomplete": summary.recording.incomplete,
+        "incomplete": summary.recording.incomplete or bool(summary.uncounted),
+        "uncounted": _uncounted(summary),
         "notes": summary.recording.notes,
     }
+
+
+def _uncounted(summary: Summary) -> list[Json]:
+    return [{"name": name, "calls": calls} for name, calls in summary.uncounted.items()]
 
 
 def diff_json(comparison: Comparison, projections: Sequence[Projection], gate_results: Sequence[GateResult]) -> Json:
@@ -139,6 +147,7 @@ def _totals(totals: Totals) -> Json:
         "calls": totals.calls,
         "estimated_calls": totals.estimated_calls,
         "unpriced_calls": totals.unpriced_calls,
+        "partial_calls": totals.partial_calls,
         **_usage(totals.usage),
         "cost_usd": totals.cost,
         "known_cost_usd": dollars(totals.known_cost),
@@ -161,6 +170,7 @@ def _side(side: Side, projection: Projection | None) -> Json:
         "totals": _totals(side.summary.totals),
         "measures": {key: spread and spread._asdict() for key, spread in side.measures.items()},
         "projection": _projection(projection),
+        "uncounted": _uncounted(side.summary),
         "notes": side.summary.recording.notes,
     }
 

@@ -2,11 +2,21 @@
 
 from importlib.resources import files
 
+from otel_tokens.report.analysis.summary import Summary
+from otel_tokens.report.recording import Recording
+from otel_tokens.report.render import charts
+from otel_tokens.report.render.contents import report_document
 from otel_tokens.report.render.layout import Bar, Cell, Chart, Document, Element, Gap, Item, Line, Section, Table
 from otel_tokens.report.wording import as_html
 from otel_tokens.runtime.version import __version__
 
 ROWS = 12
+
+
+def report_page(recording: Recording) -> str:
+    """Return the page that `otel-tokens report --html` writes for a recording."""
+    summary = Summary(recording)
+    return page_of(report_document(summary, ROWS, charts=charts.sections(summary)))
 
 
 def page_of(document: Document) -> str:

@@ -93,6 +93,16 @@ def categories(summary: Summary) -> Section | None:
     return _section("Where the input went", [""] * 4, rows)
 
 
+def sections(summary: Summary, rows: int | None) -> Section | None:
+    found, sent = summary.sections, summary.totals.usage.input_tokens
+    longest = max(found.values(), default=0) or 1
+    lines: list[list[Cell]] = [
+        [name, Bar(tokens / longest, "section"), f"{tokens:,}", percent(tokens / (sent or 1))]
+        for name, tokens in found.items()
+    ]
+    return _section("Sections", [""] * 4, first_rows(lines, rows and 2 * rows), "the parts that the app named")
+
+
 def agents(summary: Summary, rows: int | None) -> Section | None:
     if len(summary.agents) < 2:
         return None
@@ -198,7 +208,7 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
-                _Money(dollars(turn.cost and turn.cost.total), mark),
+                _Money(dollars(turn.cost and turn.cost.total), ">" if turn.cost and turn.cost.partial else mark),
                 percent(turn.context_size / turn.window) if turn.window else "",
                 "failed" if turn.error else "",
             ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates
 from otel_tokens.pricing import Prices
-from otel_tokens.report.recording import Recording, RunInfo
+from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
 from otel_tokens.report.sources.spans import Span
 from otel_tokens.report.wording import plural
 from otel_tokens.telemetry import reading
@@ -31,6 +31,7 @@ class SpanAssembler:
         self._turns: list[CallRecord] = []
         self._foreign: list[_Foreign] = []
         self._uncounted: list[int] = []  # Other tools' model calls that have no token counts.
+        self._unreadable: list[UncountedCall] = []
         self._runs: dict[str, RunInfo] = {}
         self._run_ids: dict[int, str] = {}  # By span.
         self._run_calls: dict[str, int] = {}
@@ -47,6 +48,9 @@ class SpanAssembler:
             self._own_keys.add(key)
             if turn := reading.own_turn(attributes, span.start, span.duration):
                 self._turns.append(turn)
+            return
+        if uncounted := reading.uncounted_of(attributes):
+            self._unreadable.append(UncountedCall(*uncounted, span.start, reading.labels_of(attributes)))
             return
         if event := reading.budget_event_of(span.name, attributes):
             self._events.append((span.start, *event))
@@ -66,7 +70,7 @@ class SpanAssembler:
 
     def finish(self, prices: Prices) -> Recording:
         events = [(run_id, event) for _, run_id, event in sorted(self._events, key=lambda each: each[0])]
-        recording = Recording(PendingEstimates.resolve(self._turns), self._runs, events)
+        recording = Recording(PendingEstimates.resolve(self._turns), self._runs, events, uncounted=self._unreadable)
         if self._foreign or self._uncounted:
             self._add_foreign(recording, prices)
         if missing := self._missing_calls(recording):
