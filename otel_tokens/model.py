@@ -234,6 +234,15 @@ class PrefixChange(NamedTuple):
     reusable: int  # Tokens that the cache could have served without the change.
 
 
+class Echo(NamedTuple):
+    """Lines of one block that another block of the conversation had shown last."""
+
+    block: int  # 0 stands for the call's own reply.
+    source: int
+    lines: int
+    tokens: int
+
+
 class ContextDelta(NamedTuple):
     """How one call's context differs from the one before it."""
 
@@ -245,6 +254,10 @@ class ContextDelta(NamedTuple):
     added: Sequence[BlockRecord]
     dropped: Sequence[int]
     change: PrefixChange | None
+    shared: int = 0  # The tokens before the first difference from the last prompt; for a first call, its family's.
+    family: str = ""  # For a first call: equal among the conversations that open alike.
+    client: str = ""  # For a first call: the framework or program that made it, where we know one.
+    echoes: Sequence[Echo] | None = None  # None where no lines of a result were compared.
 
 
 @dataclass(slots=True)
