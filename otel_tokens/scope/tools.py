@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, overload
 
 from opentelemetry import context as otel_context
+from opentelemetry.trace import Span
 
 from otel_tokens import engine
 from otel_tokens.formats.mcp_names import server_of
@@ -20,7 +21,7 @@ from otel_tokens.telemetry import agents, content, names
 from otel_tokens.telemetry.failures import error_type
 from otel_tokens.telemetry.spans import Attributes, no_span
 
-_ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
+ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
 
 
 class SpanFrame(Frame):
@@ -28,10 +29,10 @@ class SpanFrame(Frame):
 
     __slots__ = ("span", "captures", "failure")
 
-    def __init__(self, current: Scope, name: str, opening: Attributes) -> None:
+    def __init__(self, current: Scope, name: str, opening: Attributes, adopted: Span | None = None) -> None:
         context, active = context_under(current.run), engine.active
         with outside_sandbox():
-            self.span = active.emitter.start(name, context, opening) if active else no_span(context)
+            self.span = active.emitter.start(name, context, opening, adopted=adopted) if active else no_span(context)
         self.captures = bool(active and active.emitter.content_on_spans)
         self.failure = ""  # The type of an error that a framework turned into a result.
         super().__init__(current, self.span.context)
@@ -60,6 +61,7 @@ class ToolFrame(SpanFrame):
         kind: str = "function",
         by_framework: bool = False,
         attributes: Attributes | None = None,
+        adopted: Span | None = None,
     ) -> None:
         current = scope.current.get()
         self.arguments = arguments
@@ -67,9 +69,9 @@ class ToolFrame(SpanFrame):
         span_name, opening = agents.tool_opening(name, call_id, run.name if run else "", current.conversation_id, kind)
         if server := server_of(run.tool_names.get(name, name) if run else name):
             opening[names.MCP_SERVER] = server
-        super().__init__(current, span_name, opening | (attributes or {}))
+        super().__init__(current, span_name, opening | (attributes or {}), adopted)
         if by_framework:
-            self.context = otel_context.set_value(_ANNOUNCED, name, self.context)
+            self.context = otel_context.set_value(ANNOUNCED, name, self.context)
 
     def content(self, result: Any) -> Attributes:
         return content.tool_attributes(self.arguments, result)
@@ -91,8 +93,8 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 def _open_frame(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Frame:
-    if otel_context.get_value(_ANNOUNCED) == name:
-        return Frame(scope.current.get(), otel_context.set_value(_ANNOUNCED, None))
+    if otel_context.get_value(ANNOUNCED) == name:
+        return Frame(scope.current.get(), otel_context.set_value(ANNOUNCED, None))
     frame = ToolFrame(name)
     if frame.captures:
         frame.arguments = _named(function, args, kwargs)

@@ -6,16 +6,19 @@ from functools import cached_property
 from typing import Any
 
 from opentelemetry import metrics, trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, create_key, set_value
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.durations import TIMED_OPERATIONS, Durations
 from otel_tokens.telemetry.metrics import Metrics
 from otel_tokens.telemetry.otel_internals import is_suppressed, logs_api
 from otel_tokens.telemetry.record import encodable
-from otel_tokens.telemetry.spans import Attributes, OpenSpan
+from otel_tokens.telemetry.spans import SCHEMA_URL, Attributes, OpenSpan
+
+OWN_SPAN = create_key("otel_tokens.own_span")  # Tells our agent and tool spans from those that we adopt.
 
 
 class Emitter:
@@ -26,9 +29,10 @@ class Emitter:
         logger_provider: Any,
         capture_content: str,
     ) -> None:
-        self.tracer = trace.get_tracer(names.SCOPE, __version__, tracer_provider)
-        self.meter = metrics.get_meter(names.SCOPE, __version__, meter_provider)
+        self.tracer = trace.get_tracer(names.SCOPE, __version__, tracer_provider, SCHEMA_URL)
+        self.meter = metrics.get_meter(names.SCOPE, __version__, meter_provider, SCHEMA_URL)
         self.metrics = Metrics.of(self.meter)
+        self._durations = Durations(self.meter)
         self.content_on_spans = capture_content in ("SPAN_ONLY", "SPAN_AND_EVENT")
         self.content_in_events = capture_content in ("EVENT_ONLY", "SPAN_AND_EVENT")
         self.captures_content = self.content_on_spans or self.content_in_events
@@ -43,14 +47,25 @@ class Emitter:
         kind: SpanKind = SpanKind.INTERNAL,
         start_time: int | None = None,
         exported: bool = True,
+        adopted: trace.Span | None = None,
     ) -> OpenSpan:
-        """Start a span; it raises nothing. One that is not `exported` goes only to the save file and the live lines."""
+        """Start a span; it raises nothing. One that is not `exported` goes only to the save file and the live lines.
+
+        `adopted` is a span that a framework has started for the same work. It takes the place of a new one.
+        """
         opened = OpenSpan(encodable(name), context, attributes, kind, start_time or time.time_ns())
+        if adopted:
+            opened.span = adopted
         if is_suppressed(context):
             return opened
         try:
-            if exported:
-                opened.span = self.tracer.start_span(opened.name, context, kind, attributes, None, opened.start_time)
+            parent = context
+            if kind is SpanKind.INTERNAL and attributes.get(names.OPERATION) in TIMED_OPERATIONS:
+                opened.on_end, parent = self._durations.record, set_value(OWN_SPAN, True, context)
+            if adopted:
+                adopted.set_attributes(attributes)
+            elif exported:
+                opened.span = self.tracer.start_span(opened.name, parent, kind, attributes, None, opened.start_time)
             if self.on_start:
                 self.on_start(opened, exported)
             if exported:
@@ -67,4 +82,4 @@ class Emitter:
     @cached_property
     def _logs(self) -> tuple[Any, Any]:
         logs = logs_api()
-        return logs, logs.get_logger(names.SCOPE, __version__, self._logger_provider)
+        return logs, logs.get_logger(names.SCOPE, __version__, self._logger_provider, SCHEMA_URL)

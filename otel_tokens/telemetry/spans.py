@@ -11,6 +11,7 @@ from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry import names
 
 Attributes = dict[str, Any]
+SCHEMA_URL = "https://opentelemetry.io/schemas/1.37.0"
 
 
 class OpenSpan:
@@ -18,6 +19,8 @@ class OpenSpan:
 
     span: Span = INVALID_SPAN
     sinks: "Sequence[Callable[[OpenSpan], None]]" = ()
+    on_end: "Callable[[OpenSpan, str, int], None] | None" = None  # Told the error's type and the time, even unsampled.
+    failure = ""  # The type of an error that a framework reported, or turned into a result.
     end_time = 0
     _has_ended = False
 
@@ -33,7 +36,7 @@ class OpenSpan:
         if self._has_ended:
             return
         self._has_ended = True
-        if error:
+        if error := error or self.failure:
             attributes[names.ERROR_TYPE] = error
         if self.sinks:
             self.end_time = end_time = end_time or time.time_ns()
@@ -49,6 +52,8 @@ class OpenSpan:
             if attributes:
                 self.span.set_attributes(attributes)
             self.span.end(end_time)
+            if self.on_end:
+                self.on_end(self, error, end_time or time.time_ns())
         except Exception:
             fault("ending a span")
 

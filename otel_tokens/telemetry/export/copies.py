@@ -10,9 +10,9 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.resource import resource
-from otel_tokens.telemetry.spans import OpenSpan
+from otel_tokens.telemetry.spans import SCHEMA_URL, OpenSpan
 
-_SCOPE = InstrumentationScope(names.SCOPE, __version__)
+_SCOPE = InstrumentationScope(names.SCOPE, __version__, SCHEMA_URL)
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
 

@@ -45,7 +45,8 @@ def line(span: ReadableSpan) -> bytes:
 
 def _up_to_span(span: ReadableSpan) -> bytes:
     scope = span.instrumentation_scope
-    group = {"scope": {"name": scope.name, "version": scope.version or ""} if scope else {}, "spans": []}
+    group: dict[str, Any] = {"schemaUrl": scope.schema_url} if scope and scope.schema_url else {}
+    group |= {"scope": {"name": scope.name, "version": scope.version or ""} if scope else {}, "spans": []}
     schema = {"schemaUrl": span.resource.schema_url} if span.resource.schema_url else {}
     resource = {**schema, "resource": {"attributes": _pairs(span.resource.attributes)}, "scopeSpans": [group]}
     return (as_json({"resourceSpans": [resource]}) + b"\n").removesuffix(_TAIL)

@@ -10,6 +10,9 @@ from opentelemetry.context import Context
 from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.manager import ExportManager
+from otel_tokens.telemetry.spans import SCHEMA_URL
+
+_SCOPE = (names.SCOPE, __version__, SCHEMA_URL)
 
 
 def providers(manager: ExportManager) -> tuple[Any, Any, Any]:
@@ -33,11 +36,11 @@ class _Tracer:
     def start_span(self, *args: Any) -> trace.Span:
         manager = self._manager
         if not self._apps and (provider := manager.app_provider("traces")):
-            self._apps = provider.get_tracer(names.SCOPE, __version__)
+            self._apps = provider.get_tracer(*_SCOPE)
         if (meters := manager.provider("metrics")) is not self._meters:
             self._meters = meters
             _meter().also_record_in(meters)
-        return (self._apps or manager.tracer(names.SCOPE, __version__) or _NO_TRACER).start_span(*args)
+        return (self._apps or manager.tracer(*_SCOPE) or _NO_TRACER).start_span(*args)
 
 
 _NO_TRACER = trace.NoOpTracer()
@@ -64,7 +67,7 @@ class _Meter:
     """Makes each instrument with the global meter, which does nothing until the app sets a provider, and with ours."""
 
     def __init__(self) -> None:
-        self._apps = metrics.get_meter(names.SCOPE, __version__)
+        self._apps = metrics.get_meter(names.SCOPE, __version__, schema_url=SCHEMA_URL)
         self._ours: metrics.Meter | None = None
         self._instruments: dict[str, _Instrument] = {}
 
@@ -84,7 +87,7 @@ class _Meter:
         return self._instruments[name]
 
     def also_record_in(self, provider: metrics.MeterProvider | None) -> None:
-        ours = provider.get_meter(names.SCOPE, __version__) if provider else None
+        ours = provider.get_meter(*_SCOPE) if provider else None
         if ours is not self._ours:
             self._ours = ours
             for instrument in list(self._instruments.values()):
@@ -109,6 +112,6 @@ class _Logger:
     def emit(self, *args: Any, **kwargs: Any) -> None:
         if provider := self._manager.app_provider("logs") or self._manager.provider("logs"):
             if provider is not self._provider:
-                self._logger = provider.get_logger(names.SCOPE, __version__)
+                self._logger = provider.get_logger(*_SCOPE)
                 self._provider = provider
             self._logger.emit(*args, **kwargs)

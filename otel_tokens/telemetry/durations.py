@@ -1,0 +1,43 @@
+"""The conventions' duration metrics for agents, workflows and tools."""
+
+from opentelemetry.metrics import Meter
+
+from otel_tokens.telemetry import names
+from otel_tokens.telemetry.spans import Attributes, OpenSpan
+
+MAX_SERIES = 500  # Combinations of names and error type. Later ones are counted under "other".
+
+# For each operation: the attributes of its span that label the metric, and the bucket bounds in seconds.
+TIMED_OPERATIONS: dict[object, tuple[tuple[str, ...], list[float]]] = {
+    "invoke_agent": ((names.AGENT_NAME,), [0.1 * 2**n for n in range(13)]),
+    "invoke_workflow": ((names.WORKFLOW_NAME,), [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200]),
+    "execute_tool": ((names.TOOL_NAME, "gen_ai.tool.type", names.AGENT_NAME), [0.01 * 2**n for n in range(14)]),
+}
+
+
+class Durations:
+    def __init__(self, meter: Meter) -> None:
+        self._histograms = {
+            operation: meter.create_histogram(
+                f"gen_ai.{operation}.duration",
+                "s",
+                f"Duration of {operation} operations.",
+                explicit_bucket_boundaries_advisory=bounds,
+            )
+            for operation, (_, bounds) in TIMED_OPERATIONS.items()
+        }
+        self._series: dict[tuple[object, ...], Attributes] = {}
+
+    def record(self, span: OpenSpan, error: str, end_time: int) -> None:
+        attributes = span.attributes
+        operation = attributes[names.OPERATION]
+        keys = TIMED_OPERATIONS[operation][0]
+        series = (operation, error, *map(attributes.get, keys))
+        if (labels := self._series.get(series)) is None:
+            has_room = len(self._series) < MAX_SERIES
+            labels = {key: attributes[key] for key in keys if key in attributes} if has_room else {keys[0]: "other"}
+            if error:
+                labels[names.ERROR_TYPE] = error if has_room else "_OTHER"
+            if has_room:
+                self._series[series] = labels
+        self._histograms[operation].record(max(end_time - span.start_time, 0) / 1e9, labels, span.context)
