@@ -60,7 +60,7 @@ class _Empty(Mapping[str, Any]):
         return "{}"
 
 
-EMPTY: Mapping[str, Any] = _Empty()
+EMPTY: Mapping[Any, Any] = _Empty()
 
 
 def dollars(picodollars: float | None) -> float | None:
@@ -138,6 +138,19 @@ class Endpoint(NamedTuple):
     url: str = ""
 
 
+class Terms(NamedTuple):
+    """What a request asks for that changes its price."""
+
+    tier: str = ""  # The service tier or speed.
+    window: str = ""  # How long a background response may take. It prices like a tier, and no reply repeats it.
+    region: str = ""
+    fallbacks: tuple[tuple[str, str], ...] = ()  # The other models that may answer, each with its tier.
+    speaks: bool = False  # The reply is to be audio.
+
+
+NO_TERMS = Terms()
+
+
 @dataclass(slots=True)
 class Request:
     format: "Format"
@@ -153,6 +166,7 @@ class Request:
     stored: bool = False  # A later request may continue from the reply.
     hidden_input: bool = False  # The server adds input that we cannot see, such as a stored prompt.
     cache_id: str = ""  # A cache on the server, whose content comes before the messages.
+    terms: Terms = NO_TERMS
 
 
 @dataclass(slots=True)
@@ -178,6 +192,9 @@ class Reply:
     passes: Sequence[tuple[str, Usage]] = ()  # Priced one by one, each on its own model, in place of `usage`.
     advisor: Usage | None = None  # Billed for another model, and outside `usage`.
     truncated_body: Json | None = None  # The whole reply, kept only if it stopped at the output cap.
+    region: str = ""  # Where it ran, if the reply says.
+    fees: Mapping[str, int] = EMPTY  # What else may be billed, by name: uses of hosted tools, and counts we don't know.
+    refusals: Mapping[int, str] = EMPTY  # The category of each refusal before any output, by its place in `passes`.
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
