@@ -21,6 +21,8 @@ _LOST_REPLIES = {
     *("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"),  # httpx
     *("TimeoutError", "ServerDisconnectedError", "ClientPayloadError"),  # aiohttp
     *("ChunkedEncodingError", "ContentDecodingError"),  # requests
+    *("ReadTimeoutError", "AioReadTimeoutError", "ConnectionClosedError", "ProtocolError"),  # botocore and urllib3
+    *("RemoteDisconnected", "ConnectionResetError"),  # urllib
 }
 _BAD_REQUEST = (400, 422)
 _MAX_HOSTS = 1000

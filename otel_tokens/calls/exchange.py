@@ -1,11 +1,11 @@
 """One request and its response, as an adapter reports them to the driver."""
 
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from threading import get_ident
 from typing import Any, Self
 
 from otel_tokens.calls.admission import admit_uncounted, admit_uncounted_async
+from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.reply_reader import Reader
 from otel_tokens.engine import Engine
 from otel_tokens.model import Json, Reply
@@ -27,6 +27,9 @@ class Exchange:
     hides_usage = False  # We asked for the stream's usage, so the app must not see that event.
     trailer = b""  # The format's, if the stream is capped.
     awaits_http = False  # The adapter is above an HTTP client, whose hook reports the response.
+    can_resend = False  # The adapter can send it again after a success, and its hook obeys `needs_whole_reply`.
+    needs_whole_reply = False  # The HTTP hook must read the body before it reports, as the call may be sent again.
+    is_retry = False  # The SDK is trying again, so the HTTP hook must put `changes` over the body itself.
     url = ""  # Where the request goes, if no route says so.
     sender = 0  # The thread that is sending it now.
     _deferred: tuple[Callable[[], object], ...] = ()
@@ -64,8 +67,17 @@ class Exchange:
             fault("reading a response")
 
     def should_resend(self) -> bool:
-        """Return whether the server rejected a change of ours, which `changes` then no longer holds."""
+        """Return whether a change of ours spoilt the attempt: the server rejected it, or it cut the reply needlessly."""
         return False
+
+    def attempt_failed(self, error: BaseException) -> None:
+        """Note that an HTTP client raised in place of a response. The SDK above it may try again."""
+
+    def readmit(self) -> None:
+        """Before any attempt: charge the last one if it was billed, and make room for this. Raises BudgetExceeded."""
+
+    async def readmit_async(self) -> None:
+        pass
 
     def hand_over(self, result: Any) -> Any:
         """Return the result, or raise BudgetExceeded if it is known by now that a cap cut it short."""
@@ -104,10 +116,7 @@ class Exchange:
         """Raise BudgetExceeded, once, if a budget's cap ended the reply."""
 
 
-in_flight: ContextVar[Exchange | None] = ContextVar("otel_tokens.in_flight", default=None)
-
-
 def enclosing_exchange() -> Exchange | None:
     """Return the exchange that a higher layer is sending. A task that was started meanwhile outlives it."""
-    exchange = in_flight.get()
+    exchange: Exchange | None = in_flight.get()
     return exchange if exchange and exchange.sender else None
