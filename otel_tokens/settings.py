@@ -84,8 +84,10 @@ def _number(value: Any, most: int) -> Decimal:
     raise ValueError(f"expected a plain number from 0 to {most:,}, not {value!r}")
 
 
-def _count(value: Any) -> int:
-    number = _number(value, 10**15)
+def _count(value: Any, least: int = 0, most: int = 10**15) -> int:
+    number = _number(value, most)
+    if number < least:
+        raise ValueError(f"expected at least {least}, not {value!r}")
     if number != int(number):
         raise ValueError(f"expected a whole number, not {value!r}")
     return int(number)
@@ -160,11 +162,14 @@ class Settings:
     budget_call_input_tokens: int | None = _option(None, _count)
     budget_name: str | None = _option(None, _name)
     budget_key: str | None = _option(None, _key)
-    budget_per: str | None = _option(None, _one_of("minute", "hour", "day", "month"))
+    budget_per: str | None = _option(None, _one_of("minute", "hour", "day", "week", "month"))
     budget_store: str | None = field(default=None, repr=False, metadata={"parse": _url})  # It may hold a password.
     budget_warn_at: Decimal | None = _option(None, _share)
     budget_action: str | None = _option(None, _one_of("block", "warn"))
     budget_strict: bool | None = _option(None, _flag)
+    budget_wait: Decimal | None = _option(None, lambda value: _number(value, 86_400))
+    budget_repeats: int | None = _option(None, lambda value: _count(value, least=2))
+    budget_ttl: int | None = _option(None, lambda value: _count(value, least=1, most=10**9))
     budget_on_store_error: str | None = _option(None, _one_of("block", "allow"))
     budget_on_event: Callable[[Any], object] | None = _option(None, _callback)
 
