@@ -30,6 +30,15 @@ def when_imported(name: str, hook: "Hook") -> None:
         sys.meta_path.insert(0, _Finder)
 
 
+def when_any_imported(last_name: str, hook: "Hook") -> None:
+    """Call `hook` for the submodule of this name in every package, whether it is imported now or later."""
+    _hooks.setdefault(f"*.{last_name}", {})[hook] = None
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    for name in [name for name in list(sys.modules) if name.endswith(f".{last_name}")]:
+        when_imported(name, hook)
+
+
 def forget(hook: "Hook") -> None:
     for hooks in list(_hooks.values()):
         hooks.pop(hook, None)
@@ -43,6 +52,8 @@ def leave() -> None:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if path and (for_any := _hooks.get("*." + name.rpartition(".")[2])):
+            _hooks.setdefault(name, {}).update(for_any)
         if not _hooks.get(name) or (search := (get_ident(), name)) in _finding:
             return None
         _finding.add(search)  # Other libraries' finders also ask all the rest, this one included.
