@@ -9,7 +9,7 @@ import pytest
 from opentelemetry import trace
 
 import otel_tokens
-from otel_tokens.telemetry import metrics
+from otel_tokens.telemetry import series
 from tests.contract import conventions
 from tests.contract.drivers import MESSAGES
 
@@ -153,7 +153,7 @@ def test_concurrent_tasks_keep_their_own_runs(server, captured):
 
 
 def test_metric_labels_are_bounded_and_totals_stay_whole(ask, captured, monkeypatch):
-    monkeypatch.setattr(metrics, "MAX_SERIES", 5)
+    monkeypatch.setattr(series, "MAX_SERIES", 5)
     for n in range(12):
         ask(f"model-{n}")
     points = captured.metric("gen_ai.client.token.usage")
