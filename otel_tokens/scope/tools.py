@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, overload
 
 from opentelemetry import context as otel_context
+from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
 from otel_tokens import engine
@@ -16,25 +17,30 @@ from otel_tokens.scope import current as scope
 from otel_tokens.scope.current import Scope
 from otel_tokens.scope.decorating import F, decorate
 from otel_tokens.scope.frames import Frame
-from otel_tokens.scope.run_state import context_under
+from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.telemetry import agents, content, names
 from otel_tokens.telemetry.failures import error_type
 from otel_tokens.telemetry.spans import Attributes, no_span
 
 ANNOUNCED = otel_context.create_key("otel_tokens.tool")  # The tool that a framework has opened a span for.
+TOOL_OF = otel_context.create_key("otel_tokens.tool_of")  # The run whose tool is running.
+
+
+def is_same_agent(run: RunState | None, name: str, context: Context | None = None) -> bool:
+    """Return whether an agent that starts now is the run's own, seen again by another layer, and not a namesake."""
+    return run is not None and run.name == name and otel_context.get_value(TOOL_OF, context) is not run
 
 
 class SpanFrame(Frame):
     """Work that has a span and no bill of its own."""
 
-    __slots__ = ("span", "captures", "failure")
+    __slots__ = ("span", "captures")
 
     def __init__(self, current: Scope, name: str, opening: Attributes, adopted: Span | None = None) -> None:
         context, active = context_under(current.run), engine.active
         with outside_sandbox():
             self.span = active.emitter.start(name, context, opening, adopted=adopted) if active else no_span(context)
         self.captures = bool(active and active.emitter.content_on_spans)
-        self.failure = ""  # The type of an error that a framework turned into a result.
         super().__init__(current, self.span.context)
 
     def content(self, result: Any) -> Attributes:
@@ -47,7 +53,7 @@ class SpanFrame(Frame):
                 attributes = self.content(result)
         except Exception:
             fault("capturing a tool's content")
-        self.span.end(attributes, error_type(error) or self.failure)
+        self.span.end(attributes, error_type(error))
 
 
 class ToolFrame(SpanFrame):
@@ -70,6 +76,7 @@ class ToolFrame(SpanFrame):
         if server := server_of(run.tool_names.get(name, name) if run else name):
             opening[names.MCP_SERVER] = server
         super().__init__(current, span_name, opening | (attributes or {}), adopted)
+        self.context = otel_context.set_value(TOOL_OF, run, self.context)
         if by_framework:
             self.context = otel_context.set_value(ANNOUNCED, name, self.context)
 

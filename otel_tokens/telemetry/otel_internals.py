@@ -52,3 +52,20 @@ def overhear_grpc(exporter: Any, on_answer: Callable[[Any], None]) -> Any:
         export = stub.Export
         stub.Export = lambda *args, **kwargs: on_answer(export(*args, **kwargs))
     return exporter
+
+
+def watch_contexts(extend: Callable[[Any, Any], Any]) -> Callable[[], None]:
+    """Pass each context that a span is put in through `extend(span, context)`. Return the undoing.
+
+    Libraries import `set_span_in_context` by name, so the patch is on what that function calls.
+    """
+    from opentelemetry.trace import propagation
+
+    names = vars(propagation)
+    original = names["set_value"]
+    names["set_value"] = lambda key, value, context=None: extend(value, original(key, value, context))
+    return lambda: names.update(set_value=original)
+
+
+def scope_name_of(tracer: object) -> str:
+    return getattr(getattr(tracer, "_instrumentation_scope", None), "name", None) or ""

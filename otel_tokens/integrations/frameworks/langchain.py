@@ -74,7 +74,7 @@ class _ToolFrame(ToolFrame):
 
     def end(self, error: BaseException | None, result: Any) -> None:
         if type(result).__name__ == "ToolMessage":
-            self.failure = "ToolException" if result.status == "error" else ""
+            self.span.failure = "ToolException" if result.status == "error" else ""
             result = result.content
         super().end(error, result)
 

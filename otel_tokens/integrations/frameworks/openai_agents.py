@@ -217,7 +217,7 @@ def _handoff(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Coroutine[Any, Any
 def _handled_error(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """By default the SDK tells the model that a tool failed, and raises nothing."""
     if frame := _tool.get():
-        frame.failure = error_type(kwargs.get("error"))
+        frame.span.failure = error_type(kwargs.get("error"))
     return wrapped(*args, **kwargs)
 
 
