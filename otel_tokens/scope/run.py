@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import Enum
 from typing import Any, Self
 
 from opentelemetry.context import Context
@@ -21,8 +22,10 @@ from otel_tokens.runtime.imports import call_public
 from otel_tokens.runtime.sandboxes import outside_sandbox
 from otel_tokens.scope.current import Scope
 from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.labels import as_labels, merged, with_ambient
 from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.scope.scoped import Scoped
+from otel_tokens.settings import MAX_NAME_LENGTH
 from otel_tokens.telemetry import agents
 from otel_tokens.telemetry.failures import error_type
 from otel_tokens.telemetry.record import encodable
@@ -39,13 +42,23 @@ class Run(RunState, Scoped):
         conversation_id: str | None = None,
         workflow: bool = False,
     ) -> None:
-        if labels and len(labels) > agents.MAX_LABELS:
-            raise ValueError(f"a run takes at most {agents.MAX_LABELS} labels")
-        as_text = {encodable(str(key)): encodable(str(value)) for key, value in labels.items()} if labels else {}
-        super().__init__(encodable(name), as_text)
+        super().__init__(encodable(name), as_labels(labels) if labels else {})
         self.conversation_id = "" if conversation_id is None else encodable(str(conversation_id))
         self.workflow = workflow
+        self._outcome: str | None = None
         self._budget: BudgetState | None = None  # The one that settings give each top-level run.
+
+    @property
+    def outcome(self) -> str | None:
+        """How the run went, as set inside its block. Reports count "success", so that designs compare by its cost."""
+        return self._outcome
+
+    @outcome.setter
+    def outcome(self, outcome: object) -> None:
+        if isinstance(outcome, bool):
+            outcome = "success" if outcome else "failure"
+        outcome = outcome.value if isinstance(outcome, Enum) else outcome
+        self._outcome = None if outcome is None else encodable(str(outcome)[:MAX_NAME_LENGTH])
 
     @property
     def usage(self) -> Usage:
@@ -112,6 +125,9 @@ class Run(RunState, Scoped):
     def open(self, scope: Scope, context: Context) -> Frame:
         if not (scope.run and self in scope.run.lineage()):
             self.parent = scope.run
+        self.all_labels = merged(self.parent.all_labels, self.labels) if self.parent else self.labels
+        if engine.active:
+            self.all_labels = with_ambient(self.all_labels, engine.active.settings, context)
         if not self.described:
             self.describe(time.time())
         self.owner.open = True
@@ -123,7 +139,7 @@ class Run(RunState, Scoped):
                 budgets = (*budgets, self._budget)
             parent_id = self.parent.id if self.parent else ""
             name, opening = agents.run_opening(
-                self.name, self.workflow, self.id, parent_id, conversation_id, self.labels
+                self.name, self.workflow, self.id, parent_id, conversation_id, self.all_labels
             )
             with outside_sandbox():
                 span = engine.active.emitter.start(name, context_under(scope.run, context), opening)
@@ -163,6 +179,7 @@ class Run(RunState, Scoped):
             None if self.totals.unpriced_calls else sum(finding.saving_cost or 0 for finding in findings),
             self.partial,
         )
+        agents.add_outcome(attributes, self._outcome)
         agents.add_open_streams(attributes, len(self.streams))
         return attributes
 
@@ -186,7 +203,7 @@ class _RunFrame(Frame):
 
     def end_span(self, error: BaseException | None = None) -> None:
         info = self.run.described[self.run.id]
-        info.duration = time.time() - info.start
+        info.duration, info.outcome = time.time() - info.start, self.run.outcome or ""
         attributes = {}
         try:
             if self.span.is_recording():

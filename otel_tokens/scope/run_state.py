@@ -12,6 +12,8 @@ from otel_tokens.conversations.store import ConversationOwner
 from otel_tokens.model import BudgetEvent, CallRecord, Totals
 from otel_tokens.report.recording import RunInfo
 from otel_tokens.runtime.guard import LOCK, after_fork
+from otel_tokens.scope.labels import with_ambient
+from otel_tokens.settings import Settings
 
 # Past any of these, calls still count in the totals, and the analysis says that it is partial.
 MAX_TURNS = 10_000
@@ -33,6 +35,7 @@ class RunState:
     def __init__(self, name: str, labels: dict[str, str]) -> None:
         super().__init__()
         self.name, self.labels = name, labels
+        self.all_labels: Mapping[str, str] = labels  # With those that it inherits, once it has started.
         self.id = f"{_random.getrandbits(64):016x}"
         self.parent: RunState | None = None
         self.owner = ConversationOwner(name)
@@ -54,7 +57,7 @@ class RunState:
         return runs
 
     def describe(self, start: float) -> None:
-        info = RunInfo(self.id, self.name, self.parent.id if self.parent else "", self.labels, start)
+        info = RunInfo(self.id, self.name, self.parent.id if self.parent else "", dict(self.all_labels), start)
         for run in self.lineage():
             if len(run.described) <= MAX_SUB_RUNS:
                 run.described[self.id] = info
@@ -104,6 +107,11 @@ def note_closed(runs: Sequence[RunState], stream: Stream) -> None:
                 run.after_streams.clear()
     for end_span in due:
         end_span()
+
+
+def labels_under(run: RunState | None, settings: Settings, context: Context) -> Mapping[str, str]:
+    """Return the labels of a call that is made now."""
+    return with_ambient(run.all_labels if run else {}, settings, context)
 
 
 def context_under(run: RunState | None, context: Context | None = None) -> Context:

@@ -7,7 +7,6 @@ from otel_tokens.model import PICO, Totals
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.spans import Attributes
 
-MAX_LABELS = 32
 TOP_FINDINGS = 5
 _TOP_CATEGORIES = 4
 _RUN_CATEGORY = {category: f"{names.RUN}tokens.{category}" for category in names.CATEGORY}
@@ -24,9 +23,18 @@ def run_opening(
         attributes[names.RUN_PARENT_ID] = parent_id
     if conversation_id:
         attributes[names.CONVERSATION_ID] = conversation_id
+    add_labels(attributes, labels)
+    return f"{operation} {name}".rstrip(), attributes
+
+
+def add_labels(attributes: Attributes, labels: Mapping[str, str]) -> None:
     for key, value in labels.items():
         attributes[names.RUN_LABEL + key] = value
-    return f"{operation} {name}".rstrip(), attributes
+
+
+def add_outcome(attributes: Attributes, outcome: str | None) -> None:
+    if outcome:
+        attributes[names.RUN + "outcome"] = outcome
 
 
 def run_totals(totals: Totals, own: Totals, summary: str) -> Attributes:

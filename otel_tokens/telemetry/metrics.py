@@ -1,26 +1,27 @@
 """Metrics. A record costs far more than an addition, so our own are plain totals that are read at export."""
 
+import operator
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.model import PICO, CallRecord, Totals
+from otel_tokens.model import CATEGORIES, PICO, CallRecord
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.per_meter import PerMeter
+from otel_tokens.telemetry.series import Labels, Series, SeriesTable
 
-MAX_SERIES = 200  # Combinations of provider, model, server and agent. Later ones are counted under "other".
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
 _BATCH_CALLS, _BATCH_SECONDS = 25, 1.0
 
-Labels = dict[str, Any]
+Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
 class CallMeasurements(NamedTuple):
@@ -36,21 +37,8 @@ class CallMeasurements(NamedTuple):
     billed: CallRecord | None
     input_reported: bool
     output_reported: bool
-
-
-class Series:
-    __slots__ = ("labels", "input_labels", "output_labels", "own_labels", "totals", "peak", "peak_time")
-
-    def __init__(self, labels: Labels, agent: str) -> None:
-        self.labels = labels
-        self.input_labels = labels | {"gen_ai.token.type": "input"}
-        self.output_labels = labels | {"gen_ai.token.type": "output"}
-        self.own_labels = labels | {names.AGENT_NAME: agent} if agent else labels
-        self.totals = Totals()
-        self.peak = self.peak_time = 0.0
-
-
-Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
+    labels: Mapping[str, str] = {}
+    label_keys: tuple[str, ...] = ()  # Those of `labels` that go on metrics.
 
 
 class Metrics(PerMeter):
@@ -64,7 +52,7 @@ class Metrics(PerMeter):
             return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=bounds)
 
         super().__init__(meter)
-        self._series: dict[tuple[Any, ...], Series] = {}
+        self._series, self._uncounted = SeriesTable(), SeriesTable()
         self._waiting: deque[CallMeasurements] = deque()
         self._due = 0.0
         self._duration = histogram("gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS)
@@ -72,10 +60,17 @@ class Metrics(PerMeter):
         self._first_chunk = histogram(
             "gen_ai.client.operation.time_to_first_chunk", "s", "Time until a stream's first chunk.", _SECONDS
         )
-        for name, unit, description, read in _COUNTERS:
-            meter.create_observable_counter(name, [partial(self._observe, read)], unit, description)
+        for name, unit, description, read, width in _COUNTERS:
+            observe = partial(self._observe, read, width, operator.add)
+            meter.create_observable_counter(name, [observe], unit, description)
+        meter.create_observable_counter(
+            "otel_tokens.uncounted_calls",
+            [self._observe_uncounted],
+            "{call}",
+            "Billed requests whose usage is unknown.",
+        )
         meter.create_observable_gauge(
-            "otel_tokens.context.utilization", [partial(self._observe, _peak)], "1", "Fullest recent context."
+            "otel_tokens.context.utilization", [partial(self._observe, _peak, 1, max)], "1", "Fullest recent context."
         )
 
     def add(self, call: CallMeasurements, now: float) -> None:
@@ -84,8 +79,13 @@ class Metrics(PerMeter):
             self._due = now + _BATCH_SECONDS
             self._record_waiting()
 
+    def add_uncounted(self, name: str, agent: str, labels: Mapping[str, str], label_keys: tuple[str, ...]) -> None:
+        series = self._uncounted.find({names.UNCOUNTED: name}, "", agent, _chosen(labels, label_keys))
+        with LOCK:
+            series.totals.calls += 1
+
     def start_from_zero(self) -> None:
-        self._series.clear()
+        self._series, self._uncounted = SeriesTable(), SeriesTable()
         self._waiting.clear()
 
     def _record_waiting(self) -> None:
@@ -100,17 +100,18 @@ class Metrics(PerMeter):
                 fault("recording metrics")
 
     def _record(self, call: CallMeasurements) -> None:
-        opening, model, agent, context, seconds, error, first_chunk, turn, has_input, has_output = call
-        series = self._series.get((*opening.values(), model, agent)) or self._new_series(opening, model, agent)
-        self._duration.record(seconds, series.labels | {names.ERROR_TYPE: error} if error else series.labels, context)
+        chosen = _chosen(call.labels, call.label_keys) if call.label_keys else ()
+        series = self._series.find(call.opening, call.response_model, call.agent, chosen)
+        context, turn, labels = call.context, call.billed, series.histogram_labels
+        self._duration.record(call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, context)
         if turn is None:
             return
-        if has_input:
+        if call.input_reported:
             self._tokens.record(turn.usage.input_tokens, series.input_labels, context)
-        if has_output:
+        if call.output_reported:
             self._tokens.record(turn.usage.output_tokens, series.output_labels, context)
-        if first_chunk is not None:
-            self._first_chunk.record(first_chunk, series.labels, context)
+        if call.first_chunk is not None:
+            self._first_chunk.record(call.first_chunk, labels, context)
         with LOCK:
             series.totals.add(turn)
             if turn.window:
@@ -118,22 +119,27 @@ class Metrics(PerMeter):
                 if fullness >= series.peak or turn.start - series.peak_time > _PEAK_SECONDS:
                     series.peak, series.peak_time = fullness, turn.start + turn.duration
 
-    def _new_series(self, opening: Labels, response_model: str, agent: str) -> Series:
-        key = (*opening.values(), response_model, agent)
-        labels = opening | {names.RESPONSE_MODEL: response_model} if response_model else dict(opening)
-        if len(self._series) >= MAX_SERIES:
-            key, agent = (opening[names.OPERATION],), ""
-            labels = {names.OPERATION: key[0], names.PROVIDER: "other", names.REQUEST_MODEL: "other"}
-        return self._series.setdefault(key, Series(labels, agent))
-
-    def _observe(self, read: Reader, options: CallbackOptions) -> list[Observation]:
+    def _observe(
+        self, read: Reader, width: int, combine: Callable[[float, float], float], options: CallbackOptions
+    ) -> list[Observation]:
+        """`width` is the most points that `read` gives for one series."""
         self._record_waiting()
-        with LOCK:
-            return [
-                Observation(value, series.own_labels | labels)
-                for series in list(self._series.values())
-                for value, labels in read(series)
-            ]
+        points: dict[tuple[tuple[str, Any], ...], float] = {}
+        for series in self._series.all():
+            with LOCK:
+                values = list(read(series))
+            shared = tuple(series.labels_within(width).items())
+            for value, labels in values:
+                key = (*shared, *labels.items())
+                points[key] = combine(points[key], value) if key in points else value
+        return [Observation(value, dict(key)) for key, value in points.items()]
+
+    def _observe_uncounted(self, options: CallbackOptions) -> list[Observation]:
+        return [Observation(series.totals.calls, series.labels_within(1)) for series in self._uncounted.all()]
+
+
+def _chosen(labels: Mapping[str, str], keys: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    return tuple((key, labels[key]) for key in keys if key in labels)
 
 
 def _cost(series: Series) -> Iterator[tuple[float, Labels]]:
@@ -162,9 +168,9 @@ def _peak(series: Series) -> Iterator[tuple[float, Labels]]:
         yield series.peak if time.time() - series.peak_time <= _PEAK_SECONDS else 0.0, {}
 
 
-_COUNTERS: tuple[tuple[str, str, str, Reader], ...] = (
-    ("otel_tokens.cost", "{USD}", "Cost of the calls that have a price.", _cost),
-    ("otel_tokens.calls", "{call}", "Billed calls, by whether their usage was reported in full.", _calls),
-    ("otel_tokens.tokens", "{token}", "Tokens, reported or else estimated.", _tokens),
-    ("otel_tokens.context.tokens", "{token}", "Input tokens by context category.", _categories),
+_COUNTERS: tuple[tuple[str, str, str, Reader, int], ...] = (
+    ("otel_tokens.cost", "{USD}", "Cost of the calls that have a price.", _cost, 1),
+    ("otel_tokens.calls", "{call}", "Billed calls, by whether their usage was reported in full.", _calls, 2),
+    ("otel_tokens.tokens", "{token}", "Tokens, reported or else estimated.", _tokens, 5),
+    ("otel_tokens.context.tokens", "{token}", "Input tokens by context category.", _categories, len(CATEGORIES)),
 )
