@@ -13,7 +13,9 @@ from typing import BinaryIO
 
 import click
 
+from otel_tokens.bootstrap._otel_tokens_uncounted import LIMITED_VARIABLE
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
+from otel_tokens.cli.limited import check_reach, has_refusal
 from otel_tokens.cli.process import exit_like, supervise
 from otel_tokens.cli.reporting import Amount, file_name
 from otel_tokens.runtime.errors import ConfigurationError
@@ -26,6 +28,7 @@ from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
 
 BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
+_REFUSED = 3
 
 
 class _Refusal(click.ClickException):
@@ -56,7 +59,8 @@ def run(
     """Run COMMAND with its model calls counted, and print the bill to stderr.
 
     Its child processes share the bill and the budget. Nothing is exported unless an endpoint is given, here or in
-    OTEL_EXPORTER_OTLP_ENDPOINT.
+    OTEL_EXPORTER_OTLP_ENDPOINT. The exit status is the command's, or 3 if it ended with 0 although a budget
+    refused a call.
 
     \b
     otel-tokens run --budget-usd 0.50 --save run.jsonl -- python agent.py
@@ -75,6 +79,8 @@ def run(
             _set_limits(limits)
             _prepend(BILL_VARIABLE, bill)
             live = _check_settings(save, Path(folder, "budget.sqlite")) or live
+            if LIMITED_VARIABLE in os.environ:
+                check_reach(command)
         except ConfigurationError as error:
             raise _Refusal(_in_terms_of_flags(error, {**limits, "endpoint": endpoint})) from None
         _prepend("PYTHONPATH", BOOTSTRAP)
@@ -83,11 +89,15 @@ def run(
                 status = supervise(command, os.environ, _follow(lines) if live else None)
                 if status and draft and not _has_billed_call(bill):
                     os.remove(draft)
+            is_hidden = status == 0 and has_refusal(bill)
         except OSError as error:
             click.echo(f"otel-tokens: {error.filename or command[0]}: {error.strerror}.", err=True)
             sys.exit(_NOT_RUNNABLE)
         _print_bill(bill)
-    exit_like(status)
+    if is_hidden:
+        with suppress(OSError):
+            click.echo(f"otel-tokens: a budget refused a call, so the exit status is {_REFUSED}.", err=True)
+    exit_like(_REFUSED if is_hidden else status)
 
 
 @contextmanager
@@ -126,6 +136,8 @@ def _check_settings(save: str | None, store: Path) -> bool:
             os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))
     if setup.settings.budget_options and not setup.settings.budget_store:
         os.environ[f"{PREFIX}BUDGET_STORE"] = f"sqlite:///{store.as_posix().lstrip('/')}"
+    if setup.settings.budget_options and setup.settings.budget_action != "warn":
+        os.environ[LIMITED_VARIABLE] = "1"
     os.environ.pop(f"{PREFIX}LIVE", None)
     return setup.settings.live
 

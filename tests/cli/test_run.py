@@ -44,7 +44,7 @@ def test_the_bill_and_the_budget_cover_every_kind_of_child(apps, server):
                 print(type(error).__name__)
     """
     (apps.folder / "run.jsonl").write_text(EARLIER)
-    result = apps.run(source, run("--live", "--save", "run.jsonl", "--budget-calls", "4"))
+    result = apps.run(source, run("--live", "--save", "run.jsonl", "--budget-calls", "4"), status=3)
     assert result.stdout == "BudgetExceeded\n" and len(server.bills) == 4
     live = [line.split(" | ")[0] for line in result.stderr.splitlines() if line.startswith("otel-tokens: call")]
     assert live == [f"otel-tokens: call {number}" for number in (1, 2, 3, 4)]
@@ -219,6 +219,39 @@ def test_another_environment_runs_with_one_line(apps):
     line, last = result.stderr.splitlines(keepends=True)
     assert "it is not installed for" in line and "no budget applies" in line
     assert (result.stdout, last) == ("child\n", NO_CALLS)
+
+
+POST = """
+    import urllib.request
+    try:
+        urllib.request.urlopen(os.environ["MODEL_URL"] + "/v1/chat/completions", b'{"model": "gpt-4o", "messages": []}')
+    except OSError:
+        print("refused")
+"""
+
+
+def test_under_a_budget_another_environment_runs_but_spends_nothing(apps, server):
+    venv.create(apps.folder / "bare", symlinks=True)
+    bare, limited = apps.folder / "bare/bin/python", run("--budget-usd", "1")
+    assert apps.run("print('fine')", limited, python=bare).stdout == "fine\n"
+    result = apps.run(POST, limited, python=bare, status=3)
+    assert result.stdout == "refused\n" and "it is not installed for" in result.stderr
+    assert "cannot be counted" in apps.run(POST, (*limited, bare, "-X", "utf8", "-uI"), status=2).stderr
+    assert server.received == []
+
+
+def test_a_process_in_which_we_fail_to_start_spends_nothing(apps, server):
+    apps.run("    sys.modules['wrapt'] = None\n    import openai" + POST, run("--budget-usd", "1"), status=3)
+    assert server.received == []
+
+
+def test_the_budget_holds_whatever_pythonpath_says(apps, server):
+    result = apps.run("ask(); ask()", (*run("--budget-calls", "1"), "env", "PYTHONPATH=src"), status=1)
+    assert "BudgetExceeded" in result.stderr and len(server.bills) == 1
+
+
+def test_a_budget_that_only_warns_leaves_the_exit_status(apps):
+    apps.run("ask()", run("--budget-calls", "0"), {"OTEL_TOKENS_BUDGET_ACTION": "warn"})
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
