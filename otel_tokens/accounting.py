@@ -89,6 +89,7 @@ class CallAccounting:
             elif self._plan:
                 evidence = reply if calibrates else replace(reply, usage=None)
                 record.categories, record.delta = self._tracker.commit(self._plan, billed_input or None, evidence)
+                record.sections = self._plan.sections
         except Exception:
             self._on_fault("following a conversation")
         self._plan = None

@@ -1,6 +1,6 @@
 """Lines a request up with an earlier one, so that only what is new gets read and sized."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from operator import indexOf, ne
 from typing import Any
@@ -141,12 +141,22 @@ def matching_runs(new: list[Any], old: list[Any]) -> list[tuple[int, int, int]]:
     runs = []
     at = old_at = misses = 0
     while at < len(new) and old_at < len(old) and misses < _MAX_MISSES:
-        try:
-            old_at += indexOf(old[old_at:], new[at])  # list.index would put the whole item in its error.
-        except ValueError:
-            at, misses = at + 1, misses + 1
-            continue
-        length = max(1, common_length(new[at:], old[old_at:]))
+        if new[at] != old[old_at]:
+            if new[at + 1 : at + 2] == old[old_at + 1 : old_at + 2] != []:  # Replaced in place, as a cleared result is.
+                at, old_at = at + 1, old_at + 1
+            else:
+                try:
+                    old_at += indexOf(_from(old, old_at), new[at])  # list.index would put the whole item in its error.
+                except ValueError:
+                    at, misses = at + 1, misses + 1
+                    continue
+        differences = compress(count(), map(ne, _from(new, at), _from(old, old_at)))
+        length = max(1, next(differences, min(len(new) - at, len(old) - old_at)))
         runs.append((at, old_at, length))
         at, old_at, misses = at + length, old_at + length, 0
     return [*runs, (len(new), len(old), 0)]
+
+
+def _from(items: list[Any], start: int) -> Iterator[Any]:
+    """A slice would copy the rest of the list for each edit."""
+    return map(items.__getitem__, range(start, len(items)))

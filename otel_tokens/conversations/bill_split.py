@@ -45,7 +45,7 @@ class Sizes:
     def _spent_reasoning(self) -> int:
         """Reasoning that most providers stop billing once the user has spoken again."""
         carried = self.totals.get(REASONING, 0)
-        return carried if carried and any(block.category == USER for block in self.aligned.fresh) else 0
+        return carried if carried and any(block.part.category == USER for block in self.aligned.fresh) else 0
 
     def settle(self, billed: int | None, reply: Reply, history_unknown: bool) -> None:
         """Afterwards the blocks and `server` add up to `billed`, or to the estimate when there is no bill."""

@@ -28,6 +28,7 @@ class Block:
         "framing",
         "content",
         "target",
+        "sections",
     )
 
     def __init__(self, part: Part, estimate: float, frame_estimate: float) -> None:
@@ -38,11 +39,13 @@ class Block:
         self.category = part.category
         self.tool = part.tool
         self.tokens = self.framing = self.content = self.target = 0
+        self.sections: tuple[tuple[str, float], ...] = ()  # The share of it that each named section has.
 
     def copy(self) -> "Block":
         twin = Block(self.part, self.estimate, self.frame_estimate)
         twin.id, twin.category, twin.tool = self.id, self.category, self.tool
         twin.tokens, twin.framing, twin.content, twin.target = self.tokens, self.framing, self.content, self.target
+        twin.sections = self.sections
         return twin
 
     def record(self) -> BlockRecord:
@@ -85,6 +88,11 @@ def fingerprint(text: str) -> int:
     """A hash that stays in this process. A huge text is sampled: two that agree on all samples are as good as equal."""
     size = len(text)
     return hash(text) if size <= _WHOLE else hash((size, text[:: size // 1000], text[:1000], text[-1000:]))
+
+
+def shape(text: str) -> bytes:
+    """The text without its numbers and ids: equal for texts that might differ only in those."""
+    return text.encode("utf-8", "replace").translate(None, b"0123456789abcdef ")
 
 
 def snapshot(value: Any) -> Any:

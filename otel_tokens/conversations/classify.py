@@ -9,11 +9,23 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from otel_tokens.conversations.blocks import Block, fingerprint, next_serial
-from otel_tokens.conversations.repeats import content_serial
-from otel_tokens.model import COMMAND_OUTPUT, FILE_READS, RESULTS, STATIC, TOOL_CALLS, TOOL_RESULTS, Media
+from otel_tokens.conversations.shell import reads_files
+from otel_tokens.conversations.text_results import read_result
+from otel_tokens.model import (
+    ASSISTANT,
+    COMMAND_OUTPUT,
+    FILE_READS,
+    RESULTS,
+    STATIC,
+    TOOL_CALLS,
+    TOOL_RESULTS,
+    USER,
+    Media,
+)
 
-MAX_REMEMBERED = 8000  # Fingerprints per conversation; about six for each large block.
+MAX_REMEMBERED = 8000  # Fingerprints per conversation; two for each result.
 _MIN_CHARACTERS = 300  # Repeating less than this is not waste worth a finding.
+_LONGEST_REPLY = 8000
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = {"read", "view", "open", "cat", "load", "get", "show", "fetch"}
@@ -36,6 +48,7 @@ class _Name(NamedTuple):
     category: str  # Empty where the arguments must decide.
     reads: bool
     moves_on: bool
+    is_mapped: bool  # The user gave the category.
 
 
 class Classifier:
@@ -46,22 +59,34 @@ class Classifier:
     def label(self, fresh: Sequence[Block], blocks: Sequence[Block], seen: dict[Any, int]) -> None:
         """`seen` maps fingerprints to serial numbers. Only the numbers ever leave the process."""
         calls: dict[str, Block] = {}
+        earlier_calls: dict[str, Block] | None = None
+        reply: str | None = None  # What the model said last, if nothing but results has come since.
         for block in fresh:
-            part = block.part
+            part, asked = block.part, ""
             if part.category in STATIC:
                 continue
             if part.category == TOOL_CALLS:
                 calls[part.call_id or part.tool] = block
                 continue
             if part.category == TOOL_RESULTS or part.call_id:
-                self._label_result(block, calls.get(part.call_id or part.tool) or _find_call(block, blocks), seen)
+                if (call := calls.get(key := part.call_id or part.tool)) is None:
+                    earlier_calls = _calls_in(blocks) if earlier_calls is None else earlier_calls
+                    call = earlier_calls.get(key)
+                self._label_result(block, call, seen)
+                asked = call.part.text if call else ""
+            elif part.category == ASSISTANT:
+                reply = part.text if reply is None else f"{reply[-_LONGEST_REPLY:]}\n{part.text}"
+            elif part.category == USER:
+                asked, reply = self._label_user_text(block, reply, seen), None
             if len(part.text) >= _MIN_CHARACTERS:
-                block.content = content_serial(block, blocks, seen)
+                block.content = seen.setdefault(hash(part.text), block.id)
             elif type(part.detail) is Media and part.detail.source:
                 block.content = seen.setdefault(fingerprint(part.detail.source), block.id)
+            elif asked:  # "ok" from two different calls is no repeat.
+                block.content = seen.setdefault(hash((block.tool, asked, part.text)), block.id)
         if len(seen) > MAX_REMEMBERED:
-            for key in list(seen)[: MAX_REMEMBERED // 4]:
-                seen.pop(key, None)
+            for old in list(seen)[: MAX_REMEMBERED // 4]:
+                seen.pop(old, None)
 
     def _label_result(self, block: Block, call: Block | None, seen: dict[Any, int]) -> None:
         block.tool = call.tool if call else block.tool
@@ -72,36 +97,46 @@ class Classifier:
         if call and (arguments or block.category == COMMAND_OUTPUT) and not self._by_name(block.tool).moves_on:
             for key in () if block.category == TOOL_RESULTS else _REMARK_KEYS:
                 arguments.pop(key, None)
-            target = (block.tool, hash(repr(sorted(arguments.items()))))
-            block.target = seen.get(target) or seen.setdefault(target, next_serial())
+            block.target = _serial((block.tool, hash(repr(sorted(arguments.items())))), seen)
+
+    def _label_user_text(self, block: Block, reply: str | None, seen: dict[Any, int]) -> str:
+        """If it is a tool's output, return the action that it answers."""
+        if not (result := read_result(block.part.text, reply)):
+            return ""
+        block.category, block.tool = result.category, result.tool
+        if result.action:
+            block.target = _serial((result.tool, hash(result.action)), seen)
+        return result.action
 
     def _category(self, tool: str, arguments: dict[str, Any]) -> str:
-        category, reads, _ = self._by_name(tool)
-        if category:
-            return category
-        if not _PATH_KEYS.isdisjoint(arguments):
+        category, reads, _, is_mapped = self._by_name(tool)
+        if not category and not _PATH_KEYS.isdisjoint(arguments):
             # Editor tools take a path and a command such as "view" or "create".
             return FILE_READS if reads or arguments.get("command") in ("view", "read") else TOOL_RESULTS
-        return TOOL_RESULTS if _COMMAND_KEYS.isdisjoint(arguments) else COMMAND_OUTPUT
+        category = category or (TOOL_RESULTS if _COMMAND_KEYS.isdisjoint(arguments) else COMMAND_OUTPUT)
+        if category != COMMAND_OUTPUT or is_mapped:
+            return category
+        return FILE_READS if reads_files(arguments.get("command") or arguments.get("cmd")) else category
 
     def _name_rule(self, tool: str) -> _Name:
         words = {word.lower() for word in _WORDS.findall(tool.rpartition("__")[2])}
         reads = bool(words & _READING)
-        mapped = (value for key, value in self._tool_categories.items() if key == tool or fnmatchcase(tool, key))
+        given = (value for key, value in self._tool_categories.items() if key == tool or fnmatchcase(tool, key))
+        mapped = next(given, "")
         category = ""
         if (reads and words & _FILES and not words & {"info", "metadata"}) or words in ({"read"}, {"cat"}):
             category = FILE_READS
         elif words & _SHELLS or (words & _RUNNING and words & _RUNNABLE):
             category = COMMAND_OUTPUT
-        return _Name(next(mapped, category), reads, bool(words & _MOVING_ON))
+        return _Name(mapped or category, reads, bool(words & _MOVING_ON), bool(mapped))
 
 
-def _find_call(result: Block, blocks: Sequence[Block]) -> Block | None:
-    call_id, tool = result.part.call_id, result.tool
-    for block in blocks[:-500:-1]:
-        if block.category == TOOL_CALLS and block.part.call_id == call_id and (call_id or block.tool == tool):
-            return block
-    return None
+def _serial(key: Any, seen: dict[Any, int]) -> int:
+    return seen.get(key) or seen.setdefault(key, next_serial())
+
+
+def _calls_in(blocks: Sequence[Block]) -> dict[str, Block]:
+    return {block.part.call_id or block.tool: block for block in blocks if block.category == TOOL_CALLS}
 
 
 def _arguments(text: str) -> dict[str, Any]:

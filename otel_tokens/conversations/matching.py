@@ -4,14 +4,14 @@ import re
 from collections.abc import Hashable, Sequence
 
 from otel_tokens.conversations.align import Alignment, Prompt, common_length
-from otel_tokens.conversations.blocks import Block, ContextState, fingerprint
-from otel_tokens.conversations.repeats import shape
+from otel_tokens.conversations.blocks import Block, ContextState, fingerprint, shape
 from otel_tokens.conversations.store import Conversation, ConversationOwner, ConversationStore
 from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, Part
 
 _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the previous call.
 _MAX_CANDIDATES, _FEW_CANDIDATES = 1000, 2
 _MAX_COMPARED = 16
+_LONG_OPENING = 1500  # Characters. No prompt cache serves less.
 _SUMMARY = re.compile(
     r"^\W*summary\s*[:\]>\n]|summari[sz]ed|(conversation|history|context|progress) summary"
     r"|summary (so far|of (the |our )?(conversation|chat|session|work|earlier|previous|prior|history))"
@@ -45,10 +45,15 @@ def has_history(prompt: Prompt) -> bool:
 
 
 def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
-    """Index keys for the set-up, for the first message, for the id with the set-up, and for the tools."""
-    system, first = [], None
+    """Index keys for the set-up, for the first message, for the id with the set-up, and for openings that are alike.
+
+    Those last are the end of the longest text, the tools, and the model, in the order in which to try them.
+    """
+    system, first, longest = [], None, ""
     for index in range(len(prompt.tools), len(prompt.items)):
         for part in prompt.parts(index, prompt.items[index]):
+            if len(part.text) > len(longest):
+                longest = part.text
             if part.category == SYSTEM:
                 system.append(shape(part.text[:2000]))
             elif part.category not in STATIC:
@@ -60,7 +65,10 @@ def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
     opening = first and ("opening", end_key(given_id, first))
     with_id = given_id and ("id", given_id, set_up)
     tools = len(prompt.tools) and ("tools", prompt.request.model, len(prompt.tools))
-    return [set_up, opening, with_id, tools]
+    if len(longest) < _LONG_OPENING:
+        return [set_up, opening, with_id, tools]
+    model = prompt.request.model
+    return [set_up, opening, with_id, hash((model, longest[-100:])), tools, ("long opening", model)]
 
 
 def by_summary(store: ConversationStore, prompt: Prompt, set_up: Hashable, last: Conversation) -> Conversation | None:

@@ -1,53 +1,124 @@
 """Finds what changed first between two prompts, since a prompt cache serves nothing after that."""
 
 from collections.abc import Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from otel_tokens.conversations.align import Alignment, common_length
-from otel_tokens.conversations.blocks import Block, ContextState
-from otel_tokens.conversations.repeats import shape
+from otel_tokens.conversations.blocks import Block, shape
 from otel_tokens.estimation.text_model import digit_count
-from otel_tokens.model import OUTPUT_SCHEMA, STATIC, SYSTEM, TOOL_DEFINITIONS, Fixed, PrefixChange
+from otel_tokens.model import OUTPUT_SCHEMA, STATIC, SYSTEM, TOOL_DEFINITIONS, USER, Fixed, PrefixChange
+
+_WORTH_MOVING = 200  # Tokens. Less than this behind a difference is not worth a look at the text.
+_MAX_COMPARED = 100_000  # Characters.
+_MAX_BLOCKS = 300
+_OPENING = STATIC | {USER}
 
 
-def find_change(aligned: Alignment, model: str) -> PrefixChange | None:
+class Comparison(NamedTuple):
+    shared: int  # The tokens before the first difference.
+    change: PrefixChange | None  # Given if a cache could have served more than those.
+
+
+def compare_turns(aligned: Alignment, model: str) -> Comparison:
+    """Compare a prompt with the one before it in its conversation."""
     base, new = aligned.base, aligned.blocks
     if base.model and base.model != model:
         # The same prompt to a second model is a comparison or a fallback, with nothing to reuse.
-        return PrefixChange("model_changed", model, base.tokens - _tokens(aligned.dropped)) if aligned.fresh else None
+        reusable = base.tokens - _tokens(aligned.dropped)
+        return Comparison(0, PrefixChange("model_changed", model, reusable) if aligned.fresh else None)
     if aligned.appended:
-        return None
+        return Comparison(base.tokens, None)
     at = common_length(new, base.blocks)
+    shared = _tokens(new[:at])
     if at == len(new) or at == len(base.blocks):
-        return None
+        return Comparison(shared, None)
     was, now = base.blocks[at], new[at]
     reusable = base.tokens - _tokens(aligned.dropped)
     if was.category in (TOOL_DEFINITIONS, SYSTEM, OUTPUT_SCHEMA) or now.category in (TOOL_DEFINITIONS, SYSTEM):
         reusable += sum(_unchanged(block, aligned.fresh) for block in aligned.dropped if block.category in STATIC)
-    if reusable <= _tokens(new[:at]):
-        return None  # Only the end was replaced, and nothing that follows is billed again.
+        shared += _common_start(was, now)
+    if reusable <= shared:
+        return Comparison(shared, None)  # Only the end was replaced, and nothing that follows is billed again.
     cause, subject = _cause(was, now, base.blocks, new)
-    return PrefixChange(cause, subject[:128], reusable)
+    if cause == "system_changed" and _is_compaction(aligned, was, now):
+        cause, subject = "history_edited", "compaction"
+    return Comparison(shared, PrefixChange(cause, subject[:128], reusable))
 
 
-def find_template_change(template: ContextState, new: Sequence[Block]) -> PrefixChange | None:
-    """For the first call of a conversation: is its system prompt another one's, apart from a clock or an id?"""
-    for at, (was, now) in enumerate(zip(template.blocks, new, strict=False)):
-        if was.category not in STATIC:
-            break
-        if was.part != now.part:
-            if was.category == now.category == SYSTEM and _only_numbers_differ(was.part.text, now.part.text):
-                return PrefixChange("system_numbers", SYSTEM, _tokens(template.blocks[: at + 1]))
-            break
-    return None
+def compare_openings(old: Sequence[Block], new: Sequence[Block]) -> Comparison:
+    """Compare the first prompt of a conversation, once it is sized, with how another conversation opened."""
+    at = common_length([block.part for block in new[:_MAX_BLOCKS]], [block.part for block in old[:_MAX_BLOCKS]])
+    shared = _tokens(new[:at])
+    rest, old_rest = (
+        list(takewhile(lambda block: block.category in _OPENING, islice(blocks, at, _MAX_BLOCKS)))
+        for blocks in (new, old)
+    )
+    if not (rest and old_rest) or _tokens(rest) < _WORTH_MOVING:
+        return Comparison(shared, None)
+    was, now = old_rest[0], rest[0]
+    fixed = shared + _recurring(rest, old_rest)
+    shared += _common_start(now, was)
+    if fixed - shared < _WORTH_MOVING:
+        return Comparison(shared, None)
+    cause, subject = _cause(was, now, old, new)
+    if cause in ("system_changed", "history_edited"):
+        cause, subject = "prefix_order", now.category
+    elif cause not in ("system_numbers", "tools_reordered"):
+        return Comparison(shared, None)  # Other tools or settings make it another agent.
+    return Comparison(shared, PrefixChange(cause, subject[:128], fixed))
 
 
 def _tokens(blocks: Sequence[Block]) -> int:
-    return sum(block.tokens + block.framing for block in blocks)
+    return sum([block.tokens + block.framing for block in blocks])
+
+
+def _recurring(blocks: Sequence[Block], others: Sequence[Block]) -> int:
+    """The tokens of `blocks` that `others` have too, in any place."""
+    tools = {block.tool: block.part for block in others if block.tool}
+    texts = [block.part.text for block in others if not block.tool][:4]
+    tokens = 0.0
+    for place, block in enumerate(blocks):
+        if block.tool or not block.part.text:
+            share = float(tools.get(block.tool) == block.part)
+        else:
+            share = _same_share(block.part.text, texts) if place < len(tools) + 4 else 0.0
+        tokens += share * (block.tokens + block.framing)
+    return round(tokens)
+
+
+def _same_share(text: str, others: Sequence[str]) -> float:
+    """How much of a text is in the others: as whole lines, or at the two ends of one of them."""
+    if text in others:
+        return 1.0
+    lines = {line for other in others for line in other[:_MAX_COMPARED].split("\n")}
+    by_line = sum([len(line) + 1 for line in lines.intersection(text[:_MAX_COMPARED].split("\n"))])
+    by_ends = max((_same_start(text, other) + _same_end(text, other) for other in others), default=0)
+    return min(1.0, max(by_line, by_ends) / len(text))
+
+
+def _same_start(text: str, other: str) -> int:
+    """By halving, so that the comparing is done in C."""
+    low, high = 0, min(len(text), len(other)) if text[:1] == other[:1] else 0
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if other.startswith(text[low:middle], low) else (low, middle - 1)
+    return low
+
+
+def _same_end(text: str, other: str) -> int:
+    return _same_start(text[::-1], other[::-1]) if text[-40:] == other[-40:] else 0
+
+
+def _common_start(sized: Block, other: Block) -> int:
+    """The tokens with which both blocks begin."""
+    text = sized.part.text
+    return sized.tokens * _same_start(text, other.part.text) // len(text) if text and not sized.tool else 0
 
 
 def _only_numbers_differ(old: str, new: str) -> bool:
     """As with a clock or an id, and unlike another table of figures."""
-    return shape(old) == shape(new) and digit_count(old) <= 40 + len(old) / 20
+    return abs(len(old) - len(new)) < 100 and shape(old) == shape(new) and digit_count(old) <= 40 + len(old) / 20
 
 
 def _unchanged(block: Block, fresh: Sequence[Block]) -> int:
@@ -58,10 +129,14 @@ def _unchanged(block: Block, fresh: Sequence[Block]) -> int:
         return 0
     if block.category != SYSTEM or not old or _only_numbers_differ(old, new):
         return tokens
-    lines = set(new.splitlines())
-    by_line = sum(len(line) + 1 for line in old.splitlines() if line in lines)
-    by_ends = common_length(old, new) + common_length(old[::-1], new[::-1])
-    return tokens * min(len(old), max(by_line, by_ends)) // len(old)
+    return round(tokens * _same_share(old, [new]))
+
+
+def _is_compaction(aligned: Alignment, was: Block, now: Block) -> bool:
+    """A compaction moves the instructions, or adds its summary to them, as it replaces the history."""
+    history = _tokens([block for block in aligned.base.blocks if block.category not in STATIC])
+    dropped = _tokens([block for block in aligned.dropped if block.category not in STATIC])
+    return 2 * dropped > history or (was not in aligned.dropped and now not in aligned.fresh)
 
 
 def _cause(was: Block, now: Block, old: Sequence[Block], new: Sequence[Block]) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from otel_tokens.conversations.blocks import ContextState
+from otel_tokens.conversations.lines import LineIndex
 from otel_tokens.runtime.guard import LOCK, after_fork
 
 MAX_CONVERSATIONS = 2000
@@ -14,7 +15,18 @@ MAX_BYTES = 128 * 2**20
 _RECENT_KEYS = 6  # How many calls back a branch or an edit can still find its conversation.
 
 _random = random.Random()  # Our own, so that an app's seeded sequence is not disturbed.
-after_fork(_random.seed)
+_process = ""
+
+
+def _name_process() -> None:
+    """A conversation's id begins with its process's, so that a report can tell which ones saw each other."""
+    global _process
+    _random.seed()
+    _process = f"{_random.getrandbits(24):06x}"
+
+
+_name_process()
+after_fork(_name_process)
 
 
 class ConversationOwner:
@@ -29,14 +41,16 @@ class ConversationOwner:
 
 
 class Conversation:
-    __slots__ = ("id", "state", "owner", "given_id", "seen", "keys", "recent", "replies")
+    __slots__ = ("id", "state", "owner", "given_id", "family", "seen", "lines", "keys", "recent", "replies")
 
-    def __init__(self, owner: ConversationOwner, given_id: str, seen: dict[Any, int]) -> None:
-        self.id = f"{_random.getrandbits(48):012x}"
+    def __init__(self, owner: ConversationOwner, given_id: str, seen: dict[Any, int], lines: LineIndex) -> None:
+        self.id = f"{_process}-{_random.getrandbits(44):011x}"
+        self.family = self.id  # The first of the conversations that open like it.
         self.state = ContextState()
         self.owner = owner
         self.given_id = given_id
         self.seen = seen
+        self.lines = lines
         self.keys: list[Hashable] = []  # Its index entries that last.
         self.recent: list[Hashable] = []  # Those of its latest calls.
         self.replies: dict[str, ContextState] = {}  # By the id of the reply that a server-side history would name.
@@ -80,7 +94,7 @@ class ConversationStore:
             del conversation.replies[next(iter(conversation.replies))]
 
         state = conversation.state
-        weight = state.weight + state.reply_weight + 100 * len(conversation.seen)
+        weight = state.weight + state.reply_weight + 100 * len(conversation.seen) + conversation.lines.weight
         for earlier in conversation.replies.values():  # Each keeps its own reply, and what has since been dropped.
             if earlier is not state:
                 weight += earlier.reply_weight + max(0, earlier.weight - state.weight)
@@ -97,7 +111,7 @@ class ConversationStore:
             self._unlink(key, conversation)
         # A run may still point at it, which must not keep its text alive.
         conversation.state, conversation.replies, conversation.seen = FORGOTTEN, {}, {}
-        conversation.keys, conversation.recent = [], []
+        conversation.keys, conversation.recent, conversation.lines = [], [], LineIndex()
 
     def _unlink(self, key: Hashable, conversation: Conversation) -> None:
         if (bucket := self._index.get(key)) is not None:

@@ -1,27 +1,38 @@
 """Follows conversations from call to call: plan before a call is sent, commit once it is billed."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
-from otel_tokens.conversations import matching
+from otel_tokens.conversations import matching, sections
 from otel_tokens.conversations.align import Alignment, Prompt
 from otel_tokens.conversations.bill_split import Sizes
 from otel_tokens.conversations.blocks import Block, ContextState, fingerprint, weigh, weigh_json
 from otel_tokens.conversations.classify import Classifier
-from otel_tokens.conversations.prefix import find_change, find_template_change
+from otel_tokens.conversations.lines import CHARACTERS_PER_CALL, LineIndex
+from otel_tokens.conversations.prefix import Comparison, compare_openings, compare_turns
 from otel_tokens.conversations.store import FORGOTTEN, MAX_BYTES, Conversation, ConversationOwner, ConversationStore
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import OVERHEAD, SERVER, ContextDelta, PrefixChange, Reply, Request
+from otel_tokens.model import EMPTY, OVERHEAD, SERVER, ContextDelta, Echo, Media, Reply, Request
 from otel_tokens.runtime.guard import LOCK
 
 MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
 _MAX_MODELS = 500
 _NOTHING = ContextState()
+_UNLIKE = Comparison(0, None)
+_ALIKE = 100  # Tokens that two openings must have in common to be of one family.
+_FRAMEWORKS = {"langchain.agents": "langchain", "agents.run": "openai-agents"}  # By a module that an app imports.
 
 
 class PromptPlan:
-    __slots__ = ("aligned", "sizes", "owner", "given_id", "parent", "continues", "change", "keys", "history_unknown")
+    comparison = _UNLIKE
+    family = ""
+    template: ContextState | None = None  # Of another conversation, which may open alike.
+    keys: Sequence[Hashable] = ()
+    history_unknown = False
+    sections: Mapping[str, int] = EMPTY  # Known once it is committed.
 
     def __init__(
         self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation | None
@@ -30,9 +41,6 @@ class PromptPlan:
         self.parent = parent
         self.continues = True  # False: a new conversation that grew out of `parent`.
         self.sizes = Sizes(aligned)
-        self.change: PrefixChange | None = None
-        self.keys: list[Hashable] = []
-        self.history_unknown = False
 
 
 class ConversationTracker:
@@ -40,11 +48,16 @@ class ConversationTracker:
         self,
         tokenizer: Callable[[str], Any] | None = None,
         tool_categories: Mapping[str, str] | None = None,
-        max_listed: int = MAX_LISTED,
+        *,
+        is_live: bool = True,
+        client: str = "",
     ) -> None:
+        """Calls that are not live have no span to fit in, and no app that waits. `client` names what made them."""
         self.store = ConversationStore()
         self._tokenizer = tokenizer
-        self._max_listed = max_listed
+        self._max_listed = MAX_LISTED if is_live else sys.maxsize
+        self._max_traced = CHARACTERS_PER_CALL if is_live else sys.maxsize
+        self._client = client
         self._classifier = Classifier(tool_categories or {})
         self._sizers: dict[tuple[str, int, str], Sizer] = {}
         self._nobody = ConversationOwner()
@@ -94,7 +107,7 @@ class ConversationTracker:
     def _plan_unmatched(self, prompt: Prompt, owner: ConversationOwner, given_id: str, alone: bool) -> PromptPlan:
         """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
         keys = matching.lasting_keys(prompt, given_id)
-        template_key, opening_key, id_key, tools_key = keys
+        template_key, opening_key, id_key, *alike_keys = keys
         last = None if owner is self._nobody else owner.last
         parent = last if last and opening_key in last.keys else self.store.newest(opening_key)
         if parent and alone and parent.owner is not owner:
@@ -107,24 +120,27 @@ class ConversationTracker:
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
         else:
-            alike = self.store.newest(template_key) or (self.store.newest(tools_key) if tools_key else None)
+            alike = next(filter(None, map(self.store.newest, filter(None, (template_key, *alike_keys)))), None)
             aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
             plan = PromptPlan(aligned, owner, given_id, None)
-            plan.change = find_template_change(alike.state, aligned.blocks) if alike else None
+            if alike:
+                plan.template, plan.family = alike.state, alike.family
             plan.history_unknown = prompt.request.hidden_input
         plan.keys = keys
         return plan
 
     def _adopt(self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation) -> PromptPlan:
         plan = PromptPlan(aligned, owner, given_id, parent)
-        theirs = parent.owner
+        theirs, plan.family = parent.owner, parent.family
+        plan.comparison = compare_turns(aligned, aligned.prompt.request.model)
         if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
             plan.parent = None  # A sub-agent that was handed its parent's messages has a context of its own.
         elif (goes_on := matching.goes_on(aligned)) or matching.replaces_history(aligned, bool(given_id)):
             plan.continues = goes_on
-            plan.change = find_change(aligned, aligned.prompt.request.model)
         else:
             plan.parent = None
+        if plan.parent is None:
+            plan.template = aligned.base
         return plan
 
     def expected_categories(self, plan: PromptPlan) -> dict[str, int]:
@@ -141,6 +157,16 @@ class ConversationTracker:
             self._classifier.label(aligned.fresh, aligned.blocks, seen)
         sent = min(reply.prompt_tokens or billed, billed) if billed else None
         sizes.settle(sent, reply, plan.history_unknown)
+        if plan.template:
+            plan.comparison = shared, change = compare_openings(plan.template.blocks, aligned.blocks)
+            if shared < _ALIKE and not change:
+                plan.family = ""
+        lines = parent.lines if parent else LineIndex()
+        if parent and not (plan.continues and parent.state is base):
+            lines = lines.copy()
+        echoes = self._trace(plan, lines, reply)
+        if sections.any_named():
+            plan.sections = sections.measure(aligned.fresh, aligned.blocks, prompt.sizer) or EMPTY
         kept_reply = reply.output if request.stored or reply.called else ()
         state = ContextState(
             items=aligned.items,
@@ -162,29 +188,44 @@ class ConversationTracker:
         )
         last = plan.owner.last
         lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody
-        conversation, whole = self._remember(plan, state, seen, reply)
+        conversation, whole = self._remember(plan, state, seen, lines, reply)
 
         whole = whole or len(aligned.dropped) > self._max_listed
         changed: Iterable[Block] = state.blocks if whole else aligned.fresh
         if sizes.resized and not whole:
             changed = filterfalse(set(base.blocks).__contains__, state.blocks)
-        listed = [block.record() for block in changed if block.category != OVERHEAD]
-        if too_many := len(listed) > self._max_listed:
-            listed = sorted(sorted(listed, key=lambda block: -block.tokens)[: self._max_listed])
+        kept = [block for block in changed if block.category != OVERHEAD]
+        if too_many := len(kept) > self._max_listed:
+            largest = set(sorted(kept, key=attrgetter("tokens"))[-self._max_listed :])
+            kept = [block for block in kept if block in largest]
+        shared, change = plan.comparison
         delta = ContextDelta(
-            conversation.id,
-            state.number,
-            f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
-            whole,
-            too_many or lost_track or state.weight > MAX_BYTES,
-            listed,
-            [block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
-            plan.change,
+            conversation=conversation.id,
+            number=state.number,
+            origin=f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
+            whole=whole,
+            partial=too_many or lost_track or state.weight > MAX_BYTES,
+            added=[block.record() for block in kept],
+            dropped=[block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
+            change=change,
+            shared=shared if whole or not aligned.appended else 0,
+            family=conversation.family if whole and conversation.family is not conversation.id else "",
+            client=self._client or _framework() if whole else "",
+            echoes=echoes and echoes[: self._max_listed],
         )
         return _categories(sizes, billed - sent if billed and sent else 0), delta
 
+    def _trace(self, plan: PromptPlan, lines: LineIndex, reply: Reply) -> list[Echo] | None:
+        """A first call's text waits for a second call, so that a conversation of one call costs nothing here."""
+        echoes = lines.trace(plan.aligned.fresh, self._max_traced if plan.parent else 0)
+        if lines and not reply.called:
+            read = plan.aligned.prompt.request.format.message_parts
+            if quotes := lines.quotes_in([part for item in reply.output for part in read(item)]):
+                return [*(echoes or ()), *quotes]
+        return echoes
+
     def _remember(
-        self, plan: PromptPlan, state: ContextState, seen: dict[Any, int], reply: Reply
+        self, plan: PromptPlan, state: ContextState, seen: dict[Any, int], lines: LineIndex, reply: Reply
     ) -> tuple[Conversation, bool]:
         """The conversation that the call is now the end of, and whether its run has yet to see the whole context."""
         parent, base, prompt = plan.parent, plan.aligned.base, plan.aligned.prompt
@@ -195,7 +236,8 @@ class ConversationTracker:
             if parent and plan.continues and parent.state is base is not FORGOTTEN:
                 conversation, state.number, keys = parent, base.number + 1, []
             else:
-                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen)
+                conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen, lines)
+                conversation.family = plan.family or conversation.id
                 keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id) if key]
                 if request.conversation_id:
                     keys.append(("held", request.conversation_id))
@@ -209,6 +251,13 @@ class ConversationTracker:
         return conversation, whole
 
 
+def _framework() -> str:
+    for module, name in _FRAMEWORKS.items():
+        if module in sys.modules:
+            return name
+    return ""
+
+
 def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
     categories = {category: tokens for category, tokens in sizes.totals.items() if tokens}
     if added := sizes.server + later_passes:
@@ -217,9 +266,9 @@ def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
 
 
 def _fingerprints(aligned: Alignment) -> dict[Any, int]:
-    """For a conversation that starts with blocks from another. Of those with a serial number, media have no text."""
+    """For a conversation that starts with blocks from another."""
     return {
-        fingerprint(block.part.text or block.part.detail.source): block.content
+        fingerprint(block.part.detail.source) if type(block.part.detail) is Media else hash(block.part.text): serial
         for block in aligned.blocks
-        if block.content
+        if (serial := block.content)
     }

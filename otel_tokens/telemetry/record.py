@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from otel_tokens.model import PICO, REPORTED, BlockRecord, CallRecord, ContextDelta, Cost, PrefixChange, Usage
+from otel_tokens.model import PICO, REPORTED, BlockRecord, CallRecord, ContextDelta, Cost, Echo, PrefixChange, Usage
 from otel_tokens.telemetry import names
 
 VERSION = 2  # Fields are named, so adding one needs no new version: readers skip those that they do not know.
@@ -46,6 +46,16 @@ def encode(turn: CallRecord) -> str:
             fields["dropped"] = delta.dropped
         if delta.change:
             fields["change"] = tuple(delta.change)
+        if delta.shared:
+            fields["shared"] = delta.shared
+        if delta.family:
+            fields["family"] = delta.family
+        if delta.client:
+            fields["client"] = delta.client
+        if delta.echoes is not None:
+            fields["echoes"] = [*map(tuple, delta.echoes)]
+        if turn.sections:
+            fields["sections"] = list(turn.sections)  # Their names, so that a reader need not search the attributes.
     return as_json((VERSION, fields)).decode()
 
 
@@ -91,6 +101,8 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         raise ValueError(f"{names.RECORD} has version {version}; upgrade otel-tokens to read it")
     fields = dict(zip(_VERSION_1_FIELDS, rest, strict=False)) if version == 1 else dict(*rest)
     _add_fields(turn, fields)
+    if "sections" in fields:
+        turn.sections = {name: _count(get(names.SECTION + name, 0)) for name in fields["sections"]}
     return turn
 
 
@@ -116,7 +128,21 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
             added=[BlockRecord(*block[:block_size]) for block in get("added", ())],
             dropped=get("dropped", ()),
             change=PrefixChange(*change[: len(PrefixChange._fields)]) if change else None,
+            shared=_count(fields["shared"]) if "shared" in fields else 0,
+            family=str(get("family", "")),
+            client=str(get("client", "")),
+            echoes=_echoes(fields["echoes"]) if "echoes" in fields else None,
         )
+
+
+def _echoes(listed: Any) -> tuple[Echo, ...]:
+    return tuple([Echo(*map(_count, echo[: len(Echo._fields)])) for echo in listed])
+
+
+def _count(value: Any) -> int:
+    if not 0 <= (number := int(value)) < 2**53:
+        raise ValueError(f"{names.RECORD} is damaged")
+    return number
 
 
 def flag(value: Any) -> bool:

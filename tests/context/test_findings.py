@@ -1,7 +1,6 @@
 """Waste that is planted, so that the right numbers are known."""
 
 import uuid
-from datetime import datetime
 
 import pytest
 
@@ -62,54 +61,6 @@ def test_a_file_read_twice(run):
     agent.idle(3)
     [finding] = run.findings
     assert (finding.kind, finding.subject, finding.turns, finding.tokens) == ("duplicate", "bash", (3, 5), near(3000))
-
-
-@pytest.mark.parametrize(
-    "stamp",
-    [
-        "2027-01-0{day}T1{day}:{n:02}:07.{day}7Z",
-        "Jan  {day} 10:{n:02}:1{day}",
-        "[0{day}/Jan/2027:10:{n:02}:1{day} +0000]",
-        "01/0{day}/2027 {day}:{n:02}",
-        "[  {day}{n}.12345{day}]",
-        "179880{day}{n:03}123456789",
-    ],
-)
-def test_a_log_that_differs_only_in_timestamps(run, stamp):
-    def log(day):
-        lines = words(600, "log").splitlines()
-        return "\n".join(f"{stamp.format(day=day, n=n)} {line}" for n, line in enumerate(lines))
-
-    agent = Agent(Model())
-    agent.use("logs", log(1), service="a")
-    agent.use("logs", log(2), service="b")
-    agent.idle(2)
-    expected = pytest.approx(2 * len(log(2).split()), 0.03)
-    assert [(finding.kind, finding.tokens) for finding in run.findings] == [("duplicate", expected)]
-
-
-@pytest.mark.parametrize(
-    "stamp",
-    [
-        "%a %b %d %H:%M:%S UTC %Y",
-        "[%a %b %d %H:%M:%S.%f %Y]",
-        "%a, %d %b %Y %H:%M:%S GMT",
-        "%a %Y-%m-%d %H:%M:%S",
-        "%A, %B %d, %Y %H:%M:%S",
-        "%b %d %H:%M:%S",
-    ],
-)
-def test_a_log_whose_timestamps_name_the_day_or_the_month(run, stamp):
-    def log(month, day, seed="log"):
-        lines = words(600, seed).splitlines()
-        return "\n".join(f"{datetime(2027, month, day, 10, n):{stamp}} {line}" for n, line in enumerate(lines))
-
-    agent = Agent(Model())
-    agent.use("logs", log(1, 4), service="a")
-    copy = agent.use("logs", log(2, 3), service="b")
-    agent.use("logs", log(2, 4, "another"), service="c")
-    agent.idle(2)
-    assert [(finding.kind, finding.call_id) for finding in run.findings] == [("duplicate", copy["tool_call_id"])]
 
 
 @pytest.mark.parametrize(("second_team", "kinds"), [("a", ["stale"]), ("b", [])])

@@ -28,7 +28,8 @@ def test_each_call_counts_once_wherever_and_however_often_its_count_is_written(o
     assert bills(recording) == log.bills
     assert [list(turn.called) for turn in turns] == [["shell", "shell"], ["shell"], [], []]
     outputs = [turn.categories.get("command_output", 0) for turn in turns]
-    assert outputs == pytest.approx([0, tokens(FILE), *[tokens(FILE + " " + LOG)] * 2], rel=0.03)
+    assert outputs == pytest.approx([0, 0, tokens(LOG), tokens(LOG)], rel=0.03, abs=10)
+    assert turns[1].categories["file_reads"] == pytest.approx(tokens(FILE), rel=0.03)
     assert all(sum(turn.categories.values()) == turn.usage.input_tokens for turn in turns)
     assert all(turn.cost and (turn.model, turn.window, turn.source) == (GPT, 258_400, "reported") for turn in turns)
     assert turns[1].usage.cache_read_tokens == log.bills[0][0]

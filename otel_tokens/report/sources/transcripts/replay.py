@@ -1,6 +1,5 @@
 """Puts a transcript's calls through the context engine and the price list, as if they were being made now."""
 
-import sys
 import time
 from collections import Counter
 from dataclasses import replace
@@ -68,13 +67,10 @@ class Replay:
 class Agent:
     """One agent's calls, in the order that it made them."""
 
-    def __init__(self, replay: Replay, run: RunInfo, provider: str, unwritten: str = "") -> None:
+    def __init__(self, replay: Replay, run: RunInfo, provider: str, unwritten: str = "", client: str = "") -> None:
         """`unwritten` is the category for what every call of a session sends and its log leaves out."""
         self.replay, self.run, self.endpoint = replay, run, Endpoint(provider)
-        self._tracker, self._owner = (
-            ConversationTracker(max_listed=sys.maxsize),
-            ConversationOwner(run.name),
-        )  # No span has to hold them.
+        self._tracker, self._owner = ConversationTracker(is_live=False, client=client), ConversationOwner(run.name)
         self._unwritten = unwritten
         self._unlogged: list[Part] = []
         # A session is one conversation, even where a summary shares no message with the history that it replaces.
