@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from otel_tokens.advice.findings import Finding
-    from otel_tokens.api import budget, flush, instrument, run, uninstrument
+    from otel_tokens.api import budget, flush, instrument, run, section, uninstrument
     from otel_tokens.budgets.errors import BudgetExceeded
     from otel_tokens.instrumentor import TokensInstrumentor
     from otel_tokens.model import Usage
@@ -31,6 +31,7 @@ __all__ = [
     "flush",
     "instrument",
     "run",
+    "section",
     "tool",
     "uninstrument",
 ]
@@ -48,6 +49,7 @@ _MODULES = {
     "flush": "api",
     "instrument": "api",
     "run": "api",
+    "section": "api",
     "tool": "scope.tools",
     "uninstrument": "api",
 }

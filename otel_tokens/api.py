@@ -143,3 +143,13 @@ def budget(
 
         lifecycle.ensure()
         return Budget(**options)
+
+
+def section(name: str, text: str) -> str:
+    """Name a part of a prompt, and return its text unchanged. Each call that holds the text reports its tokens."""
+    with outside_sandbox():
+        from otel_tokens.conversations import sections
+
+    if isinstance(text, str):
+        sections.remember(str(name), text)
+    return text

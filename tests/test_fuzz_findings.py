@@ -59,11 +59,9 @@ def test_deeply_nested_arguments_are_sized_as_text(server, captured, model):
 
 def test_long_runs_of_digits_are_compared_without_backtracking():
     """With backtracking this takes half an hour, in a regular expression that only ending the process interrupts."""
-    source = (
-        "from otel_tokens.conversations.repeats import _nearly_equal as f; print(f('7' * 99_000, '7' * 99_001, True))"
-    )
+    source = "from otel_tokens.conversations.lines import _long_lines as f; print(len(f('7' * 10**6 + ' ' * 10**6)))"
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
-    assert result.stdout == "False\n"
+    assert result.stdout == "1\n"
 
 
 def test_a_pdf_full_of_counts_outside_its_page_tree():
