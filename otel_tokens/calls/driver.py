@@ -8,6 +8,8 @@ from otel_tokens.calls import background, batches, caches, routes
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.counted import CountedExchange
 from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.hosts import provider_at
+from otel_tokens.calls.uncounted import Uncounted, looks_billed
 from otel_tokens.engine import Engine
 from otel_tokens.formats.hosted_agents import only_stops_work
 from otel_tokens.model import Endpoint, Json, Request
@@ -28,6 +30,7 @@ class Adapter:
     is_sdk = False  # The client makes only model calls on a model's routes, and an HTTP hook beneath sees the response.
     url = ""  # Where it goes, for an SDK whose URL may not show the route.
     can_change_body = True
+    can_resend = False  # It obeys `Exchange.needs_whole_reply`, and can be sent again after a success.
     is_traced_elsewhere = False  # Another library makes the span.
     is_tentative = False  # A call inside it may turn out to be the real one.
     may_be_unpriced = False  # A dollar budget admits it without a price, since the call inside it will have one.
@@ -47,17 +50,24 @@ class Adapter:
         """Return the model call, the name of a billed request that cannot be counted, or None for any other."""
         if match is None:
             return None
-        route, is_known_api = match.route, match.route.api == self.api
-        if route.format is None:
-            return route.uncounted if route.uncounted and not only_stops_work(self.body()) else None
+        route, is_known_api = match.route, bool(self.api) and match.route.api == self.api
+        if route.uncounted and not route.format:
+            return None if only_stops_work(self.body()) else route.uncounted
+        if route.follow_up:
+            return None
         body = self.body()
+        # An SDK's own route needs no check, unless it also takes bodies that we cannot count.
         is_trusted = is_known_api and not route.uncounted
-        if body is None or not (is_trusted or route.format.recognises(body)):
-            return (route.uncounted or f"unreadable requests to {match.path}") if is_known_api else None
-        request = route.format.read_request(body)
-        request.format, request.model = route.format, request.model or match.model
-        request.stream |= route.streams
-        return request
+        for wire_format in match.formats:
+            if body is not None and (is_trusted or wire_format.recognises(body)):
+                request = wire_format.read_request(body)
+                request.format, request.model = wire_format, request.model or match.model
+                request.stream |= route.streams
+                return request
+        host = self.endpoint(match).host
+        if is_known_api or (provider_at(host) and (looks_billed(body) if body else route.format)):
+            return route.uncounted or f"{match.name} requests to {host} that we cannot read".lstrip()
+        return None
 
     def send(self, exchange: Exchange | None) -> Any:
         """Send the request with `exchange.changes` over its body, and report the response. None: send it untouched."""
@@ -85,6 +95,7 @@ def send(adapter: Adapter) -> Any:
             else:
                 if not exchange.should_resend():
                     break
+            exchange.readmit()
     return exchange.hand_over(result)
 
 
@@ -104,6 +115,7 @@ async def send_async(adapter: Adapter) -> Any:
             else:
                 if not exchange.should_resend():
                     break
+            await exchange.readmit_async()
     await exchange.settled()
     return exchange.hand_over(result)
 
@@ -114,6 +126,8 @@ def _open(adapter: Adapter) -> Exchange | None:
     try:
         match = adapter.route()
         found = adapter.describe(match)
+        while found is None and match and match.otherwise:
+            found = adapter.describe(match := match.otherwise)
         exchange: Exchange
         if isinstance(found, Request):
             caches.add_cached_content(engine, found)
@@ -128,10 +142,10 @@ def _open(adapter: Adapter) -> Exchange | None:
         elif match and match.route.follow_up:
             exchange = _FOLLOW_UPS[match.route.follow_up](engine, match, adapter.endpoint(match))
         elif found:
-            exchange = Exchange(engine, found)
+            exchange = Uncounted(engine, found)
         else:
             return None
-        exchange.awaits_http, exchange.url = adapter.is_sdk, adapter.url
+        exchange.awaits_http, exchange.url, exchange.can_resend = adapter.is_sdk, adapter.url, adapter.can_resend
     except Exception:
         fault("reading a request")
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from otel_tokens.calls.framings import Framing, server_sent_events
+from otel_tokens.calls.framings import Framing, aws_event_stream, json_lines, server_sent_events, telling_frames
 from otel_tokens.formats.parsing import parse_array, parse_object, parse_reply
 from otel_tokens.model import Format, Json, Reply
 
@@ -32,56 +32,73 @@ class ReplyReader:
         """`framing` is None for a reply that is not streamed."""
         self.streamed = framing is not None
         self._format, self._framing = wire_format, framing or server_sent_events
-        self._needs_every_event = needs_every_event or framing is not server_sent_events
+        self._needs_every_event = needs_every_event
         self._has_tools = has_tools
         self._body: Json = {}
         self._rest = b""
 
     def feed(self, data: bytes) -> None:
         self._needs_every_event = True
+        self._check_framing(data)
         events, self._rest = self._framing(self._rest + data)
         self._fold(self._body, map(parse_object, events))
 
     def finish(self, data: bytes) -> Reply:
-        data, is_sse = self._rest + data, self._framing is server_sent_events
-        if not self.streamed or (is_sse and data.startswith(b"{") and not self._body):  # Some servers ignore `stream`.
-            return self._read(parse_reply(self._format, data))
-        if is_sse and data.startswith(b"[") and not self._body:  # Gemini, unless it is asked for SSE.
-            return self._read(self._fold({}, parse_array(data)))
+        if not self.streamed:
+            return self.read(parse_reply(self._format, data))
+        self._check_framing(data)
+        data = self._rest + data
+        if self._framing is server_sent_events and not self._body:
+            if data.startswith(b"{"):  # Some servers ignore `stream`.
+                return self.read(parse_reply(self._format, data))
+            if data.startswith(b"["):  # Gemini, unless it is asked for SSE.
+                return self.read(self._fold({}, parse_array(data)))
         if not self._needs_every_event:
-            reply = self._read(self._fold({}, self._events(self._telling_lines(data))))
+            markers = self._format.tool_call_markers if self._has_tools else ()
+            choose = telling_frames if self._framing is aws_event_stream else _telling_lines
+            reply = self.read(self._fold({}, self._events(choose(data, markers))))
             if reply.usage and reply.final and reply.finish_reasons and not reply.truncated:
                 return reply
-        return self._read(self._fold(self._body, self._events(data)))
+        return self.read(self._fold(self._body, self._events(data)))
+
+    def _check_framing(self, data: bytes) -> None:
+        """Servers and proxies give JSON lines all kinds of content type, and sometimes an event stream too."""
+        if self._framing is server_sent_events and not (self._body or self._rest):
+            if data.startswith(b"{") and b"\n{" in data:
+                self._framing = json_lines
+            elif data.startswith(b"\0"):
+                self._framing = aws_event_stream
 
     def _events(self, data: bytes) -> Iterable[Json]:
         return map(parse_object, self._framing(data + b"\n")[0])
 
-    def _read(self, body: Json) -> Reply:
+    def read(self, body: Json) -> Reply:
+        """Read a body that has been parsed."""
         reply = self._format.read_reply(body)
         if reply.truncated:
             reply.truncated_body = body
         return reply
 
-    def _telling_lines(self, data: bytes) -> bytes:
-        start, end = 0, len(data)
-        for _ in range(_FIRST_LINES):
-            start = data.find(b"\n", start) + 1 or start
-        for _ in range(_LAST_LINES):
-            end = max(start, data.rfind(b"\n", start, end))
-        marked = {}
-        for marker in self._format.tool_call_markers if self._has_tools else ():
-            at = data.find(marker, start, end)
-            while at >= 0:
-                line_start, line_end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)
-                marked[line_start] = data[line_start:line_end]
-                at = data.find(marker, line_end, end)
-        return b"\n".join((data[:start], *(marked[at] for at in sorted(marked)), data[end:]))
-
     def _fold(self, body: Json, events: Iterable[Json]) -> Json:
         for event in filter(None, events):
             self._format.fold(body, event)
         return body
+
+
+def _telling_lines(data: bytes, markers: Iterable[bytes]) -> bytes:
+    start, end = 0, len(data)
+    for _ in range(_FIRST_LINES):
+        start = data.find(b"\n", start) + 1 or start
+    for _ in range(_LAST_LINES):
+        end = max(start, data.rfind(b"\n", start, end))
+    marked = {}
+    for marker in markers:
+        at = data.find(marker, start, end)
+        while at >= 0:
+            line_start, line_end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)
+            marked[line_start] = data[line_start:line_end]
+            at = data.find(marker, line_end, end)
+    return b"\n".join((data[:start], *(marked[at] for at in sorted(marked)), data[end:]))
 
 
 class WholeBody:

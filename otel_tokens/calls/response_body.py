@@ -7,18 +7,26 @@ import gc
 import re
 import sys
 import weakref
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
+from otel_tokens.calls.framings import frame_edges, in_any_encoding
 from otel_tokens.calls.reply_reader import Reader
 from otel_tokens.formats.openai_common import USAGE_MARKER, is_usage_event
 from otel_tokens.model import Reply
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 
+AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
 _EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
+_LAST_FRAME = re.compile(
+    b"|".join(map(re.escape, (b":exception-type", b"\x08metadata", *in_any_encoding(b"bedrock-invocationMetrics"))))
+)
+_GZIP = b"\x1f"  # No text starts with this byte.
+_MAX_INFLATED_BYTES = 2**26
 
 
 def read_whole(exchange: Exchange, headers: Headers, data: bytes) -> bytes:
@@ -33,7 +41,8 @@ def watch(exchange: Exchange, headers: Headers, owner: object) -> "ResponseBody 
     """Begin to watch a body that is still to be read, if it is of interest. It ends when `owner` is dropped."""
     exchange = exchange.answered()
     reader = exchange.reader(headers)
-    return ResponseBody(exchange, reader, owner) if reader else None
+    is_framed = exchange.is_streamed and AWS_EVENT_STREAM in headers.get("content-type", "")
+    return (_FramedBody if is_framed else ResponseBody)(exchange, reader, owner) if reader else None
 
 
 class ResponseBody:
@@ -45,7 +54,7 @@ class ResponseBody:
         # Held weakly: libraries avoid cycles so that a dropped stream is closed at once, and so must we.
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept, self._room = bytearray(), 0
-        self._filters = exchange.is_streamed and (exchange.hides_usage or exchange.is_capped)
+        self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer)
         self._is_alert = exchange.is_capped  # Every chunk goes through the filter, not only those with usage.
         self._part_line = b""
         self._withholds = False
@@ -129,7 +138,9 @@ class ResponseBody:
             self._kept.clear()
             return
         self.exchange.first_chunk()
-        if self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
+        if self._kept.startswith(_GZIP):  # The app does its own decompressing.
+            self._filters = False
+        elif self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
             try:
                 self._reader.feed(bytes(self._kept))
             except Exception:
@@ -150,15 +161,37 @@ class ResponseBody:
             fault("finishing a call")
 
 
+class _FramedBody(ResponseBody):
+    """An AWS event stream. It ends at its last frame, as only the garbage collector frees a stream of botocore's."""
+
+    _is_ending = False
+
+    def take(self, chunk: bytes) -> bytes:
+        self._filters = False  # It has no lines.
+        super().take(chunk)
+        self._is_ending = self._is_ending or bool(_LAST_FRAME.search(chunk))
+        if self._is_ending and frame_edges(self._kept)[-1] == len(self._kept):
+            self.end()
+        return chunk
+
+
 async def close_inner(generator: Any) -> None:
     """Close an async generator, unless it was dropped in a cycle: the event loop logs an error if we both do."""
     if hasattr(generator, "aclose") and not (gc.is_finalized(generator) or getattr(generator, "ag_running", False)):
         await generator.aclose()
 
 
+def inflated(data: bytes) -> bytes:
+    """Return the data, or as much as there is of it if it is in gzip."""
+    try:
+        return zlib.decompressobj(31).decompress(data, _MAX_INFLATED_BYTES) if data.startswith(_GZIP) else data
+    except zlib.error:
+        return b""
+
+
 def _reply_in(reader: Reader, data: bytes) -> Reply:
     try:
-        return reader.finish(data)
+        return reader.finish(inflated(data))
     except Exception:
         fault("reading a reply")
         return Reply()

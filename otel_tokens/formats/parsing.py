@@ -7,10 +7,12 @@ from otel_tokens.formats.values import mappings
 from otel_tokens.model import Format, Json
 
 _decode = json.JSONDecoder().raw_decode
-_VECTOR = re.compile(r'"(?:embedding|values)":\s*+(?:(")|\[(?=\s*+[-\d]))')  # The start of base64, or of numbers.
+# The start of base64, of numbers, or of lists of numbers.
+_VECTOR = re.compile(r'"(?:embeddings?|values|float|u?int8|u?binary)":\s*+(?:(")|\[(\s*+\[)?(?=\s*+[-\d]))')
+_END_OF_LISTS = re.compile(r"\]\s*+\]")
 
 
-def parse_object(data: bytes | str) -> Json:
+def parse_object(data: bytes | bytearray | str) -> Json:
     """Return the first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
     text = _as_text(data)
     try:
@@ -32,11 +34,18 @@ def parse_reply(wire_format: Format, data: bytes | str) -> Json:
     if wire_format.operation != "embeddings":
         return parse_object(data)
     text, kept, at = _as_text(data), [], 0
-    while (vector := _VECTOR.search(text, at)) and (end := text.find(vector[1] or "]", vector.end())) >= 0:
+    while (vector := _VECTOR.search(text, at)) and (end := _end_of(vector)) >= 0:
         kept.append(text[at : vector.end()])
         at = end
     return parse_object("".join(kept) + text[at:])
 
 
-def _as_text(data: bytes | str) -> str:
+def _end_of(vector: re.Match[str]) -> int:
+    if not vector[2]:
+        return vector.string.find(vector[1] or "]", vector.end())
+    end = _END_OF_LISTS.search(vector.string, vector.end())
+    return end.start() if end else -1
+
+
+def _as_text(data: bytes | bytearray | str) -> str:
     return data if isinstance(data, str) else data.decode("utf-8", "replace")

@@ -3,38 +3,28 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from types import ModuleType
 from typing import Any
 
-from aiohttp import ClientResponseError, StreamReader
+from aiohttp import BytesPayload, ClientResponseError, StreamReader
 from multidict import CIMultiDict
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
+from otel_tokens.integrations.clients import patch as patch
 from otel_tokens.integrations.http import outgoing
-from otel_tokens.runtime.patching import wrap
 
 
-def patch(module: ModuleType) -> None:
-    wrap(module, "ClientSession._request", _send)
-
-
-def _send(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    if len(args) == 2 and outgoing.is_of_interest(args[0].upper(), "/" + str(args[1]).partition("?")[0]):
-        with suppress(TypeError, ValueError, AssertionError):  # aiohttp is about to say what is wrong with the URL.
-            return outgoing.send_async(_Request(session, wrapped, args, kwargs))
+def send(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    with suppress(TypeError, ValueError, AssertionError):  # aiohttp is about to say what is wrong with the URL.
+        return outgoing.send_async(_Request(wrapped, session, *args, **kwargs))
     return wrapped(*args, **kwargs)
 
 
 class _Request(outgoing.AsyncOutgoing):
-    def __init__(self, session: Any, wrapped: Any, args: Any, kwargs: Any) -> None:
-        self._url = session._build_url(args[1])
-        super().__init__(args[0].upper(), self._url.path)
-        self._session, self._wrapped, self._args, self._kwargs = session, wrapped, args, kwargs
-
-    def address(self) -> str:
-        return str(self._url)
+    def __init__(self, wrapped: Any, session: Any, method: str, url: Any, /, **kwargs: Any) -> None:
+        super().__init__(method.upper(), str(session._build_url(url)))
+        self._session, self._wrapped, self._args, self._kwargs = session, wrapped, (method, url), kwargs
 
     def headers(self) -> Mapping[str, str]:
         headers: CIMultiDict[str] = CIMultiDict(self._session.headers)
@@ -43,11 +33,14 @@ class _Request(outgoing.AsyncOutgoing):
 
     def content(self) -> object:
         data = self._kwargs.get("data")
-        return data if isinstance(data, bytes | str) else self._kwargs.get("json")
+        if isinstance(data, BytesPayload):
+            return data._value
+        # A mapping or a list in `data` is a form.
+        return self._kwargs.get("json") if isinstance(data, Mapping | list | tuple | None) else data
 
     def transmit(self, content: bytes | None) -> Any:
         options = self._kwargs
-        if content:
+        if content is not None:
             headers: CIMultiDict[str] = CIMultiDict(options.get("headers") or {})
             headers.popall("content-length", None)
             headers["Content-Type"] = self.headers().get("content-type", "application/json")

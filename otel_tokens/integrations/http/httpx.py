@@ -7,34 +7,26 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
+from otel_tokens.integrations.clients import patch as patch
 from otel_tokens.integrations.http import outgoing
 from otel_tokens.model import Reply
-from otel_tokens.runtime.patching import wrap
 
 # These call an app in this process, whose own model calls are the ones to count.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
 
 
-def patch(module: ModuleType) -> None:
-    wrap(module, "Client._send_handling_auth", _send)
-    wrap(module, "AsyncClient._send_handling_auth", _send_async)
+def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    return outgoing.send(_Request(wrapped, *args, **kwargs)) if _is_remote(client) else wrapped(*args, **kwargs)
 
 
-def _send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    if args and outgoing.is_of_interest(args[0].method, path := args[0].url.path) and _is_remote(client):
-        return outgoing.send(_Request(path, wrapped, args, kwargs))
-    return wrapped(*args, **kwargs)
-
-
-def _send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    if args and outgoing.is_of_interest(args[0].method, path := args[0].url.path) and _is_remote(client):
-        return outgoing.send_async(_AsyncRequest(path, wrapped, args, kwargs))
+def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    if _is_remote(client):
+        return outgoing.send_async(_AsyncRequest(wrapped, *args, **kwargs))
     return wrapped(*args, **kwargs)
 
 
@@ -43,27 +35,34 @@ def _is_remote(client: Any) -> bool:
 
 
 class _Request(outgoing.Outgoing):
-    def __init__(self, path: str, wrapped: Any, args: Any, kwargs: Any) -> None:
-        self.method, self.path = args[0].method, path
-        self._request, self._wrapped, self._more, self._kwargs = args[0], wrapped, args[1:], kwargs
+    def __init__(self, wrapped: Any, request: Any, *more: Any, **kwargs: Any) -> None:
+        url = request.url
+        self.method, self.host, self.path = request.method, url.host, url.path
+        self._request, self._wrapped, self._more, self._kwargs = request, wrapped, more, kwargs
 
-    def address(self) -> str:
+    @property
+    def address(self) -> str:  # type: ignore[override]  # Beneath an SDK it is not needed.
         return str(self._request.url)
 
     def headers(self) -> Mapping[str, str]:
         return self._request.headers  # type: ignore[no-any-return]
 
     def content(self) -> object:
-        return getattr(self._request, "_content", None)
+        return getattr(self._request, "_content", self._request.stream)
 
     def transmit(self, content: bytes | None) -> Any:
         request = self._request
-        if content:
-            headers = [header for header in request.headers.raw if header[0].lower() != b"content-length"]
+        if content is not None:
+            headers = request.headers.copy()
+            for name in outgoing.LENGTH_HEADERS:
+                headers.pop(name, None)
             request = type(request)(
                 request.method, request.url, headers=headers, content=content, extensions=request.extensions
             )
         return self._wrapped(request, *self._more, **self._kwargs)
+
+    def read(self, response: Any) -> Any:
+        response.read()
 
     def observe(self, response: Any, exchange: Exchange) -> Any:
         if response.status_code >= 300:
@@ -72,13 +71,16 @@ class _Request(outgoing.Outgoing):
                 with suppress(Exception):  # The client meets the same error when it reads the body.
                     complaint = response.read().decode(errors="replace")
             exchange.rejected(response.status_code, complaint)
-        elif self.is_beneath_sdk and not exchange.is_streamed:
+        elif self.is_beneath_sdk and not (exchange.is_streamed or exchange.needs_whole_reply):
             exchange.once_sent(partial(_observe_body, response, exchange))  # By then an SDK has read it, as a rule.
         else:
             _observe_body(response, exchange)
 
 
 class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
+    def read(self, response: Any) -> Any:
+        return response.aread()
+
     async def observe(self, response: Any, exchange: Exchange) -> None:
         if response.status_code >= 300 and exchange.changes:
             with suppress(Exception):
@@ -103,8 +105,7 @@ class _Tap:
         body.on_cut_short = partial(outgoing.keep_content, body.owner)
         self._source: Callable[[], Any] | None = None  # The generator that reads the body, held weakly.
         methods = vars(response)
-        # The raw bytes of a compressed body tell us nothing.
-        for name in ("iter_bytes",) if "content-encoding" in response.headers else ("iter_bytes", "iter_raw"):
+        for name in ("iter_bytes", "iter_raw"):
             methods[name] = partial(self._iterate, name, body.pass_through)
             methods[f"a{name}"] = partial(self._iterate, f"a{name}", body.pass_through_async)
         # The collector clears weak references before an SDK's clean-up runs, and that must still free the connection.

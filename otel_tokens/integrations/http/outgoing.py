@@ -1,42 +1,51 @@
 """What the HTTP clients' hooks share: telling whose request it is, and passing it to the driver or on to the client."""
 
+import gzip
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from io import IOBase
 from typing import Any
 
 from otel_tokens.calls import driver, routes
 from otel_tokens.calls.endpoints import api_of, endpoint_at, provider_on
 from otel_tokens.calls.exchange import Exchange, enclosing_exchange
+from otel_tokens.calls.hosts import host_and_path, provider_at
+from otel_tokens.calls.response_body import inflated
 from otel_tokens.formats.parsing import parse_object
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.guard import fault
 
+LENGTH_HEADERS = ("content-length", "transfer-encoding")
+
 
 class Outgoing(driver.Adapter):
     """A request in one HTTP client. A subclass gives its parts, sends it and reports the response."""
 
+    can_resend = True
     is_beneath_sdk = False  # An SDK's hook has admitted and changed it.
     _body: Json | None = None
+    _buffered: bytes | None = None  # The content of a body that came as a file or in pieces.
+    _is_compressed = False
 
-    def __init__(self, method: str, path: str) -> None:
-        self.method, self.path = method, path
-
-    def address(self) -> str:
-        """Return the URL."""
-        raise NotImplementedError
+    def __init__(self, method: str, address: str) -> None:
+        self.method, self.address = method, address
+        self.host, self.path = host_and_path(address)
 
     def headers(self) -> Mapping[str, str]:
         """Return the headers, by their names in lower case."""
         raise NotImplementedError
 
     def content(self) -> object:
-        """Return the body as the client has it. One that would be used up by reading it must not be read."""
+        """Return the body as the client has it, without reading it."""
         raise NotImplementedError
 
     def transmit(self, content: bytes | None) -> Any:
         """Send the request, with this content if there is any."""
         raise NotImplementedError
+
+    def read(self, response: Any) -> Any:
+        """Read the whole body and leave it readable, unless `observe` does. An async client returns an awaitable."""
 
     def observe(self, response: Any, exchange: Exchange) -> Any:
         """Report the response to the exchange. An async client returns an awaitable."""
@@ -44,24 +53,45 @@ class Outgoing(driver.Adapter):
 
     def route(self) -> routes.Match | None:
         headers = self.headers()
-        self.api = api_of(self.address(), headers)
-        self.can_change_body = not headers.get("authorization", "").startswith("AWS4-")  # The body is signed.
-        return routes.find(self.method, self.path, self.api)
+        self.api = api_of(self.host, headers)
+        self.can_change_body = not _is_signed(headers)
+        match = routes.find(self.method, self.path, self.api)
+        return routes.unknown(self.method, self.path) if match is None and provider_at(self.host) else match
 
     def endpoint(self, match: routes.Match | None) -> Endpoint:
         other_instrumentation.warn_of_overlap(type(self))
-        url = self.address().partition("?")[0]
+        url = self.address.partition("?")[0]
         return endpoint_at(url, provider_on(match.route.api if match else self.api, url))
 
     def body(self) -> Json | None:
-        content = self.content()
+        content = self._buffered or self.content()
+        if isinstance(content, bytes | bytearray | memoryview):
+            sent = bytes(content)
+            content = inflated(sent)
+            self._is_compressed = content is not sent
         if isinstance(content, bytes | str) and content[:64].lstrip()[:1] in ("{", b"{"):
             content = parse_object(content)
         self._body = content if content and isinstance(content, dict) else None
         return self._body
 
+    def pieces(self) -> Any:
+        """Return the file or the iterator that a model call's JSON comes from, if it is not in memory yet."""
+        content = self.content()
+        if isinstance(content, bytes | str | bytearray | memoryview | Mapping | None):
+            return None
+        match = routes.find(self.method, self.path)
+        return content if match and match.formats and "json" in str(self.headers().get("content-type")) else None
+
+    def buffer(self, pieces: Any) -> None:
+        if isinstance(pieces, IOBase):
+            pieces = [pieces.read()]
+        if isinstance(pieces, Iterable):
+            self._buffered = b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
     def send(self, exchange: Exchange | None) -> Any:
         response = self.transmit(self.changed_content(exchange))
+        if exchange and exchange.needs_whole_reply:
+            self.read(response)
         try:
             if exchange:
                 self.observe(response, exchange)
@@ -71,20 +101,28 @@ class Outgoing(driver.Adapter):
 
     def changed_content(self, exchange: Exchange | None) -> bytes | None:
         """Return the body with the exchange's changes, unless there are none or an SDK above has made them."""
+        if exchange and exchange.is_retry and exchange.changes and not _is_signed(self.headers()):
+            self.body()
         if not (exchange and exchange.changes and self._body):
-            return None
-        return json.dumps(self._body | exchange.changes).encode()
+            return self._buffered
+        content = json.dumps(self._body | exchange.changes).encode()
+        return gzip.compress(content, 1) if self._is_compressed else content
 
     def belongs_to(self, exchange: Exchange) -> bool:
         """Return whether this is the request that an SDK is sending, and not, say, the refresh of its token."""
         return exchange.awaits_http and bool(
-            routes.candidates(self.method, self.path) or self.address().rstrip("/") == exchange.url.rstrip("/")
+            routes.candidates(self.method, self.path) or self.address.rstrip("/") == exchange.url.rstrip("/")
         )
 
 
 class AsyncOutgoing(Outgoing):
+    async def buffer_async(self, pieces: Any) -> None:
+        self.buffer([piece async for piece in pieces] if isinstance(pieces, AsyncIterable) else pieces)
+
     async def send(self, exchange: Exchange | None) -> Any:
         response = await self.transmit(self.changed_content(exchange))
+        if exchange and exchange.needs_whole_reply and (reading := self.read(response)):
+            await reading
         try:
             if exchange:
                 await self.observe(response, exchange)
@@ -93,33 +131,57 @@ class AsyncOutgoing(Outgoing):
         return response
 
 
-def is_of_interest(method: str, path: str) -> bool:
-    """The quick test that every request of the app pays for."""
-    return bool(routes.candidates(method, path) or enclosing_exchange())
-
-
 def send(outgoing: Outgoing) -> Any:
     if (exchange := enclosing_exchange()) is None:
+        if pieces := outgoing.pieces():
+            outgoing.buffer(pieces)
         return driver.send(outgoing)
     if not outgoing.belongs_to(exchange):
         return outgoing.send(None)
+    exchange.readmit()
     outgoing.is_beneath_sdk, exchange.awaits_http = True, False  # A client beneath this one has nothing to add.
     try:
         return outgoing.send(exchange)
+    except BaseException as error:
+        exchange.attempt_failed(error)
+        raise
     finally:
         exchange.awaits_http = True
 
 
 async def send_async(outgoing: AsyncOutgoing) -> Any:
     if (exchange := enclosing_exchange()) is None:
+        if pieces := outgoing.pieces():
+            await outgoing.buffer_async(pieces)
         return await driver.send_async(outgoing)
     if not outgoing.belongs_to(exchange):
         return await outgoing.send(None)
+    await exchange.readmit_async()
     outgoing.is_beneath_sdk, exchange.awaits_http = True, False
     try:
         return await outgoing.send(exchange)
+    except BaseException as error:
+        exchange.attempt_failed(error)
+        raise
     finally:
         exchange.awaits_http = True
+
+
+def _is_signed(headers: Mapping[str, str]) -> bool:
+    return _as_text(headers.get("authorization", "")).startswith("AWS4-")
+
+
+def in_lower_case(headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    return {_as_text(name).lower(): _as_text(value) for name, value in headers}
+
+
+def _as_text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def without_length(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the headers for other content, whose length the client works out."""
+    return {name: value for name, value in headers if name.lower() not in LENGTH_HEADERS}
 
 
 def keep_content(response: Callable[[], Any], data: bytes) -> None:

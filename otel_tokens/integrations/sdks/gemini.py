@@ -29,7 +29,7 @@ def _note_path(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _Request(driver.Adapter):
-    api, is_sdk = routes.GOOGLE, True
+    api, is_sdk, can_resend = routes.GOOGLE, True, True
 
     def __init__(self, wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
         self._wrapped, self._client, self._more, self._kwargs = wrapped, client, args[1:], dict(kwargs)

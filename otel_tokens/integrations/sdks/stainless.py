@@ -1,4 +1,4 @@
-"""The SDKs that Stainless generates, such as openai and anthropic, which share their design.
+"""The SDKs that Stainless generates, such as openai, anthropic and groq, which share their design.
 
 Their `request` sees each call once, outside the retry loop and with the body as a dict. The HTTP hook beneath reports
 the response.
@@ -9,15 +9,16 @@ from types import ModuleType
 from typing import Any
 
 from otel_tokens.calls import driver, routes
-from otel_tokens.calls.endpoints import endpoint_of
+from otel_tokens.calls.endpoints import api_of, endpoint_of, provider_on
 from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.hosts import PROVIDERS, provider_at
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.patching import wrap
 
 
 class StainlessRequest(driver.Adapter):
-    is_sdk = True
+    is_sdk = can_resend = True
 
     def __init__(self, wrapped: Any, client: Any, cast_to: Any, options: Any, *more: Any, **kwargs: Any) -> None:
         self.client, self.options = client, options
@@ -29,7 +30,11 @@ class StainlessRequest(driver.Adapter):
         raise NotImplementedError
 
     def route(self) -> routes.Match | None:
-        return route_of(self.options, self.api)
+        return route_of(self.options, self.api) or self._unknown_route()
+
+    def _unknown_route(self) -> routes.Match | None:
+        is_provider = provider_at(self.client.base_url.host)
+        return routes.unknown(self.options.method.upper(), self.options.url.partition("?")[0]) if is_provider else None
 
     def endpoint(self, match: routes.Match | None) -> Endpoint:
         other_instrumentation.warn_of_overlap(type(self.client))
@@ -47,6 +52,33 @@ class StainlessRequest(driver.Adapter):
         if exchange and exchange.changes:
             options = _changed(options, exchange)
         return self._request(options, *self._more, **self._kwargs)
+
+
+class _AnyRequest(StainlessRequest):
+    """From an SDK that we know nothing else of. It may have nothing to do with models, so the body must show that."""
+
+    _api_of_route = ""
+
+    def route(self) -> routes.Match | None:
+        base, options = self.client.base_url, self.options
+        self.api = api_of(base.host, {})
+        path = base.path + options.url.partition("?")[0].lstrip("/")
+        match = routes.find(options.method.upper(), path, self.api) or self._unknown_route()
+        self._api_of_route = match.route.api if match else ""
+        return match
+
+    def provider(self) -> str:
+        """An SDK is named after its provider. A subclass in the app is not."""
+        packages = (kind.__module__.partition(".")[0] for kind in type(self.client).__mro__)
+        return next((name for name in packages if name in PROVIDERS), provider_on(self._api_of_route, ""))
+
+
+def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    return driver.send(_AnyRequest(wrapped, client, *args, **kwargs))
+
+
+def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    return driver.send_async(_AnyRequest(wrapped, client, *args, **kwargs))
 
 
 def route_of(options: Any, api: str) -> routes.Match | None:

@@ -1,0 +1,49 @@
+"""Requests that are billed in a way that we cannot read. Each leaves a span, so that no total passes for complete."""
+
+from typing import Self
+
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.engine import Engine
+from otel_tokens.model import Json
+from otel_tokens.runtime.guard import fault
+from otel_tokens.scope.current import current
+from otel_tokens.scope.run_state import context_under
+from otel_tokens.telemetry import uncounted as signals
+
+_PROMPTS = ("messages", "message", "prompt", "input", "text", "texts", "query", "document", "contents", "image", "file")
+_WORK = ("inputs", "input_file_id", "input_files", "training_file", "training_files")  # These need no model's name.
+
+
+def looks_billed(body: Json) -> bool:
+    """Return whether the body of a request to a provider gives a model something to work on."""
+    return any(map(body.get, _WORK)) or (("model" in body or "agent_id" in body) and any(map(body.get, _PROMPTS)))
+
+
+class Uncounted(Exchange):
+    """It is reported unless it failed, since a provider does not charge for that."""
+
+    _is_rejected = False
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        super().__init__(engine, name)
+        self._name = name
+
+    def rejected(self, status: int, complaint: str = "") -> None:
+        self._is_rejected = True
+
+    def answered(self) -> Self:
+        self._is_rejected = False
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        if self._name and not (self._is_rejected or isinstance(error, Exception)):
+            try:
+                self._report()
+            except Exception:
+                fault("reporting an uncounted call")
+
+    def _report(self) -> None:
+        run = current.get().run
+        run_id, agent = (run.id, run.name) if run else ("", "")
+        signals.emit(self.engine.emitter, self._name, context_under(run), run_id, agent)

@@ -1,0 +1,172 @@
+"""Light hooks on clients that also carry other traffic, such as httpx and boto3.
+
+A hook only asks whether a request may be for a model. The first that may be loads the engine and the client's adapter,
+so an app that never calls a model pays for neither. That is also why these are plain functions: importing wrapt takes
+30 ms.
+"""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from otel_tokens.calls import routes
+from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
+from otel_tokens.calls.in_flight import in_flight
+
+_COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
+
+
+def _is_of_interest(method: str, host: str, path: str, headers: Any = None) -> bool:
+    """The test that every request of the app pays for."""
+    if found := routes.candidates(method, path):
+        if path.endswith(found.endings) or provider_at(host) or (headers and api_of_client(headers)):
+            return True
+    elif method == "POST" and provider_at(host):
+        return True
+    return in_flight.get() is not None
+
+
+def _url_is_of_interest(method: str, url: str) -> bool:
+    return _is_of_interest(method, *host_and_path(url))
+
+
+def _request_object(client: Any, request: Any, *_: Any, **__: Any) -> bool:
+    return _url_is_of_interest(request.method, request.url)
+
+
+def _httpx(client: Any, request: Any, *_: Any, **__: Any) -> bool:
+    url = request.url
+    return _is_of_interest(request.method, url.host, url.path, request.headers)
+
+
+def _aiohttp(session: Any, method: str, url: Any, **_: Any) -> bool:
+    url = str(url)
+    return _url_is_of_interest(method.upper(), url if "://" in url else f"{session._base_url}/{url}")
+
+
+def _urllib(opener: Any, fullurl: Any, data: Any = None, *_: Any, **__: Any) -> bool:
+    if isinstance(fullurl, str):
+        return _url_is_of_interest("GET" if data is None else "POST", fullurl)
+    return _url_is_of_interest(fullurl.get_method() if data is None else "POST", fullurl.full_url)
+
+
+def _urllib3(pool: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
+    return _is_of_interest(method, pool.host, url.partition("?")[0])
+
+
+def _botocore(client: Any, *_: Any, **__: Any) -> bool:
+    return bool(client._service_model.service_name.startswith("bedrock"))
+
+
+def _stainless(client: Any, cast_to: Any, options: Any, *_: Any, **__: Any) -> bool:
+    base = client.base_url
+    return _is_of_interest(options.method.upper(), base.host, base.path + options.url.partition("?")[0].lstrip("/"))
+
+
+def _grpc(stub: Any, *_: Any, **__: Any) -> bool:
+    return bool(routes.over_grpc(stub._method))
+
+
+class _Hook(NamedTuple):
+    methods: str  # With spaces between them. A release may lack all but the first.
+    is_of_interest: Callable[..., bool]  # Takes the method's own arguments.
+    adapter: str  # Our wrapper for the requests that are, as module.function.
+
+
+_HTTPX = (
+    _Hook("Client._send_handling_auth", _httpx, "http.httpx.send"),
+    _Hook("AsyncClient._send_handling_auth", _httpx, "http.httpx.send_async"),
+)
+# By how the module's name ends, since DSPy holds a copy of lm15 and every Stainless SDK has a `_base_client`.
+_HOOKS = {
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "requests.sessions": (_Hook("Session.send", _request_object, "http.requests.send"),),
+    "aiohttp": (_Hook("ClientSession._request", _aiohttp, "http.aiohttp.send"),),
+    "urllib.request": (_Hook("OpenerDirector.open", _urllib, "http.urllib.send"),),
+    "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
+    "aiobotocore.client": (_Hook("AioBaseClient._make_api_call", _botocore, "sdks.botocore.send_async"),),
+    "botocore.client": (_Hook("BaseClient._make_api_call", _botocore, "sdks.botocore.send"),),
+    "lm15.transports._sync": (_Hook("StdlibTransport.stream", _request_object, "http.lm15.send"),),
+    "lm15.transports._async": (_Hook("StdlibAsyncTransport._do_stream", _request_object, "http.lm15.send_async"),),
+    "._base_client": (
+        _Hook("SyncAPIClient.request", _stainless, "sdks.stainless.send"),
+        _Hook("AsyncAPIClient.request", _stainless, "sdks.stainless.send_async"),
+    ),
+    "grpc._channel": (
+        _Hook(
+            "_UnaryUnaryMultiCallable.__call__ _UnaryUnaryMultiCallable.with_call _UnaryUnaryMultiCallable.future "
+            "_UnaryStreamMultiCallable.__call__ _SingleThreadedUnaryStreamMultiCallable.__call__ "
+            "_StreamStreamMultiCallable.__call__",
+            _grpc,
+            "sdks.grpc.send",
+        ),
+    ),
+    "grpc.aio._channel": (
+        _Hook(
+            "UnaryUnaryMultiCallable.__call__ UnaryStreamMultiCallable.__call__ StreamStreamMultiCallable.__call__",
+            _grpc,
+            "sdks.grpc.send",
+        ),
+    ),
+}
+
+_applied: dict[Callable[..., Any], tuple[type, str, Any]] = {}  # Each hook's class, name and what it replaced.
+
+
+def patch(module: ModuleType) -> None:
+    ending = next(ending for ending in _HOOKS if module.__name__.endswith(ending))
+    for hook in _HOOKS[ending]:
+        for number, path in enumerate(hook.methods.split()):
+            class_name, _, name = path.partition(".")
+            if hasattr(holder := getattr(module, class_name, None), name):
+                _apply(holder, name, hook)
+            elif not (number or ending == "._base_client"):  # Other libraries have a module of that name too.
+                from otel_tokens.runtime.patching import warn_of_missing
+
+                warn_of_missing(f"{module.__name__}.{path}")
+
+
+def restore() -> None:
+    """Take the hooks back. One that another library has wrapped since stays, and passes calls through."""
+    while _applied:
+        hooked, (holder, name, original) = _applied.popitem()
+        if vars(holder).get(name) is hooked:
+            setattr(holder, name, original)
+
+
+def _apply(holder: Any, name: str, hook: _Hook) -> None:
+    original, is_of_interest = getattr(holder, name), hook.is_of_interest
+
+    def send(client: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            is_ours = is_of_interest(client, *args, **kwargs) and hooked in _applied
+        except Exception:
+            is_ours = False  # The library is about to say what is wrong with the arguments.
+        if is_ours and (adapter := _load(hook.adapter)):
+            return adapter(original.__get__(client, type(client)), client, args, kwargs)
+        return original(client, *args, **kwargs)
+
+    async def send_async(client: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await send(client, *args, **kwargs)
+
+    # Mocks and other instrumentation look at whether the method is a coroutine function.
+    is_async = getattr(getattr(original, "__code__", None), "co_flags", 0) & _COROUTINE_FLAG
+    hooked = wraps(original, updated=())(send_async if is_async else send)
+    _applied[hooked] = holder, name, vars(holder).get(name, original)
+    setattr(holder, name, hooked)
+
+
+@cache
+def _load(adapter: str) -> Any:
+    from otel_tokens.runtime.guard import fault
+
+    module, _, function = adapter.rpartition(".")
+    try:
+        import_module("otel_tokens.engine")  # Start-up code waits for this import, and starts the engine inside it.
+        return getattr(import_module(f"{__package__}.{module}"), function)
+    except Exception:
+        fault(f"loading {module}")
+        return None

@@ -1,0 +1,52 @@
+"""urllib3, where the app uses it directly."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_tokens.calls import response_body
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.integrations.http import files, outgoing
+
+
+def send(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    return outgoing.send(_Request(wrapped, pool, *args, **kwargs))
+
+
+class _Request(outgoing.Outgoing):
+    def __init__(
+        self,
+        wrapped: Any,
+        pool: Any,
+        method: str,
+        url: str,
+        body: Any = None,
+        headers: Any = None,
+        *more: Any,
+        **kw: Any,
+    ) -> None:
+        host = f"[{pool.host}]" if ":" in pool.host else pool.host
+        origin = f"{pool.scheme}://{host}:{pool.port}" if pool.port else f"{pool.scheme}://{host}"
+        super().__init__(method, origin + url if url.startswith("/") else url)  # A proxy gets the whole URL.
+        self._target, self._content, self._headers = url, body, pool.headers if headers is None else headers
+        self._wrapped, self._more, self._options = wrapped, more, kw
+
+    def headers(self) -> Mapping[str, str]:
+        return outgoing.in_lower_case(self._headers.items())
+
+    def content(self) -> object:
+        return self._content
+
+    def transmit(self, content: bytes | None) -> Any:
+        sent = (self._content, self._headers)
+        if content is not None:
+            sent = (content, outgoing.without_length(self._headers.items()))
+        return self._wrapped(self.method, self._target, *sent, *self._more, **self._options)
+
+    def observe(self, response: Any, exchange: Exchange) -> None:
+        is_read = isinstance(response._body, bytes)
+        if response.status >= 300:
+            exchange.rejected(response.status, response._body.decode(errors="replace") if is_read else "")
+        elif is_read:
+            response._body = response_body.read_whole(exchange, response.headers, response._body)
+        else:
+            files.watch(exchange, response.headers, response)
