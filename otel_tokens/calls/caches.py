@@ -1,8 +1,9 @@
 """Caches that the server holds. Their descriptions tell their size, which the calls that name them do not."""
 
-from otel_tokens.calls.exchange import Exchange, Headers
+from otel_tokens.calls.exchange import Headers
 from otel_tokens.calls.reply_reader import Reader, WholeBody
 from otel_tokens.calls.routes import Match
+from otel_tokens.calls.uncounted import Uncounted
 from otel_tokens.engine import Engine
 from otel_tokens.formats.gemini import read_cache
 from otel_tokens.model import SERVER, Endpoint, Fixed, Json, Part, Request
@@ -20,7 +21,7 @@ def add_cached_content(engine: Engine, request: Request) -> None:
         request.preamble = [Part(SERVER, call_id=request.cache_id, detail=Fixed(tokens)), *request.preamble]
 
 
-class Description(Exchange):
+class Description(Uncounted):
     def __init__(self, engine: Engine, match: Match, endpoint: Endpoint) -> None:
         super().__init__(engine, match.route.uncounted)
 

@@ -13,10 +13,6 @@ INTEGRATIONS = {
     "concurrent.futures.process": "threads",
     "multiprocessing.pool": "threads",
     "gevent": "threads",
-    "httpx": "http.httpx",
-    "httpx2": "http.httpx",
-    "requests.sessions": "http.requests",
-    "aiohttp": "http.aiohttp",
     "openai._base_client": "sdks.openai",
     "anthropic._base_client": "sdks.anthropic",
     "google.genai._api_client": "sdks.gemini",
@@ -55,6 +51,12 @@ INTEGRATIONS = {
     "litellm": "sdks.litellm",
     "logfire._internal.integrations.llm_providers.llm_provider": "logfire",
 }
+# These also carry other traffic. They get light hooks, which import the engine at the first request for a model.
+CLIENTS = (
+    *("httpx", "httpx2", "requests.sessions", "aiohttp", "urllib.request", "urllib3.connectionpool"),
+    *("botocore.client", "aiobotocore.client", "grpc._channel", "grpc.aio._channel"),
+    *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),
+)
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (
     *(name for name, ours in INTEGRATIONS.items() if ours != "threads"),
@@ -67,26 +69,35 @@ patched: "dict[str, object]" = {}
 def install() -> None:
     for name in INTEGRATIONS:
         imports.when_imported(name, _patch)
+    watch_clients()
+
+
+def watch_clients() -> None:
+    for name in CLIENTS:
+        imports.when_imported(name, _patch)
+    imports.when_any_imported("_base_client", _patch)  # Every SDK that Stainless generates has one.
 
 
 def uninstall() -> None:
+    from otel_tokens.integrations import clients
     from otel_tokens.runtime import patching
 
     imports.forget(_patch)
     patched.clear()
     patching.restore_all()
+    clients.restore()
 
 
 def _patch(module: "ModuleType") -> None:
     from importlib import import_module
 
-    from otel_tokens.runtime.guard import fault
-
     name, claim = module.__name__, object()
     if patched.setdefault(name, claim) is claim:
         try:
-            import_module(f"{__name__}.{INTEGRATIONS[name]}").patch(module)
+            import_module(f"{__name__}.{INTEGRATIONS.get(name, 'clients')}").patch(module)
         except Exception:
+            from otel_tokens.runtime.guard import fault
+
             fault(f"patching {name}")
 
 
@@ -96,7 +107,7 @@ def check_bundled() -> None:
 
     from otel_tokens.runtime.errors import ConfigurationError
 
-    for name in set(INTEGRATIONS.values()):
+    for name in {*INTEGRATIONS.values(), "clients", "http.httpx"}:
         try:
             is_there = bool(find_spec(f"{__name__}.{name}"))
         except ImportError:
