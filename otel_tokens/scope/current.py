@@ -1,6 +1,7 @@
 """The current run and budgets."""
 
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
@@ -19,23 +20,52 @@ class Scope(NamedTuple):
     blocks: "tuple[WithBlock, ...]" = ()  # The `with` statements that it came from.
 
 
+class _Mark:
+    """Stands for a block without keeping its scope alive."""
+
+    __slots__ = ("worker",)
+
+    def __init__(self, worker: int) -> None:
+        self.worker = worker
+
+
+def _worker() -> int:
+    """Return a number for the running task, or else for the thread."""
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    return id(asyncio.current_task(loop)) if asyncio and loop else threading.get_ident()
+
+
 class WithBlock:
-    """One `with run(...)` or `with budget(...)`.
+    """One `with run(...)` or `with budget(...)`, or one call of a function that they decorate.
 
     In a generator, such a block can end out of order or in another task, and each step may run in a fresh copy of the
     context, as Starlette's do. So a block can take itself out of a scope, and put itself back in.
     """
 
-    __slots__ = ("outer", "inner", "in_generator", "abandoned")
+    __slots__ = ("outer", "inner", "in_generator", "abandoned", "has_ended", "is_adopted", "mark", "fed")
 
     def __init__(self, outer: Scope, inner: Scope, in_generator: bool) -> None:
         self.outer, self.inner = outer, inner
         self.in_generator = in_generator
-        self.abandoned = False
+        self.abandoned = False  # It ended where it could not restore the outer scope, so it binds nothing.
+        self.has_ended = False  # The threads and tasks that it started may still have it.
+        self.is_adopted = False  # Other code has made it current elsewhere, and will restore the outer scope there.
+        self.mark = _Mark(_worker())
+        self.fed: tuple[object, ...] = ()  # The marks of the queues that it has put jobs on.
+
+    def is_here(self) -> bool:
+        """Return whether this thread or task opened it."""
+        return self.mark.worker == _worker()
+
+    def own_budgets(self) -> list[BudgetState]:
+        return [budget for budget in self.inner.budgets if budget not in self.outer.budgets]
 
     def taken_from(self, scope: Scope) -> Scope:
-        own = [budget for budget in self.inner.budgets if budget not in self.outer.budgets]
-        if scope.run is self.inner.run is not self.outer.run:
+        own, run = self.own_budgets(), scope.run
+        while run and run is not self.inner.run and not run.owner.open:
+            run = run.parent  # A sub-agent that has ended goes with it.
+        if run is self.inner.run is not self.outer.run:
             scope = scope._replace(run=self.outer.run, conversation_id=self.outer.conversation_id)
         budgets = tuple(budget for budget in scope.budgets if budget not in own)
         return scope._replace(budgets=budgets, blocks=tuple(block for block in scope.blocks if block is not self))
@@ -55,10 +85,11 @@ open_in_generators: dict[int, list[WithBlock]] = {}  # The open blocks of each g
 
 class _Current:
     set, reset, as_set = _variable.set, _variable.reset, _variable.get
+    adjust: Callable[[Scope], Scope] | None = None  # Adds the agent whose span a framework has made current.
 
     def get(self) -> Scope:
         """Return the scope without blocks that have ended and with those of the generators that are running."""
-        scope = _variable.get()
+        scope = _variable.get() if self.adjust is None else self.adjust(_variable.get())
         for block in scope.blocks:
             if block.abandoned:
                 scope = block.taken_from(scope)

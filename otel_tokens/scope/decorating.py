@@ -103,6 +103,8 @@ def decorate(function: F, open_frame: Opener) -> F:
             raise
         if isinstance(result, (CoroutineType, GeneratorType, AsyncGeneratorType)):
             return _continued(result, frame)  # Behind another decorator, the work has not even begun.
+        if type(result) is tuple and result and isinstance(result[0], GeneratorType):
+            return (_continued(result[0], frame), *result[1:])  # As a Flask view returns a body with its headers.
         frame.close(None, result)
         return result
 

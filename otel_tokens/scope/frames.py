@@ -9,17 +9,18 @@ from opentelemetry.context import Context
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.sandboxes import outside_sandbox
-from otel_tokens.scope.current import Scope, current
+from otel_tokens.scope.current import Scope, WithBlock, current
 
 
 class Frame:
     """A scope and an OpenTelemetry context that are current inside `with`. It can be entered step after step."""
 
-    __slots__ = ("scope", "context", "_tokens")
+    __slots__ = ("scope", "context", "block", "_tokens")
 
     def __init__(self, scope: Scope, context: Context) -> None:
         self.scope = scope
         self.context = context
+        self.block: WithBlock | None = None  # The one that ends with this frame.
 
     def __enter__(self) -> None:
         self._tokens = current.set(self.scope), otel_context.attach(self.context)
@@ -43,6 +44,8 @@ class Frame:
         """What a subclass does when the work is over."""
 
     def close(self, error: BaseException | None = None, result: Any = None) -> None:
+        if self.block:
+            self.block.has_ended = True
         try:
             with outside_sandbox():
                 finalizers.run_safely(lambda: self.end(None if isinstance(error, GeneratorExit) else error, result))

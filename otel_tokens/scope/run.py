@@ -27,6 +27,7 @@ from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.scope.scoped import Scoped
 from otel_tokens.settings import MAX_NAME_LENGTH
 from otel_tokens.telemetry import agents
+from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.failures import error_type
 from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import Attributes, OpenSpan, no_span
@@ -123,6 +124,8 @@ class Run(RunState, Scoped):
         return recording
 
     def open(self, scope: Scope, context: Context) -> Frame:
+        if isinstance(scope.run, Run):
+            scope = scope.run.scope_for(self, scope)
         if not (scope.run and self in scope.run.lineage()):
             self.parent = scope.run
         self.all_labels = merged(self.parent.all_labels, self.labels) if self.parent else self.labels
@@ -142,9 +145,16 @@ class Run(RunState, Scoped):
                 self.name, self.workflow, self.id, parent_id, conversation_id, self.all_labels
             )
             with outside_sandbox():
-                span = engine.active.emitter.start(name, context_under(scope.run, context), opening)
+                span = self.start_span(engine.active.emitter, name, context_under(scope.run, context), opening)
         self.span = span.span
         return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call, scope.blocks), self, span)
+
+    def start_span(self, emitter: Emitter, name: str, context: Context, opening: Attributes) -> OpenSpan:
+        return emitter.start(name, context, opening)
+
+    def scope_for(self, inner: "Run", scope: Scope) -> Scope:
+        """Return the scope that a run inside this one opens in. A run made from a framework's span may step aside."""
+        return scope
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make it anew from its arguments, as for a decorated function that is sent to another process."""

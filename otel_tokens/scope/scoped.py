@@ -12,6 +12,7 @@ from otel_tokens.runtime import finalizers
 from otel_tokens.scope.current import Scope, WithBlock, current, open_in_generators
 from otel_tokens.scope.decorating import F, decorate
 from otel_tokens.scope.frames import Frame
+from otel_tokens.scope.responses import watched_view
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
@@ -39,11 +40,15 @@ class Scoped:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._exit(sys._getframe(1), error)
 
-    def _enter(self, caller: FrameType) -> Self:
+    def _open_block(self, in_generator: bool) -> tuple[Frame, WithBlock]:
         outer = current.get()
         frame = self.open(outer, otel_context.get_current())
-        block = WithBlock(outer, frame.scope, bool(caller.f_code.co_flags & _GENERATOR))
-        frame.scope = frame.scope._replace(blocks=(*outer.blocks, block))
+        frame.block = block = WithBlock(outer, frame.scope, in_generator)
+        frame.scope = frame.scope._replace(blocks=(*frame.scope.blocks, block))
+        return frame, block
+
+    def _enter(self, caller: FrameType) -> Self:
+        frame, block = self._open_block(bool(caller.f_code.co_flags & _GENERATOR))
         frame.__enter__()
         self._entries.append((block, frame, id(caller)))
         if block.in_generator:
@@ -68,7 +73,9 @@ class Scoped:
         on_top = later is not None and all(
             each.abandoned or (each.in_generator and not block.in_generator) for each in later
         )
-        block.abandoned = not (on_top and frame.leave())
+        block.abandoned = not (block.is_adopted or (on_top and frame.leave()))
+        if watch := watched_view.get():
+            watch.note_exit(caller, block, frame)
         frame.close(error)
 
     def __call__(self, function: F) -> F:
@@ -76,4 +83,4 @@ class Scoped:
 
     def _open_afresh(self, /, *_: Any, **__: Any) -> Frame:
         """A method and not a closure, so that a decorated function can be pickled with its run or budget."""
-        return self.fresh().open(current.get(), otel_context.get_current())
+        return self.fresh()._open_block(in_generator=False)[0]

@@ -1,0 +1,1 @@
+"""Keeps the work that a web framework runs later, or elsewhere, in the scope of its request."""
