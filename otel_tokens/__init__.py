@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from otel_tokens.advice.findings import Finding
-    from otel_tokens.api import budget, flush, instrument, run, section, uninstrument
+    from otel_tokens.api import budget, carrier, flush, instrument, resume, run, section, uninstrument
     from otel_tokens.budgets.errors import BudgetExceeded
     from otel_tokens.instrumentor import TokensInstrumentor
     from otel_tokens.model import Usage
@@ -28,8 +28,10 @@ __all__ = [
     "TokensInstrumentor",
     "Usage",
     "budget",
+    "carrier",
     "flush",
     "instrument",
+    "resume",
     "run",
     "section",
     "tool",
@@ -46,8 +48,10 @@ _MODULES = {
     "TokensInstrumentor": "instrumentor",
     "Usage": "model",
     "budget": "api",
+    "carrier": "api",
     "flush": "api",
     "instrument": "api",
+    "resume": "api",
     "run": "api",
     "section": "api",
     "tool": "scope.tools",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from otel_tokens.model import BudgetEvent
     from otel_tokens.scope.budget import Budget
+    from otel_tokens.scope.carrying import Resumed
     from otel_tokens.scope.run import Run
 
 
@@ -153,3 +154,31 @@ def section(name: str, text: str) -> str:
     if isinstance(text, str):
         sections.remember(str(name), text)
     return text
+
+
+def carrier() -> dict[str, str]:
+    """Return the current trace, run, labels and shared budgets, to send with a job or as HTTP headers.
+
+    It never holds a store's URL.
+    """
+    with outside_sandbox():
+        from otel_tokens.scope.carrying import make_carrier
+
+        return make_carrier()
+
+
+def resume(carrier: Mapping[str, str] | None, *, store: str | None = None) -> Resumed:
+    """Go on, inside a block, with the trace, run, labels and shared budgets of a `carrier()` that you trust.
+
+    Args:
+        carrier: What `carrier()` returned, or headers that hold it. With None or no such headers, nothing is resumed.
+        store: The URL of the budgets' store. The default is the `budget_store` option.
+
+    Raises:
+        ConfigurationError: The carrier is damaged, or has a stored budget and no store is given.
+    """
+    with outside_sandbox():
+        from otel_tokens.scope.carrying import Resumed
+
+        lifecycle.ensure()
+        return Resumed(carrier, store)
