@@ -34,3 +34,4 @@ def _give_up(error: BaseException | None) -> None:
 
 for _name in (*integrations.SIGNS_OF_USE, "opentelemetry.trace"):
     imports.when_imported(_name, _start)
+integrations.watch_clients()

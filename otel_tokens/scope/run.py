@@ -112,6 +112,7 @@ class Run(RunState, Scoped):
         finalizers.drain()
         with LOCK:
             recording = Recording(list(self.turns), {}, list(self.budget_events))
+            recording.uncounted = list(self.uncounted)
             if len(self.turns) < self.totals.calls:
                 recording.totals = self.totals.copy()
                 recording.notes.append(

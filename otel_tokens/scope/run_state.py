@@ -1,6 +1,7 @@
 """What a run has counted: its totals, and as much of its calls and sub-agents as its caps allow."""
 
 import random
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from opentelemetry.context import Context
 
 from otel_tokens.conversations.store import ConversationOwner
 from otel_tokens.model import BudgetEvent, CallRecord, Totals
-from otel_tokens.report.recording import RunInfo
+from otel_tokens.report.recording import RunInfo, UncountedCall
 from otel_tokens.runtime.guard import LOCK, after_fork
 from otel_tokens.scope.labels import with_ambient
 from otel_tokens.settings import Settings
@@ -44,6 +45,7 @@ class RunState:
         self.span: trace.Span = trace.INVALID_SPAN
         self.described: dict[str, RunInfo] = {}  # Itself, once it has started, and the sub-agents whose calls it keeps.
         self.budget_events: list[tuple[str, BudgetEvent]] = []  # Its own and its sub-agents', each with the run's id.
+        self.uncounted: list[UncountedCall] = []  # Likewise.
         self.tool_names: Mapping[str, str] = {}  # Qualified names of the MCP tools that a framework knows of.
         self.streams: set[Stream] = set()  # The open ones, sub-agents' included.
         self.after_streams: list[Callable[[], None]] = []  # Ends the spans of blocks that left streams unread.
@@ -66,6 +68,12 @@ class RunState:
         for run in self.lineage():
             if len(run.budget_events) < MAX_BUDGET_EVENTS:
                 run.budget_events.append((self.id, event))
+
+    def note_uncounted(self, name: str, labels: Mapping[str, str]) -> None:
+        call = UncountedCall(name, self.id, time.time(), dict(labels))
+        for run in self.lineage():
+            if len(run.uncounted) < MAX_TURNS:
+                run.uncounted.append(call)
 
     def add(self, turn: CallRecord, replaces: CallRecord | None = None) -> None:
         blocks = len(turn.delta.added) if turn.delta else 0

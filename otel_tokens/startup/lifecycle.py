@@ -71,6 +71,8 @@ def uninstrument() -> None:
             finalizers.drain()
             finalizers.unwatch()
             engine.active = None
+    elif _setup and "otel_tokens.engine" not in sys.modules:
+        integrations.uninstall()  # The clients' hooks, which were still waiting for a model call.
     if _manager:
         _manager.close()
     imports.leave()
@@ -108,6 +110,7 @@ def _catch_signals() -> None:
 def _watch() -> None:
     for name in integrations.SIGNS_OF_USE:
         imports.when_imported(name, _start)
+    integrations.watch_clients()
 
 
 def _start(_: object = None) -> None:
