@@ -13,6 +13,15 @@ INTEGRATIONS = {
     "concurrent.futures.process": "threads",
     "multiprocessing.pool": "threads",
     "gevent": "threads",
+    "queue": "queues",
+    "asyncio.queues": "queues",
+    "starlette.responses": "web.responses",
+    "starlette.background": "web.responses",
+    "sse_starlette.sse": "web.responses",
+    "werkzeug.wrappers.response": "web.responses",
+    "django.http.response": "web.responses",
+    "fastapi.dependencies.utils": "web.fastapi",
+    "flask.app": "web.flask",
     "openai._base_client": "sdks.openai",
     "anthropic._base_client": "sdks.anthropic",
     "google.genai._api_client": "sdks.gemini",
@@ -59,7 +68,7 @@ CLIENTS = (
 )
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (
-    *(name for name, ours in INTEGRATIONS.items() if ours != "threads"),
+    *(name for name, ours in INTEGRATIONS.items() if ours not in ("threads", "processes", "queues", "web.responses")),
     "otel_tokens.engine",
 )
 
