@@ -16,9 +16,10 @@ from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
-from otel_tokens.scope.run_state import RunState, context_under, note_closed, note_open
+from otel_tokens.scope.run_state import RunState, context_under, labels_under, note_closed, note_open
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content
+from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.otel_internals import is_suppressed
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
@@ -33,6 +34,7 @@ class Call:
     _replaces: CallRecord | None = None  # The estimate that stood in for a background response.
     _reservation: Reservation | None = None
     _span: OpenSpan | None = None
+    _duration: float | None = None  # Of a call that is reported afterwards.
     _content: Attributes | None = None
     _open_in: Sequence[RunState] = ()  # The runs whose spans may wait for this stream.
 
@@ -52,6 +54,7 @@ class Call:
         self._is_exported, self._may_be_unpriced = is_exported, may_be_unpriced
         self._scope = scope = current.get()
         self._context = context_under(scope.run)
+        self._labels = labels_under(scope.run, engine.settings, self._context)
         self._started, self._clock = time.time_ns(), time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
         self._attributes: Attributes = {}
@@ -120,6 +123,7 @@ class Call:
             self._attributes = call_spans.requested(
                 request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
             )
+            add_labels(self._attributes, self._labels)
             if emitter.captures_content and request.format.operation != "embeddings":
                 self._content = content.read_input(request)
         except Exception:
@@ -131,6 +135,9 @@ class Call:
     def note_first_chunk(self) -> None:
         if self.first_chunk is None:
             self.first_chunk = time.perf_counter() - self._clock
+
+    def backdate(self, start: float, end: float) -> None:
+        self._started, self._duration = round(start * 1e9), max(0.0, end - start)
 
     def cancel(self) -> None:
         """Forget a call whose span has not started."""
@@ -147,7 +154,7 @@ class Call:
         """`reply` is None when nothing was billed. `failure` is the type of an error."""
         if not self._is_first_to_end():
             return
-        duration = time.perf_counter() - self._clock
+        duration = time.perf_counter() - self._clock if self._duration is None else self._duration
         failure = failure or (reply.error if reply else "")
         context = self._span.context if self._span else self.start_span()
         try:
@@ -170,7 +177,7 @@ class Call:
     def _account(self, reply: Reply, duration: float, failure: str) -> None:
         request, run = self.request, self._scope.run
         self.record = record = self._accounting.record(reply, self._started / 1e9, duration)
-        record.error = failure
+        record.error, record.labels = failure, self._labels
         is_whole = reply.finish_reasons or reply.pending or (reply.usage and reply.final)
         if not (is_whole or request.format.operation == "embeddings"):
             reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
@@ -201,6 +208,8 @@ class Call:
             opening=self._opening,
             response_model=reply.model if reply else "",
             agent=run.name if run else "",
+            labels=self._labels,
+            label_keys=self.engine.settings.metric_labels,
             context=context,
             seconds=duration,
             error=failure,

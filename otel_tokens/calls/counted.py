@@ -40,7 +40,6 @@ class UsageOptionHosts(dict[tuple[str, int], bool]):
 class CountedExchange(Exchange):
     _usage_fields: Json = {}  # noqa: RUF012
     _is_tentative = False
-    _is_answered = False
     _outcome: tuple[Reply | None, BaseException | None] | None = None  # Held until the library returns.
     _further: "CountedExchange | None" = None  # Takes the latest reply, if the request was answered more than once.
     _status, _complaint = 0, ""
@@ -84,7 +83,7 @@ class CountedExchange(Exchange):
         self.trailer = self._call.request.format.trailer if cap else b""
 
     def should_resend(self) -> bool:
-        if self._status not in _BAD_REQUEST or not self.changes or self._is_answered:
+        if self._status not in _BAD_REQUEST or not self.changes or self.is_answered:
             return False
         call = self._call
         if self.is_capped:
@@ -120,7 +119,7 @@ class CountedExchange(Exchange):
             self._finish(self._outcome[0], error or self._outcome[1])
         elif error:
             self._finish(Reply(final=False) if _may_be_billed(error) else None, error)
-        elif not self._is_answered:
+        elif not self.is_answered:
             # With no response in sight, the library may have one from a client that we do not hook.
             self._call.finish(None if status else Reply(), str(status or ""))
 
@@ -138,8 +137,8 @@ class CountedExchange(Exchange):
         await (self._further or self)._call.settled()
 
     def answered(self) -> Self:
-        if not self._is_answered:
-            self._is_answered = True
+        if not self.is_answered:
+            self.is_answered = True
             # Only a success tells: a request that also fails unchanged was refused for another reason.
             if self._usage_fields and len(hosts := self.engine.state(UsageOptionHosts)) < _MAX_HOSTS:
                 hosts[self._call.endpoint[1:3]] = self.hides_usage
@@ -150,7 +149,7 @@ class CountedExchange(Exchange):
             latest._finish(*latest._outcome)
         further = type(self)(self._call.resume(), self._reply_object, False, False)
         further._set_changes(self._usage_fields if self.hides_usage else {})
-        further._is_answered, further.sender, self._further = True, self.sender, further
+        further.is_answered, further.sender, self._further = True, self.sender, further
         return further
 
     def rejected(self, status: int, complaint: str = "") -> None:
@@ -191,6 +190,9 @@ class CountedExchange(Exchange):
         self._call.finish(reply, error_type(error))
         if reply and reply.pending:
             self.engine.state(AwaitedBills).expect(reply.id, self._call)
+
+    def happened(self, start: float, end: float) -> None:
+        self._call.backdate(start, end)
 
     def withdraw(self) -> None:
         self._call.cancel()

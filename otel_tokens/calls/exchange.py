@@ -30,6 +30,8 @@ class Exchange:
     can_resend = False  # The adapter can send it again after a success, and its hook obeys `needs_whole_reply`.
     needs_whole_reply = False  # The HTTP hook must read the body before it reports, as the call may be sent again.
     is_retry = False  # The SDK is trying again, so the HTTP hook must put `changes` over the body itself.
+    is_soft = False  # A budget holds only its likely spend, and never caps it.
+    is_answered = False  # A reply has begun.
     url = ""  # Where the request goes, if no route says so.
     sender = 0  # The thread that is sending it now.
     _deferred: tuple[Callable[[], object], ...] = ()
@@ -67,7 +69,7 @@ class Exchange:
             fault("reading a response")
 
     def should_resend(self) -> bool:
-        """Return whether a change of ours spoilt the attempt: the server rejected it, or it cut the reply needlessly."""
+        """Return whether a change of ours spoilt the attempt: the server rejected it, or it cut the reply."""
         return False
 
     def attempt_failed(self, error: BaseException) -> None:
@@ -105,6 +107,9 @@ class Exchange:
 
     def replied(self, reply: Reply | None, error: BaseException | None = None) -> None:
         """Take the reply, whole or not. None means that nothing was billed."""
+
+    def happened(self, start: float, end: float) -> None:
+        """Give the times, in seconds since the epoch, of a call that is reported afterwards."""
 
     def withdraw(self) -> None:
         """Forget the request, because something inside it is being counted in its place."""
