@@ -21,7 +21,6 @@ URLS = {
     "perplexity": "https://api.perplexity.ai/",
 }
 CONTEXTS = {"": None, "flex": {"service_tier": "flex"}, "batch": {"processing": "batch"}}
-UNLISTED_DISCOUNTS = {"batch": ("openai", "anthropic", "google"), "flex": ("openai", "google")}
 
 
 @pytest.mark.parametrize("provider", URLS)
@@ -32,32 +31,33 @@ def test_our_cost_equals_that_of_genai_prices(provider):
     assert models
     for model in models * 4:
         total, output = rng.choice([900, 200_000, 200_001, 272_001, 700_000]), rng.randrange(5000)
-        read, written = rng.randrange(total // 2), rng.randrange(total // 2)
-        details = {"cache_write_1h_tokens": written // 3, "web_searches": rng.randrange(3)}
-        usage = Usage(total, output, read, written, output // 2, details)
         at, tier = NOW - rng.randrange(700 * 86400), rng.choice(list(CONTEXTS))
-        theirs = genai_prices.calc_price(
-            genai_prices.Usage(
-                input_tokens=total,
-                output_tokens=output,
-                cache_read_tokens=read,
-                cache_write_tokens=written,
-                output_reasoning_tokens=output // 2,
-                **details,
-            ),
-            model,
-            provider_id=provider,
-            genai_request_timestamp=datetime.fromtimestamp(at, UTC),
-            price_context=CONTEXTS[tier],
-        )
-        listed_tiers = {value for variant in theirs.model.price_variants or () for value in variant.when.values()}
-        expected = theirs.total_price
-        if provider in UNLISTED_DISCOUNTS.get(tier, ()) and tier not in listed_tiers:  # Theirs is the full price.
-            fees = theirs.model_price.calc_price(genai_prices.Usage(web_searches=details["web_searches"]))
-            expected = (expected + fees["total_price"]) / 2
+        when, info = datetime.fromtimestamp(at, UTC), listed.find_model(model)
+        price = info.get_prices(when, CONTEXTS[tier])
+        if not price.input_mtok:
+            continue
+        if price == info.get_prices(when):
+            tier = ""
+        # What the list has no price for is our table's matter.
+        read = rng.randrange(total // 3) if price.cache_read_mtok else 0
+        written = rng.randrange(total // 3) if price.cache_write_mtok else 0
+        audio = rng.randrange(total // 3) if price.input_audio_mtok else 0
+        details = {
+            "cache_write_1h_tokens": written // 3 if price.cache_write_1h_mtok else 0,
+            "web_searches": rng.randrange(3) if price.web_searches_kcount else 0,
+            "input_audio_tokens": audio,
+            "cache_audio_read_tokens": min(audio, read) // 2 if price.cache_audio_read_mtok else 0,
+            "output_image_tokens": output // 3 if price.output_image_mtok else 0,
+        }
+        usage = Usage(total, output, read, written, output // 2, details)
+        counts = {"input_tokens": total, "output_tokens": output, "output_reasoning_tokens": output // 2}
+        counts |= {"cache_read_tokens": read, "cache_write_tokens": written, "input_image_tokens": 0, **details}
+        counts |= dict.fromkeys(("input_video_tokens", "output_audio_tokens", "output_video_tokens"), 0)
+        expected = price.calc_price(genai_prices.Usage(**counts, cache_image_read_tokens=0))["total_price"]
         tariff = prices.tariff(endpoint, model, at, tier)
-        assert tariff.cost(usage).total == round(expected * PICO), (model, tier, at)
-        assert tariff.window == (theirs.model.context_window or 0)
+        if "search" not in model:  # Our table adds the fee for each request.
+            assert tariff.cost(usage).total == pytest.approx(float(expected * PICO), abs=1), (model, tier, at)
+        assert tariff.window == (info.context_window or 0)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from otel_tokens.formats import gateways
+from otel_tokens.formats.anthropic_usage import read_bill, read_usage
 from otel_tokens.formats.mcp_names import qualified
-from otel_tokens.formats.openai_common import host_cost
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_terms
 from otel_tokens.formats.values import (
     as_text,
     code,
@@ -36,7 +38,6 @@ from otel_tokens.model import (
     Reply,
     Request,
     Sealed,
-    Usage,
 )
 
 _ROLES = {"assistant": ASSISTANT, "system": SYSTEM}
@@ -64,6 +65,7 @@ def read_request(body: Json) -> Request:
         text(thread.get("previous_message_id")),
         stored=bool(thread),
         hidden_input=bool(get("mcp_servers") or get("container")),
+        terms=read_terms(body),
     )
 
 
@@ -125,63 +127,22 @@ def _tool_name(use: Json) -> str:
     return qualified(text(use.get("server_name")), text(use.get("name")))
 
 
-def read_usage(counts: Json) -> Usage:
-    get = counts.get
-    read, written = count(get("cache_read_input_tokens")), count(get("cache_creation_input_tokens"))
-    usage = Usage(count(get("input_tokens")) + read + written, count(get("output_tokens")), read, written)
-    if details := get("output_tokens_details"):
-        usage.reasoning_tokens = count(mapping(details).get("thinking_tokens"))
-    if written and (for_an_hour := count(mapping(get("cache_creation")).get("ephemeral_1h_input_tokens"))):
-        usage.details["cache_write_1h_tokens"] = for_an_hour
-    if searches := count(mapping(get("server_tool_use")).get("web_search_requests")):
-        usage.details["web_searches"] = searches
-    return usage
-
-
 def read_reply(body: Json) -> Reply:
     get = body.get
-    counts, content, reason = mapping(get("usage")), mappings(get("content")), text(get("stop_reason"))
-    usage = read_usage(counts)
-    reply = Reply(text(get("id")), text(get("model")), usage, [reason] if reason else ())
+    content, reason = mappings(get("content")), text(get("stop_reason"))
+    reply = Reply(text(get("id")), text(get("model")), None, [reason] if reason else ())
     reply.output = [{"role": "assistant", "content": content}]
     uses = [block for block in content if text(block.get("type")).endswith("tool_use")]
     reply.called = [_tool_name(block) for block in uses]
     reply.server_work = any(block["type"] != "tool_use" for block in uses)
     reply.prompt_tokens = count(get("opening_input_tokens"))
-    if iterations := mappings(counts.get("iterations")):
-        _read_iterations(reply, usage, iterations)
-    if not (usage.input_tokens or usage.output_tokens):
-        reply.usage = None
+    read_bill(reply, body, content)
     reply.final = not get("running_usage")
     reply.truncated = reason == "max_tokens"
     reply.error = error_code(get("error"))
-    reply.cost = host_cost(counts)
-    reply.tier = "fast" if counts.get("speed") == "fast" else text(counts.get("service_tier"))
     if diagnostics := get("diagnostics"):
         reply.cache_diagnosis = code(mapping(mapping(diagnostics).get("cache_miss_reason")).get("type"))
     return reply
-
-
-def _read_iterations(reply: Reply, usage: Usage, iterations: list[Json]) -> None:
-    """The top-level counts leave out compaction, advisors, and attempts that fell back to another model."""
-    passes = [(text(item.get("type")), text(item.get("model")), read_usage(item)) for item in iterations]
-    reply.passes = [(model, counts) for _, model, counts in passes]
-    if searches := usage.details.get("web_searches"):
-        passes[-1][2].details["web_searches"] = searches
-    answers = [counts for kind, _, counts in passes if kind in ("message", "fallback_message")]
-    if any(kind == "fallback_message" for kind, _, _ in passes):
-        usage.input_tokens = usage.output_tokens = usage.cache_read_tokens = usage.cache_write_tokens = 0
-        usage.reasoning_tokens, usage.details = 0, {}
-        for counts in answers:
-            usage.add(counts)
-    for kind, _, counts in passes:
-        if kind == "compaction":
-            usage.add(counts)
-        elif kind == "advisor_message":
-            reply.advisor = reply.advisor or Usage()
-            reply.advisor.add(counts)
-    reply.prompt_tokens = passes[0][2].input_tokens
-    reply.context_tokens = answers[-1].input_tokens if answers else 0
 
 
 def fold(body: Json, event: Json) -> None:
@@ -203,7 +164,7 @@ def fold(body: Json, event: Json) -> None:
             counts = {name: value for name, value in counts.items() if value}
         body["usage"] = mapping(body.get("usage")) | counts
         body["running_usage"] = "output_tokens" not in mapping(event.get("usage"))
-        body["stop_reason"] = delta.get("stop_reason")
+        body["stop_reason"], body["stop_details"] = delta.get("stop_reason"), delta.get("stop_details")
     elif kind == "error":
         body["error"] = event.get("error") or event
 
@@ -224,10 +185,11 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
     tool_call_markers=(b'tool_use"',),
     read_options=read_options,
-    needs_every_event=lambda body: "thread" in body,
+    needs_every_event=lambda body: "thread" in body or "fallbacks" in body,
     trailer=b"event: message_stop",
 )

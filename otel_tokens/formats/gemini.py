@@ -3,11 +3,13 @@
 from functools import cache
 from typing import Any
 
-from otel_tokens.formats import openai_options
+from otel_tokens.formats import gateways, openai_options
+from otel_tokens.formats.gemini_usage import read_bill, read_tier
 from otel_tokens.formats.values import as_text, code, count, error_code, extend, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
     MEDIA,
+    NO_TERMS,
     OUTPUT_SCHEMA,
     REASONING,
     SYSTEM,
@@ -23,22 +25,11 @@ from otel_tokens.model import (
     Reply,
     Request,
     Sealed,
-    Usage,
+    Terms,
 )
 
 _ENVELOPE = ("responseId", "modelVersion", "promptFeedback", "error")
-# Enums come by name, or by number where a gateway passes on what Google's older clients ask for.
-# A document's pages are billed as images.
-_MODALITIES = {"TEXT": "text", "IMAGE": "image", "VIDEO": "video", "AUDIO": "audio", "DOCUMENT": "image"}
-_MODALITIES |= {str(number): name for number, name in enumerate(_MODALITIES.values(), 1)}
 _FINISH_REASONS = {"1": "stop", "2": "max_tokens", "3": "safety", "4": "recitation", "5": "other"}
-_MODALITY_COUNTS = {
-    "promptTokensDetails": "input_{}_tokens",
-    "toolUsePromptTokensDetails": "input_{}_tokens",
-    "cacheTokensDetails": "cache_{}_read_tokens",
-    "candidatesTokensDetails": "output_{}_tokens",
-}
-_TIERS = {"flex": "flex", "priority": "priority", "ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 _HOSTED_CODE = "code_execution"
 _OPTION_NAMES = {  # OpenAI's, where Gemini has another.
     "topP": "top_p",
@@ -81,7 +72,15 @@ def read_request(body: Json) -> Request:
         max_output=count(field(config, "maxOutputTokens")),
         hidden_input=bool(field(body, "cachedContent")),
         cache_id=text(field(body, "cachedContent")).rpartition("/")[2],
+        terms=read_terms(body, config),
     )
+
+
+def read_terms(body: Json, config: Json) -> Terms:
+    tier, modalities = field(body, "serviceTier"), config and field(config, "responseModalities")
+    if not (tier or modalities):
+        return NO_TERMS
+    return Terms(read_tier(tier), speaks=any(text(kind).lower() == "audio" for kind in repeated(modalities)))
 
 
 def read_options(body: Json) -> Json:
@@ -165,29 +164,10 @@ def _media(item: Json) -> Media:
     return Media(kind if kind in ("image", "audio", "video") else "document", source, level)
 
 
-def read_usage(counts: Json) -> Usage | None:
-    """Thoughts come on top of the candidates, and what hosted tools read comes on top of the prompt."""
-    get = counts.get
-    thoughts = count(get("thoughtsTokenCount"))
-    usage = Usage(
-        count(get("promptTokenCount")) + count(get("toolUsePromptTokenCount")),
-        count(get("candidatesTokenCount")) + thoughts,
-        count(get("cachedContentTokenCount")),
-        0,
-        thoughts,
-    )
-    for key, pattern in _MODALITY_COUNTS.items():
-        for share in mappings(get(key)):
-            if modality := _MODALITIES.get(str(share.get("modality"))):
-                name = pattern.format(modality)
-                usage.details[name] = usage.details.get(name, 0) + count(share.get("tokenCount"))
-    return usage if usage.input_tokens or usage.output_tokens else None
-
-
 def read_reply(body: Json) -> Reply:
     get = body.get
     counts, model = mapping(get("usageMetadata")), text(get("modelVersion")).removeprefix("models/")
-    reasons, output, called, searches, ran_tools = [], [], [], 0, False
+    reasons, output, called, groundings, ran_tools = [], [], [], [], False
     for candidate in mappings(get("candidates")):
         if reason := code(candidate.get("finishReason")):
             reasons.append(_FINISH_REASONS.get(reason) or reason.lower())
@@ -197,27 +177,21 @@ def read_reply(body: Json) -> Reply:
             if name := _name(mapping(item.get("functionCall"))):
                 called.append(name)
             ran_tools = ran_tools or "toolCall" in item or "executableCode" in item
-        searches += sum(map(bool, repeated(mapping(candidate.get("groundingMetadata")).get("webSearchQueries"))))
+        if grounding := mapping(candidate.get("groundingMetadata")):
+            groundings.append(grounding)
     if blocked := code(mapping(get("promptFeedback")).get("blockReason")):
         reasons.append(blocked.lower())
-    reply = Reply(text(get("responseId")), model, read_usage(counts), reasons, output, called)
+    reply = Reply(text(get("responseId")), model, None, reasons, output, called)
     reply.final = bool(reasons or not get("running_usage"))
     reply.truncated = "max_tokens" in reasons
     reply.error = read_error(body)
-    reply.tier = _TIERS.get(text(counts.get("serviceTier") or counts.get("trafficType")), "")
-    reply.server_work = ran_tools or bool(searches)
+    reply.server_work = ran_tools
+    read_bill(reply, counts, groundings)
     if counts.get("toolUsePromptTokenCount"):
         reply.context_tokens = count(counts.get("promptTokenCount"))
         # Tools that show in the reply also swell the prompt's own count, which then says little about the request.
         reply.prompt_tokens = 0 if ran_tools else reply.context_tokens
-    if searches and reply.usage:
-        reply.usage.details["web_searches"] = billed_searches(model, searches)
     return reply
-
-
-def billed_searches(model: str, searches: int) -> int:
-    """Before Gemini 3, a grounded prompt is billed once however many searches it made."""
-    return 1 if model.startswith(("gemini-1", "gemini-2")) else searches
 
 
 def read_error(body: Json) -> str:
@@ -237,9 +211,10 @@ def fold(body: Json, event: Json) -> None:
         candidate = next((each for each in candidates if each["index"] == index), None)
         if candidate is None:
             candidates.append(candidate := {"index": index, "content": {"parts": []}})
-        for key in ("finishReason", "groundingMetadata"):
-            if change.get(key):
-                candidate[key] = change[key]
+        if reason := change.get("finishReason"):
+            candidate["finishReason"] = reason
+        if grounding := mapping(change.get("groundingMetadata")):
+            candidate["groundingMetadata"] = candidate.get("groundingMetadata", {}) | grounding
         items = candidate["content"]["parts"]
         for item in mappings(mapping(change.get("content")).get("parts")):
             if "text" in item and items and "text" in items[-1] and items[-1].get("thought") == item.get("thought"):
@@ -262,8 +237,9 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
-    tool_call_markers=(b'"functionCall"', b'"toolCall"', b'"executableCode"', b'"webSearchQueries"'),
+    tool_call_markers=(b'"functionCall"', b'"toolCall"', b'"executableCode"', b'Queries"', b'"groundingChunks"'),
     read_options=read_options,
 )

@@ -1,6 +1,8 @@
 """Gemini embeddings: embedContent, batchEmbedContents, and predict on Vertex AI."""
 
-from otel_tokens.formats.gemini import fold, message_parts, read_error, read_usage, tool_parts
+from otel_tokens.formats import gateways
+from otel_tokens.formats.gemini import fold, message_parts, read_error, tool_parts
+from otel_tokens.formats.gemini_usage import read_usage
 from otel_tokens.formats.values import count, mapping, mappings
 from otel_tokens.model import Format, Json, Reply, Request, Usage
 
@@ -31,5 +33,6 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
 )

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from otel_tokens.formats.gemini import billed_searches, read_error, read_options, read_usage, repeated
+from otel_tokens.formats import gateways
+from otel_tokens.formats.fees import add_unknown
+from otel_tokens.formats.gemini import read_error, read_options, read_terms, repeated
+from otel_tokens.formats.gemini_usage import add_grounding, read_tier, read_usage
 from otel_tokens.formats.openai_common import joined_text, tool_parts
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, text
 from otel_tokens.model import (
@@ -39,6 +42,7 @@ _SHARES = {
     "cached_tokens_by_modality": "cacheTokensDetails",
     "output_tokens_by_modality": "candidatesTokensDetails",
 }
+_KNOWN = frozenset((*_COUNTS, *_SHARES, "total_tokens", "initial_input_tokens", "grounding_tool_count"))
 _FINISH_REASONS = {
     "completed": "stop",
     "requires_action": "tool_calls",
@@ -68,6 +72,7 @@ def read_request(body: Json) -> Request:
         text(get("previous_interaction_id")),
         stored=get("store") is not False,
         hidden_input=bool(get("cached_content") or get("agent")),
+        terms=read_terms(body, body),
     )
 
 
@@ -103,25 +108,21 @@ def _tool_name(step: Json) -> str:
     return text(step.get("name")) or text(step.get("type")).removesuffix("_call")
 
 
-def _read_usage(counts: Json, model: str) -> Usage | None:
+def _read_usage(counts: Json) -> Usage | None:
     renamed = {name: counts.get(key) for key, name in _COUNTS.items()}
     for key, name in _SHARES.items():
         renamed[name] = [
             {"modality": text(share.get("modality")).upper(), "tokenCount": share.get("tokens")}
             for share in mappings(counts.get(key))
         ]
-    usage = read_usage(renamed)
-    for tool in mappings(counts.get("grounding_tool_count")):
-        if usage and tool.get("type") == "google_search" and count(tool.get("count")):
-            usage.details["web_searches"] = billed_searches(model, count(tool["count"]))
-    return usage
+    return read_usage(renamed)
 
 
 def read_reply(body: Json) -> Reply:
     get = body.get
     counts, status, model = mapping(get("usage")), code(get("status")), text(get("model")).removeprefix("models/")
     steps = [step for step in mappings(get("steps")) if step.get("type") not in ("user_input", "function_result")]
-    reply = Reply(text(get("id")), model, _read_usage(counts, model), output=steps)
+    reply = Reply(text(get("id")), model, _read_usage(counts), output=steps)
     calls = [step for step in steps if text(step.get("type")).endswith("_call")]
     reply.called = [_tool_name(step) for step in calls]
     reply.server_work = any(step["type"] != "function_call" for step in calls)
@@ -133,7 +134,10 @@ def read_reply(body: Json) -> Reply:
         reply.finish_reasons = [_FINISH_REASONS.get(status or "completed", status)]
     reply.truncated = status == "incomplete"
     reply.error = read_error(body)
-    reply.tier = tier if (tier := text(get("service_tier"))) in ("flex", "priority") else ""
+    reply.tier = read_tier(get("service_tier"))
+    for tool in mappings(counts.get("grounding_tool_count")):
+        add_grounding(reply, text(tool.get("type")), count(tool.get("count")))
+    add_unknown(reply, counts, _KNOWN)
     return reply
 
 
@@ -164,6 +168,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
     read_options=read_options,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_tokens.formats import openai_common
+from otel_tokens.formats import openai_common, openai_usage
 from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
@@ -154,7 +154,7 @@ def _detail(details: Json, name: str) -> int:
 
 def _raw_usage(metadata: Json) -> Usage | None:
     """Older models have no `usage_metadata`; they pass on the provider's own counts."""
-    return openai_common.read_usage(metadata.get("token_usage") or metadata.get("usage"))
+    return openai_usage.read_usage(metadata.get("token_usage") or metadata.get("usage"))
 
 
 def _ollama_usage(metadata: Json) -> Json | None:

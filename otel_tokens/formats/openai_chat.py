@@ -2,17 +2,18 @@
 
 from typing import Any
 
+from otel_tokens.formats import gateways
+from otel_tokens.formats.fees import add_fee
 from otel_tokens.formats.openai_common import (
     ROLES,
     STREAM_TRAILER,
     ask_for_usage,
     content_parts,
-    host_cost,
-    read_usage,
     schema_parts,
     tool_parts,
 )
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_bill, read_terms, read_usage
 from otel_tokens.formats.values import as_text, count, error_code, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
     ASSISTANT,
@@ -29,7 +30,9 @@ from otel_tokens.model import (
     Request,
 )
 
-_ENVELOPE = frozenset(("id", "model", "usage", "service_tier", "system_fingerprint", "error"))
+_ENVELOPE = frozenset(
+    ("id", "model", "usage", "service_tier", "system_fingerprint", "error", "usage_breakdown", "provider_metadata")
+)
 
 
 def read_request(body: Json) -> Request:
@@ -43,6 +46,7 @@ def read_request(body: Json) -> Request:
         body,
         get("stream") is True,
         count(get("max_completion_tokens") or get("max_tokens")),
+        terms=read_terms(body),
     )
 
 
@@ -87,11 +91,17 @@ def read_reply(body: Json) -> Reply:
         output.append(message)
         if message.get("tool_calls") or message.get("function_call"):
             called += [text(function.get("name")) for _, function in _calls(message)]
-    reply = Reply(text(get("id")), text(get("model")), read_usage(counts), reasons, output, called)
+    reply = Reply(text(get("id")), text(get("model")), None, reasons, output, called)
     reply.truncated = "length" in reasons
-    reply.cost = host_cost(counts)
     if "service_tier" in body or "system_fingerprint" in body:
         reply.tier, reply.fingerprint = text(get("service_tier")), text(get("system_fingerprint"))
+    read_bill(reply, counts)
+    if reply.cost is None and (holder := output[0] if output and "provider_metadata" in output[0] else body).get(
+        "provider_metadata"
+    ):
+        reply.cost = gateways.metadata_cost(holder)
+    if "usage_breakdown" in body:
+        _read_compound(reply, body)
     if "error" in body:
         reply.error = error_code(body["error"])
     if reply.usage:
@@ -99,6 +109,15 @@ def read_reply(body: Json) -> Reply:
         # A server that counts in every chunk has only a running count until a choice finishes.
         reply.final = bool(reasons or not get("running_usage"))
     return reply
+
+
+def _read_compound(reply: Reply, body: Json) -> None:
+    """Groq's compound systems are billed for each model that they ran, and for each tool."""
+    runs = mappings(mapping(body["usage_breakdown"]).get("models"))
+    reply.passes = [(text(run.get("model")), usage) for run in runs if (usage := read_usage(run.get("usage")))]
+    for message in reply.output:
+        for tool in mappings(message.get("executed_tools")):
+            add_fee(reply, text(tool.get("type")))
 
 
 def fold(body: Json, event: Json) -> None:
@@ -118,6 +137,12 @@ def fold(body: Json, event: Json) -> None:
         extend(message, "content", delta.get("content") or delta.get("refusal") or change.get("text"))
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             extend(message, "reasoning", thought)
+        if "provider_metadata" in delta:
+            body["provider_metadata"] = delta["provider_metadata"]
+        if "executed_tools" in delta:  # Each comes once as it starts, and again with its output.
+            message.setdefault("executed_tools", []).extend(
+                tool for tool in mappings(delta["executed_tools"]) if tool.get("output")
+            )
         if legacy := delta.get("function_call"):
             _fold_call(message, {"function": legacy})
         elif "tool_calls" in delta:
@@ -158,6 +183,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
     tool_call_markers=(b'"name"',),

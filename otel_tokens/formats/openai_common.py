@@ -3,13 +3,13 @@
 from typing import Any
 
 from otel_tokens.formats.mcp_names import qualified
+from otel_tokens.formats.openai_usage import read_usage as read_usage
 from otel_tokens.formats.parsing import parse_object
-from otel_tokens.formats.values import as_text, count, mapping, mappings, text
+from otel_tokens.formats.values import as_text, mapping, mappings, text
 from otel_tokens.model import (
     ASSISTANT,
     MEDIA,
     OUTPUT_SCHEMA,
-    PICO,
     REASONING,
     SYSTEM,
     TOOL_DEFINITIONS,
@@ -19,7 +19,6 @@ from otel_tokens.model import (
     Json,
     Media,
     Part,
-    Usage,
 )
 
 STREAM_TRAILER = b"data: [DONE]"
@@ -48,8 +47,6 @@ _MEDIA_KINDS = {
     "document_url": "document",
 }
 _SOURCE_KEYS = ("url", "data", "file_data", "image_url", "file_url", "file_id")
-_INPUT_DETAILS = {name: f"input_{name}" for name in ("text_tokens", "image_tokens", "audio_tokens", "video_tokens")}
-_OUTPUT_DETAILS = {name: f"output_{name}" for name in ("text_tokens", "image_tokens", "audio_tokens")}
 
 
 def content_parts(content: Any, category: str, tool: str = "", call_id: str = "") -> list[Part]:
@@ -115,58 +112,3 @@ def is_usage_event(data: bytes) -> bool:
     """Return whether an event is the one that `ask_for_usage` adds, which has no choices."""
     event = parse_object(data)
     return bool(event.get("usage")) and not event.get("choices")
-
-
-def read_usage(counts: Any) -> Usage | None:
-    """Chat and Responses spell the same counts differently, and some servers mix the two."""
-    if not isinstance(counts, dict):
-        return None
-    get = counts.get
-    usage = Usage(
-        count(get("prompt_tokens") or get("input_tokens")), count(get("completion_tokens") or get("output_tokens"))
-    )
-    if isinstance(details := get("prompt_tokens_details") or get("input_tokens_details"), dict):
-        _read_details(usage, details, _INPUT_DETAILS)
-    if isinstance(details := get("completion_tokens_details") or get("output_tokens_details"), dict):
-        _read_details(usage, details, _OUTPUT_DETAILS)
-    if not usage.cache_read_tokens:  # DeepSeek, Mistral, Moonshot.
-        usage.cache_read_tokens = count(
-            get("prompt_cache_hit_tokens") or get("num_cached_tokens") or get("cached_tokens")
-        )
-    # Some servers count reasoning on top of the completion, which only the total shows.
-    on_top = count(get("total_tokens")) - usage.input_tokens - usage.output_tokens
-    if on_top > 0 and usage.input_tokens:
-        usage.output_tokens += on_top
-        usage.reasoning_tokens = usage.reasoning_tokens or on_top
-    return usage if usage.input_tokens or usage.output_tokens else None
-
-
-def _read_details(usage: Usage, details: Json, names: dict[str, str]) -> None:
-    for name, value in details.items():
-        if not value:
-            continue
-        if name == "cached_tokens":
-            usage.cache_read_tokens = count(value)
-        elif name == "cache_write_tokens":
-            usage.cache_write_tokens = count(value)
-        elif name == "reasoning_tokens":
-            usage.reasoning_tokens = count(value)
-        elif name == "cache_write_tokens_details":
-            if long_lived := count(mapping(value).get("ttl_12h_tokens")):
-                usage.details["cache_write_12h_tokens"] = long_lived
-        elif name in names and count(value):
-            usage.details[names[name]] = count(value)
-
-
-def host_cost(counts: Any) -> int | None:
-    """What the host says that it charged: OpenRouter, Perplexity and xAI do."""
-    if not isinstance(counts, dict):
-        return None
-    if (cost := counts.get("cost")) is None:
-        return count(counts.get("cost_in_usd_ticks")) * 100 or None
-    amounts: list[Any] = [cost.get("total_cost") if isinstance(cost, dict) else cost]
-    if counts.get("is_byok"):  # The host's fee comes on top of what the user's own key was charged.
-        amounts.append(mapping(counts.get("cost_details")).get("upstream_inference_cost") or 0)
-    if all(type(amount) in (int, float) and 0 <= amount < 1e6 for amount in amounts):
-        return round(float(sum(amounts)) * PICO)
-    return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from otel_tokens.formats import gateways
 from otel_tokens.formats.openai_chat import fold, read_reply
 from otel_tokens.formats.openai_common import STREAM_TRAILER, ask_for_usage, tool_parts
 from otel_tokens.formats.openai_options import read_options
@@ -44,6 +45,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
     read_options=read_options,

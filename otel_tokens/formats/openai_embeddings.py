@@ -1,6 +1,7 @@
 """OpenAI embeddings."""
 
-from otel_tokens.formats.openai_common import host_cost, tool_parts
+from otel_tokens.formats import gateways
+from otel_tokens.formats.openai_common import tool_parts
 from otel_tokens.formats.openai_completions import message_parts, prompts
 from otel_tokens.formats.openai_options import read_options
 from otel_tokens.formats.values import count, error_code, mapping, text
@@ -15,7 +16,9 @@ def read_reply(body: Json) -> Reply:
     counts = mapping(body.get("usage"))
     tokens = count(counts.get("prompt_tokens") or counts.get("total_tokens"))
     usage = Usage(tokens) if tokens else None
-    return Reply("", text(body.get("model")), usage, error=error_code(body.get("error")), cost=host_cost(counts))
+    return Reply(
+        "", text(body.get("model")), usage, error=error_code(body.get("error")), cost=gateways.host_cost(counts)
+    )
 
 
 FORMAT: Format = Format(
@@ -25,5 +28,6 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     read_options=read_options,
 )

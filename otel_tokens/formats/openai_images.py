@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from otel_tokens.formats import gateways
 from otel_tokens.formats.openai_chat import message_parts
-from otel_tokens.formats.openai_common import read_usage, tool_parts
+from otel_tokens.formats.openai_common import tool_parts
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_usage
 from otel_tokens.formats.values import error_code, mapping, mappings, text
-from otel_tokens.model import Format, Json, Reply, Request
+from otel_tokens.model import Format, Json, Reply, Request, Usage
 
 
 def read_request(body: Json) -> Request:
@@ -17,13 +19,20 @@ def read_request(body: Json) -> Request:
     return Request(FORMAT, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
 
 
+def image_usage(counts: Any, reply: Reply) -> Usage | None:
+    """Read an image model's counts. Its output is all images, unless the counts split it."""
+    usage = read_usage(counts, reply)
+    if usage and "output_text_tokens" not in usage.details:
+        usage.details["output_image_tokens"] = usage.output_tokens
+    return usage
+
+
 def read_reply(body: Json) -> Reply:
-    usage = read_usage(body.get("usage"))
-    reply = Reply("", text(body.get("model")), usage, error=error_code(body.get("error")))
+    reply = Reply("", text(body.get("model")), error=error_code(body.get("error")))
+    usage = reply.usage = image_usage(body.get("usage"), reply)
+    reply.cost = gateways.host_cost(body.get("usage"))
     if usage:
         reply.finish_reasons = ["stop"]
-        if "output_text_tokens" not in usage.details:
-            usage.details["output_image_tokens"] = usage.output_tokens
         if vectors := read_usage(body.get("svg_usage")):  # Another model draws these, at its own price.
             reply.passes, reply.advisor = [("", usage), (text(body["svg_usage"].get("model")), vectors)], vectors
     return reply
@@ -42,6 +51,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     read_options=lambda body: read_options(body, output_type="image"),
 )

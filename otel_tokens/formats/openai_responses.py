@@ -3,18 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
+from otel_tokens.formats import gateways
 from otel_tokens.formats.mcp_names import qualified
 from otel_tokens.formats.openai_common import (
     ROLES,
     STREAM_TRAILER,
     content_parts,
-    host_cost,
     joined_text,
-    read_usage,
     schema_parts,
     tool_parts,
 )
+from otel_tokens.formats.openai_hosted_tools import read_hosted_tools
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_bill, read_terms
 from otel_tokens.formats.values import (
     as_text,
     code,
@@ -48,7 +49,6 @@ _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code"
 _RUN_BY_SERVER = frozenset(
     ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call", "compaction")
 )
-_PRICED_CALLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
 _INCOMPLETE = {"max_output_tokens": "length"}
 
 
@@ -71,6 +71,7 @@ def read_request(body: Json) -> Request:
         text(conversation) or text(mapping(conversation).get("id")),
         stored=get("store") is not False,
         hidden_input=bool(get("prompt")),
+        terms=read_terms(body),
     )
 
 
@@ -108,17 +109,18 @@ def _tool_name(call: Json) -> str:
 def read_reply(body: Json) -> Reply:
     get = body.get
     output, status = mappings(get("output")), text(get("status"))
-    reply = Reply(text(get("id")), text(get("model")), read_usage(get("usage")), output=output)
-    called = reply.called = []
+    reply = Reply(text(get("id")), text(get("model")), output=output, tier=text(get("service_tier")))
+    read_bill(reply, get("usage"))
+    calls = []
     for item in output:
         kind = text(item.get("type"))
         if kind.endswith("_call"):
-            called.append(_tool_name(item))
+            calls.append(item)
         if kind in _RUN_BY_SERVER or item.get("execution") == "server":
             reply.server_work = True
-        # Opening a page or finding text in it is not a billed search.
-        if kind in _PRICED_CALLS and reply.usage and mapping(item.get("action")).get("type", "search") == "search":
-            reply.usage.details[_PRICED_CALLS[kind]] = reply.usage.details.get(_PRICED_CALLS[kind], 0) + 1
+    reply.called = [_tool_name(call) for call in calls]
+    if reply.usage and (calls or get("tool_usage")):
+        read_hosted_tools(reply, reply.usage, body, calls)
     if status in ("queued", "in_progress"):
         reply.final = False
         reply.pending = status == "queued" or bool(get("background"))
@@ -132,8 +134,8 @@ def read_reply(body: Json) -> Reply:
         asks_app = bool(output) and "call_id" in output[-1]
         reply.finish_reasons = ["tool_calls" if asks_app else "stop"]
     reply.error = error_code(get("error"))
-    reply.cost = host_cost(get("usage"))
-    reply.tier = text(get("service_tier"))
+    if reply.cost is None and "provider_metadata" in body:
+        reply.cost = gateways.metadata_cost(body)
     reply.cache_diagnosis = code(mapping(get("prompt_cache_diagnostics")).get("reason"))
     return reply
 
@@ -165,6 +167,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     cap_output=cap_output,
     read_options=lambda body: read_options(body, api_type="responses"),

@@ -2,9 +2,11 @@
 
 from math import ceil
 
+from otel_tokens.formats import gateways
 from otel_tokens.formats.openai_chat import message_parts
-from otel_tokens.formats.openai_common import read_usage, tool_parts
+from otel_tokens.formats.openai_common import tool_parts
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_usage
 from otel_tokens.formats.values import error_code, extend, mapping, text
 from otel_tokens.model import Format, Json, Reply, Request, Usage
 
@@ -19,7 +21,7 @@ def read_request(body: Json) -> Request:
 
 def read_reply(body: Json) -> Reply:
     counts = mapping(body.get("usage"))
-    usage = read_usage(counts | {"input_tokens_details": counts.get("input_token_details")})
+    usage = read_usage(counts)
     seconds = counts.get("seconds") or body.get("duration")
     if not usage and isinstance(seconds, (int, float)) and 0 < seconds < _MAX_SECONDS:
         whole = ceil(seconds)
@@ -45,6 +47,7 @@ FORMAT: Format = Format(
     message_parts=message_parts,
     tool_parts=tool_parts,
     read_reply=read_reply,
+    read_headers=gateways.read_headers,
     fold=fold,
     read_options=read_options,
 )

@@ -1,33 +1,26 @@
-"""Prices and context windows that the user gives, in code or in a TOML file."""
+"""Prices and facts about models that the user gives, in code or in a TOML file."""
 
 import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from otel_tokens.pricing import keys
+from otel_tokens.pricing.keys import KEYS, Entry
+from otel_tokens.pricing.names import undated
 from otel_tokens.runtime.errors import ConfigurationError
 
-Entry = dict[str, Decimal]
+__all__ = ["MAX_FILE_BYTES", "Entry", "load_prices", "match"]
 
-KEYS = (
-    "input",
-    "output",
-    "cache_read",
-    "cache_write",
-    "cache_write_1h",
-    "cache_write_12h",
-    "web_search",
-    "context_window",
-)
 MAX_FILE_BYTES = 5_000_000
 MAX_NUMBER = 10**12
 _QUOTED_NUMBER = re.compile(r" *[0-9]+(\.[0-9]+)? *")
-_SNAPSHOT_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+_LIFETIME = r"[1-9][0-9]{0,5}[mh]"
 
 
 def load_prices(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Entry]:
@@ -82,29 +75,74 @@ def _models(where: str, table: Mapping[str, Any], prefix: str) -> Iterator[tuple
 
 
 def _entry(where: str, given: dict[str, Any]) -> Entry:
-    entry = {}
-    for key, value in given.items():
-        if key not in KEYS:
-            raise ConfigurationError(f"{where}: unknown key {key!r}. There are: {', '.join(KEYS)}")
-        is_number = type(value) in (int, float, Decimal) or (isinstance(value, str) and _QUOTED_NUMBER.fullmatch(value))
-        number = Decimal(str(value)) if is_number else Decimal("NaN")
-        if not number.is_finite() or number < 0:
-            raise ConfigurationError(f"{where}: key {key!r} must be a number, zero or more, not {value!r}")
-        if number > MAX_NUMBER:
-            raise ConfigurationError(f"{where}: key {key!r} must be at most {MAX_NUMBER:,}")
-        if key == "context_window" and number != int(number):
-            raise ConfigurationError(f"{where}: key {key!r} must be a whole number of tokens, not {value!r}")
-        entry[key] = number
-    if entry.keys() != {"context_window"}:
+    entry = {key: _value(f"{where}: key {key!r}", key, value) for key, value in _known(where, given, KEYS).items()}
+    if not entry or not entry.keys().isdisjoint(("input", "output")):
         for key in ("input", "output"):
             if key not in entry:
                 raise ConfigurationError(f"{where}: key {key!r} is missing (dollars per million tokens; 0 if free)")
+    if "web_search" in entry:
+        entry["fees"] = {"web_search": entry.pop("web_search")} | entry.get("fees", {})
     return entry
 
 
-def match(entries: Mapping[str, Entry], names: Iterable[str]) -> Entry:
+def _known(where: str, given: Mapping[str, Any], allowed: tuple[str, ...]) -> Mapping[str, Any]:
+    for key in given:
+        if key not in allowed:
+            raise ConfigurationError(f"{where}: unknown key {key!r}. There are: {', '.join(allowed)}")
+    return given
+
+
+def _value(where: str, key: str, value: Any) -> Any:
+    def expect(is_right: object, what: str) -> None:
+        if not is_right:
+            raise ConfigurationError(f"{where} must be {what}, not {value!r:.80}")
+
+    items = value if isinstance(value, list | tuple) else [value]
+    if key in keys.FLAGS:
+        expect(isinstance(value, bool), "true or false")
+        return value
+    if key == "same_as":
+        expect(isinstance(value, str) and value.strip(), "the name of a model")
+        return value.strip().lower()
+    if key in keys.NAME_LISTS:
+        expect(all(isinstance(item, str) for item in items), "a list of names")
+        names = [item.strip().lower() for item in items]
+        expect(key != "cache_lifetimes" or all(re.fullmatch(_LIFETIME, name) for name in names), 'like ["5m", "1h"]')
+        return names
+    if key in keys.TABLES:
+        expect(isinstance(value, Mapping), "a table of names and numbers, such as { name = 2 }")
+        return {str(name).strip().lower(): _number(f"{where}: {name!r}", each) for name, each in value.items()}
+    if key == "cache_hits":
+        shares = [_number(where, item) for item in items]
+        expect(len(shares) == 3 and max(shares) <= 1, "three shares from 0 to 1")
+        return shares
+    if key == "long_context":
+        expect(
+            all(isinstance(item, Mapping) and "above" in item for item in items), "like { above = 200000, input = 6 }"
+        )
+        steps = [_known(where, item, ("above", *keys.TOKEN_PRICES)) for item in items]
+        numbers = [{name: _number(f"{where}: {name!r}", each) for name, each in step.items()} for step in steps]
+        return sorted(numbers, key=lambda step: step["above"])
+    number = _number(where, value)
+    expect(key not in keys.WHOLE_NUMBERS or number == int(number), "a whole number")
+    return number
+
+
+def _number(where: str, value: Any) -> Decimal:
+    is_number = type(value) in (int, float, Decimal) or (isinstance(value, str) and _QUOTED_NUMBER.fullmatch(value))
+    number = Decimal(str(value)) if is_number else Decimal("NaN")
+    if not number.is_finite() or number < 0:
+        raise ConfigurationError(f"{where} must be a number, zero or more, not {value!r}")
+    if number > MAX_NUMBER:
+        raise ConfigurationError(f"{where} must be at most {MAX_NUMBER:,}")
+    return number
+
+
+def match(entries: Mapping[str, Entry], names: Iterable[str], sellers: Set[str] | None = None) -> Entry:
     """The entry with one of these names, with or without a snapshot date, or else the first pattern that fits."""
-    spellings = [spelling for name in names for spelling in (name.lower(), _SNAPSHOT_DATE.sub("", name.lower()))]
+    if sellers is not None:
+        entries = {name: entry for name, entry in entries.items() if sellers & {*entry.get("sellers", sellers)}}
+    spellings = [spelling for name in names for spelling in (name.lower(), undated(name.lower()))]
     for name in spellings:
         if name in entries:
             return entries[name]

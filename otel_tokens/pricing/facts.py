@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from otel_tokens.pricing.table import Entry
+from otel_tokens.pricing.keys import Entry
 
 _SECONDS = {"m": 60, "h": 3600}
 
@@ -22,6 +22,10 @@ class ModelFacts(NamedTuple):
     caches_unasked: bool = False  # False: only what a request marks is cached.
     caches_replies: bool = False  # A call can also read the reply before it.
     cache_best_effort: bool = False  # Reads can miss within the lifetime, and hit after it.
+    cache_lookback: int = 0  # How many blocks before a marker are searched for an entry.
+    cache_hits: tuple[float, float, float] = (1, 1, 1)  # The low, typical and high share of possible reads that hit.
+    cache_lag: int = 0  # The mean tokens by which reads trail the prompt, where they do not come in whole pages.
+    cache_lingers: int = 0  # The seconds after which a best-effort entry is surely gone.
 
 
 def facts_in(entry: Entry) -> ModelFacts:
@@ -31,12 +35,17 @@ def facts_in(entry: Entry) -> ModelFacts:
         factor = entry[key] / entry["input"] if key in entry and entry.get("input") else entry.get(f"{key}_factor", 1)
         seconds = int(name[:-1]) * _SECONDS[name[-1]]
         lifetimes.append(CacheLifetime(name, seconds, float(factor), f"{key}_tokens" if place else ""))
+    low, typical, high = map(float, entry.get("cache_hits", (1, 1, 1)))
     return ModelFacts(
         max_output=int(entry.get("max_output", 0)),
         cache_minimum=int(entry.get("cache_minimum", 0)),
-        cache_page=int(entry.get("cache_page", 1)),
+        cache_page=int(entry.get("cache_page", 1)) or 1,
         cache_lifetimes=tuple(lifetimes),
         caches_unasked=entry.get("caches_unasked", False),
         caches_replies=entry.get("caches_replies", False),
         cache_best_effort=entry.get("cache_best_effort", False),
+        cache_lookback=int(entry.get("cache_lookback", 0)),
+        cache_hits=(low, typical, high),
+        cache_lag=int(entry.get("cache_lag", 0)),
+        cache_lingers=int(entry.get("cache_lingers", 0)),
     )

@@ -2,13 +2,13 @@
 
 import json
 import os
+from collections.abc import Set
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from otel_tokens.pricing.keys import Entry, merged
 from otel_tokens.pricing.names import makers_name, undated
-
-Entry = dict[str, Any]  # A row's values, under the keys of a price file.
 
 _ABOUT_A_ROW = ("models", "sellers", "source", "date")
 
@@ -17,22 +17,18 @@ _ABOUT_A_ROW = ("models", "sellers", "source", "date")
 def load() -> dict[str, Any]:
     with open(os.path.join(os.path.dirname(__file__), "table.json"), "rb") as file:
         table: dict[str, Any] = json.load(file, parse_float=Decimal)
+    for row in table["rows"]:
+        row["models"] = set(row["models"]), tuple(name[:-1] for name in row["models"] if name.endswith("*"))
     return table
 
 
-def look_up(seller: str, model: str) -> Entry:
+def look_up(sellers: Set[str], model: str) -> Entry:
     """Merge the rows that fit a model. A later row wins, and a name that ends in * fits all that start with it."""
     name = makers_name(model)
-    spellings = {name, undated(name)}
+    spellings = {model, name, undated(name)}
     entry: Entry = {}
     for row in load()["rows"]:
-        if seller in row.get("sellers", (seller,)) and any(
-            pattern in spellings or (pattern[-1] == "*" and name.startswith(pattern[:-1])) for pattern in row["models"]
-        ):
+        exact, starts = row["models"]
+        if (name.startswith(starts) or spellings & exact) and not sellers.isdisjoint(row.get("sellers", sellers)):
             entry = merged(entry, {key: value for key, value in row.items() if key not in _ABOUT_A_ROW})
     return entry
-
-
-def merged(under: Entry, over: Entry) -> Entry:
-    """Put one entry over another. Tables inside them, such as `tiers`, are merged too."""
-    return under | {key: under.get(key, {}) | value if type(value) is dict else value for key, value in over.items()}
