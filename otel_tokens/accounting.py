@@ -79,8 +79,7 @@ class CallAccounting:
             pending=reply.pending,
         )
         try:
-            tariff = self._prices.tariff(endpoint, record.model, start, reply.tier, request.model)
-            record.window, record.cost = tariff.window, self._prices.cost(endpoint, tariff, usage, reply, start)
+            record.window, record.cost = self._prices.bill(endpoint, request, reply, usage, start)
         except Exception:
             self._on_fault("pricing a call")
         try:
