@@ -8,6 +8,7 @@ assert not captured.findings
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -20,7 +21,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from otel_tokens import engine, integrations
 from otel_tokens.advice.analysis import Analysis
 from otel_tokens.advice.findings import Finding
-from otel_tokens.model import CallRecord, PendingEstimates, Totals, Usage
+from otel_tokens.model import PICO, CallRecord, PendingEstimates, Totals, Usage
 from otel_tokens.runtime import finalizers, guard
 from otel_tokens.settings import Settings
 from otel_tokens.telemetry import record
@@ -33,6 +34,30 @@ class _ToBill(SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         self._saver.save(span)
+
+
+class Dollars(float):
+    """A call's cost. Its attributes are those of `model.Cost`, which are exact, in picodollars."""
+
+    total: int
+    input: int | None
+    cached_rate: int | None
+    partial: bool
+
+
+@dataclass(slots=True)
+class CapturedCall(CallRecord):
+    """A call's record with its cost in dollars, as every other cost that a test sees is."""
+
+    cost: Dollars | None = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, turn: CallRecord) -> "CapturedCall":
+        call = cls(**{field.name: getattr(turn, field.name) for field in fields(turn)})
+        if turn.cost:
+            call.cost = Dollars(turn.cost.total / PICO)
+            vars(call.cost).update(turn.cost._asdict())
+        return call
 
 
 class Captured:
@@ -58,8 +83,13 @@ class Captured:
         return [span for span in self.spans if span.name.startswith(prefix)]
 
     @property
-    def calls(self) -> list[CallRecord]:
+    def calls(self) -> list[CapturedCall]:
         """The billed calls, read back from their spans."""
+        return [CapturedCall.of(turn) for turn in self.records]
+
+    @property
+    def records(self) -> list[CallRecord]:
+        """The same calls, as the analysis takes them."""
         turns = []
         for span in self.spans:
             attributes, start = span.attributes or {}, span.start_time or 0
@@ -70,7 +100,7 @@ class Captured:
     @property
     def totals(self) -> Totals:
         totals = Totals()
-        for turn in self.calls:
+        for turn in self.records:
             totals.add(turn)
         return totals
 
@@ -88,7 +118,7 @@ class Captured:
 
     @property
     def findings(self) -> list[Finding]:
-        return Analysis(self.calls).findings
+        return Analysis(self.records).findings
 
     def metric(self, name: str) -> list[Any]:
         """The data points of one metric, as they stand."""

@@ -6,13 +6,14 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import fields
+from datetime import date
 from importlib import import_module, metadata
 from logging.handlers import BufferingHandler
 from typing import NamedTuple
 
 import click
 
-from otel_tokens import integrations
+from otel_tokens import integrations, pricing
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.report.wording import printable
@@ -40,6 +41,7 @@ _HARMLESS = re.compile(
 )
 _SECRET_IN_URL = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")
 _HIDDEN = "(hidden)"
+_FRESH_PRICES_DAYS = 60
 OK, NOTE, PROBLEM = "ok", "", "problem"
 
 
@@ -62,6 +64,7 @@ def doctor(endpoint: str | None, protocol: str | None) -> None:
     for title, lines in (
         ("Libraries", _libraries()),
         ("Other instrumentation", _neighbours()),
+        ("Prices", _prices()),
         ("Settings", _settings()),
         ("Endpoint", _endpoint()),
     ):
@@ -106,6 +109,16 @@ def _neighbours() -> Iterator[Line]:
     for neighbour in found:
         yield Line(NOTE, f"{neighbour.project} also instruments {neighbour.library}; to stop it, {neighbour.remedy}")
     yield Line(NOTE, "With one of these on, a backend sees each call's usage twice. Budgets and reports count it once.")
+
+
+def _prices() -> Iterator[Line]:
+    title = f"genai-prices {metadata.version('genai-prices')}"
+    if (day := pricing.list_date()) is None:
+        yield Line(NOTE, f"{title} does not say how old its prices are")
+    elif (age := (date.today() - day).days) > _FRESH_PRICES_DAYS:
+        yield Line(NOTE, f"{title} is current to {day}, {age} days ago; update it with pip install -U genai-prices")
+    else:
+        yield Line(OK, f"{title} is current to {day}")
 
 
 def _settings() -> Iterator[Line]:

@@ -66,6 +66,7 @@ CLIENTS = (
     *("botocore.client", "aiobotocore.client", "grpc._channel", "grpc.aio._channel"),
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),
 )
+_MODEL_SDKS = ("._base_client", "google.genai._api_client")
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (
     *(name for name, ours in INTEGRATIONS.items() if ours not in ("threads", "processes", "queues", "web.responses")),
@@ -104,6 +105,8 @@ def _patch(module: "ModuleType") -> None:
     if patched.setdefault(name, claim) is claim:
         try:
             import_module(f"{__name__}.{INTEGRATIONS.get(name, 'clients')}").patch(module)
+            if name.endswith(_MODEL_SDKS):  # The app is importing now, and would be serving at its first call.
+                import_module("otel_tokens.pricing").load_list()
         except Exception:
             from otel_tokens.runtime.guard import fault
 
