@@ -31,6 +31,7 @@ class Adapter:
     url = ""  # Where it goes, for an SDK whose URL may not show the route.
     can_change_body = True
     can_resend = False  # It obeys `Exchange.needs_whole_reply`, and can be sent again after a success.
+    is_soft = False  # A budget may refuse it, but neither caps it nor makes it wait.
     is_traced_elsewhere = False  # Another library makes the span.
     is_tentative = False  # A call inside it may turn out to be the real one.
     may_be_unpriced = False  # A dollar budget admits it without a price, since the call inside it will have one.
@@ -146,6 +147,7 @@ def _open(adapter: Adapter) -> Exchange | None:
         else:
             return None
         exchange.awaits_http, exchange.url, exchange.can_resend = adapter.is_sdk, adapter.url, adapter.can_resend
+        exchange.is_soft = adapter.is_soft
     except Exception:
         fault("reading a request")
         return None

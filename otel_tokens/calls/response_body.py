@@ -48,6 +48,7 @@ def watch(exchange: Exchange, headers: Headers, owner: object) -> "ResponseBody 
 class ResponseBody:
     # Gets a whole body that a cap may have cut short, so that the error's response can still be read.
     on_cut_short: Callable[[bytes], None] | None = None
+    interruption: BaseException | None = None  # What cancelled the last read, if the app could still read on.
 
     def __init__(self, exchange: Exchange, reader: Reader, owner: object) -> None:
         self.exchange, self._reader = exchange, reader
@@ -77,7 +78,7 @@ class ResponseBody:
         self.end()
         self.exchange.raise_if_cut_short(self.owner())
         rest, self._part_line = self._part_line, b""
-        return _without_usage(rest + b"\n")[:-1] if rest and self.exchange.hides_usage else rest
+        return _without_usage(rest + b"\n").removesuffix(b"\n") if rest and self.exchange.hides_usage else rest
 
     def end(self, error: BaseException | None = None) -> None:
         """Report what has come so far. Only the first end counts."""
@@ -86,6 +87,7 @@ class ResponseBody:
         except IndexError:
             return
         finalizers.unfinished.discard(self.end)
+        error = self.interruption or error
         # A library closes the response while its own generator is being discarded.
         dropped = isinstance(error or sys.exception(), GeneratorExit)
         finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
@@ -122,6 +124,11 @@ class ResponseBody:
             whole, newline, self._part_line = (self._part_line + chunk).rpartition(b"\n")
             chunk = whole + newline
         exchange = self.exchange
+        if exchange.hides_usage and chunk.find(USAGE_MARKER, last_line := chunk.rfind(b"\n", 0, -1) + 1) >= 0:
+            chunk, self._part_line = (
+                chunk[:last_line],
+                chunk[last_line:] + self._part_line,
+            )  # Its blank line is to come.
         self._is_alert = exchange.is_capped or bool(self._part_line)
         if exchange.hides_usage and USAGE_MARKER in chunk:
             chunk = _without_usage(chunk)

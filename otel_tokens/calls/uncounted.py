@@ -7,7 +7,7 @@ from otel_tokens.engine import Engine
 from otel_tokens.model import Json
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
-from otel_tokens.scope.run_state import context_under
+from otel_tokens.scope.run_state import context_under, labels_under
 from otel_tokens.telemetry import uncounted as signals
 
 _PROMPTS = ("messages", "message", "prompt", "input", "text", "texts", "query", "document", "contents", "image", "file")
@@ -44,6 +44,10 @@ class Uncounted(Exchange):
                 fault("reporting an uncounted call")
 
     def _report(self) -> None:
-        run = current.get().run
-        run_id, agent = (run.id, run.name) if run else ("", "")
-        signals.emit(self.engine.emitter, self._name, context_under(run), run_id, agent)
+        run, settings, emitter = current.get().run, self.engine.settings, self.engine.emitter
+        context = context_under(run)
+        labels, agent = labels_under(run, settings, context), run.name if run else ""
+        signals.emit(emitter, self._name, context, run_id=run.id if run else "", agent=agent, labels=labels)
+        emitter.metrics.add_uncounted(self._name, agent, labels, settings.metric_labels)
+        if run:
+            run.note_uncounted(self._name, labels)

@@ -4,6 +4,7 @@ boto3 takes and gives the same fields as the wire has, but with bytes in place o
 """
 
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,9 @@ from otel_tokens.formats.parsing import parse_object
 from otel_tokens.formats.values import as_text, code, count, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
     ASSISTANT,
+    EMPTY,
     MEDIA,
+    NO_TERMS,
     OUTPUT_SCHEMA,
     REASONING,
     SYSTEM,
@@ -28,6 +31,7 @@ from otel_tokens.model import (
     Reply,
     Request,
     Sealed,
+    Terms,
     Usage,
 )
 
@@ -60,14 +64,13 @@ def read_request(body: Json) -> Request:
         body=body,
         max_output=count(limits.get("maxTokens") or limits.get("max_new_tokens")),
         hidden_input="promptVariables" in body,
+        terms=Terms(_tier(body)) if "serviceTier" in body or "performanceConfig" in body else NO_TERMS,
     )
 
 
 def read_options(body: Json) -> Json:
     config = mapping(body.get("inferenceConfig"))
     options = {ours: config[theirs] for theirs, ours in _OPTIONS.items() if theirs in config}
-    if "serviceTier" in body or "performanceConfig" in body:
-        options["service_tier"] = _tier(body) or None
     return openai_options.read_options(mapping(body.get(_MODEL_FIELDS)) | options)
 
 
@@ -147,6 +150,8 @@ def read_reply(body: Json) -> Reply:
     get = body.get
     message, reason = mapping(mapping(get("output")).get("message")), text(get("stopReason"))
     uses = [mapping(block["toolUse"]) for block in mappings(message.get("content")) if "toolUse" in block]
+    hosted = [code(use.get("name")) or "system_tool" for use in uses if use.get("type") == "server_tool_use"]
+    is_guarded = reason == "guardrail_intervened" or "guardrail" in mapping(get("trace"))
     return Reply(
         model=text(mapping(mapping(get("trace")).get("promptRouter")).get("invokedModelId")),
         usage=read_usage(mapping(get("usage"))),
@@ -156,7 +161,8 @@ def read_reply(body: Json) -> Reply:
         truncated=reason == "max_tokens",
         error=code(get("exception")),
         tier=_tier(body),
-        server_work=any(use.get("type") == "server_tool_use" for use in uses),
+        server_work=bool(hosted),
+        fees=Counter(hosted) + Counter(guardrail=is_guarded) if hosted or is_guarded else EMPTY,
     )
 
 

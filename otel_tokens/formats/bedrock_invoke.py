@@ -10,7 +10,7 @@ from otel_tokens.formats import anthropic_messages, bedrock_converse, bedrock_te
 from otel_tokens.formats.values import code, mapping
 from otel_tokens.model import Format, Json, Reply, Usage
 
-_METRICS = "amazon-bedrock-invocationMetrics"
+_METRICS, _GUARDRAIL = "amazon-bedrock-invocationMetrics", "amazon-bedrock-guardrailAction"
 _HEADERS = {
     "inputTokens": "x-amzn-bedrock-input-token-count",
     "outputTokens": "x-amzn-bedrock-output-token-count",
@@ -29,6 +29,8 @@ def _metered(inner: Format, prefers_own_counts: bool = False) -> Format:
     def read_reply(body: Json) -> Reply:
         reply = inner.read_reply(body)
         take(reply, bedrock_converse.read_usage(mapping(body.get(_METRICS))))
+        if _GUARDRAIL in body:
+            reply.fees = {**reply.fees, "guardrail": 1}
         if "exception" in body:
             reply.error = code(body["exception"]) or "_OTHER"
         return reply
@@ -44,7 +46,7 @@ def _metered(inner: Format, prefers_own_counts: bool = False) -> Format:
 
     def fold(body: Json, event: Json) -> None:
         inner.fold(body, event)
-        body.update({key: event[key] for key in (_METRICS, "exception") if key in event})
+        body.update({key: event[key] for key in (_METRICS, _GUARDRAIL, "exception") if key in event})
 
     return replace(
         inner,

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from otel_tokens.formats import openai_completions, openai_options
-from otel_tokens.formats.openai_common import read_usage, tool_parts
+from otel_tokens.formats.openai_common import tool_parts
+from otel_tokens.formats.openai_usage import read_usage
 from otel_tokens.formats.values import count, extend, mapping, mappings, sequence, text
 from otel_tokens.model import MEDIA, Format, Json, Media, Part, Reply, Request, Usage
 

@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module
 from operator import attrgetter
 
+from otel_tokens import Usage
+
 SECRET = "okapi-5521"
 PROMPT = f"What is the answer? My account is {SECRET}."
 MESSAGES = [{"role": "user", "content": PROMPT}]
@@ -33,12 +35,15 @@ class Driver:
     provider, operation, model = "openai", "chat", "gpt-4o-mini"
     server_class = None  # Where the provider needs another server than ModelServer.
     reports_input_first = False  # A stream's first event has the input count.
-    has_cache_counts = True
+    usage = Usage(1200, 90, 1024, 0, 30)  # As much of test_success's bill as the format can tell.
+    rejections = ("BadRequestError", "ClientError")  # The error types of an HTTP 400.
+    is_free = False
+    notices_broken_streams = True
 
     def request(self, stream):
         raise NotImplementedError
 
-    def is_available(self, mode):
+    def is_available(self, mode, is_async):
         """Old releases of an SDK lack some resources and helpers."""
         if not self.sdk:
             return True
@@ -96,7 +101,7 @@ class Embeddings(Driver):
     name, sdk, resource = "embeddings", "openai", "embeddings"
     operation, model = "embeddings", "text-embedding-3-small"
     stream_modes = ()
-    has_cache_counts = False
+    usage = Usage(1200)
 
     def request(self, stream):
         return {"model": self.model, "input": PROMPT}

@@ -2,6 +2,7 @@
 
 from google.genai.types import GenerateContentConfig
 
+from otel_tokens import Usage
 from tests.contract.drivers import PROMPT, Driver, resolved
 from tests.support.gemini import GeminiServer
 
@@ -39,7 +40,7 @@ class Vertex(Gemini):
 class GeminiEmbeddings(Gemini):
     name, operation, model = "gemini_embeddings", "embeddings", "gemini-embedding-001"
     plain_modes, stream_modes = ("plain",), ()
-    has_cache_counts = False
+    usage = Usage(1200)
 
     def call(self, client, mode):
         return client.models.embed_content(model=self.model, contents=PROMPT)

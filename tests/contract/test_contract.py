@@ -10,7 +10,7 @@ from opentelemetry import trace
 
 import otel_tokens
 from otel_tokens.testing import capture
-from tests.contract import conventions, drivers, gemini_driver
+from tests.contract import client_drivers, conventions, drivers, gemini_driver
 from tests.contract.drivers import SECRET, resolved
 from tests.support.model_server import ModelServer
 
@@ -22,6 +22,7 @@ DRIVERS = [
     drivers.Messages(),
     drivers.BetaMessages(),
     *gemini_driver.DRIVERS,
+    *client_drivers.DRIVERS,
 ]
 LONG_TEXT = f"{SECRET} and then " * 20
 EVENTS_BEFORE_CUT = 12
@@ -33,7 +34,7 @@ def cases(plain=True, streams=True, only_async=False):
         for driver in DRIVERS
         for mode in (*(driver.plain_modes if plain else ()), *(driver.stream_modes if streams else ()))
         for is_async in ((True,) if only_async else (False, True))
-        if driver.is_available(mode)
+        if driver.is_available(mode, is_async)
     ]
     return pytest.mark.parametrize(("driver", "mode", "is_async"), found)
 
@@ -67,7 +68,7 @@ def seen_by_app(driver, server, mode, is_async):
         try:
             async with AsyncExitStack() as stack:
                 result = await driver.open(server, mode, is_async, stack)
-                if mode in driver.plain_modes:
+                if mode in driver.plain_modes or isinstance(result, bytes):
                     return [described(result)]
                 seen.append(type(result).__qualname__)
                 await read(result, seen)
@@ -118,14 +119,14 @@ def test_success(driver, server, mode, is_async):
         driver, server, mode, is_async, text=LONG_TEXT, input=1200, output=90, cache_read=1024, reasoning=30
     )
     attributes = span.attributes
-    expected = otel_tokens.Usage(1200, 90, 1024, 0, 30) if driver.has_cache_counts else otel_tokens.Usage(1200)
     run.usage.details.clear()
-    assert run.usage == expected
+    assert run.usage == driver.usage
     assert span.name == f"{driver.operation} {driver.model}"
     assert attributes["gen_ai.provider.name"] == driver.provider
     assert attributes["gen_ai.usage.input_tokens"] == 1200
     assert attributes["otel_tokens.usage.source"] == "reported"
-    assert attributes["otel_tokens.cost.usd"] == run.cost > 0
+    assert attributes["otel_tokens.cost.usd"] == run.cost
+    assert (run.cost == 0) == driver.is_free
     assert attributes["server.port"] == server.server_address[1]
     assert "error.type" not in attributes
     assert ("gen_ai.response.time_to_first_chunk" in attributes) == (mode in driver.stream_modes)
@@ -134,7 +135,7 @@ def test_success(driver, server, mode, is_async):
 @cases()
 def test_a_refusal_by_the_provider_is_not_charged(driver, server, mode, is_async):
     span, run, budget = with_and_without_us(driver, server, mode, is_async, status=400)
-    assert span.attributes["error.type"] in ("BadRequestError", "ClientError")
+    assert span.attributes["error.type"] in driver.rejections
     assert not any(key.startswith(("gen_ai.usage.", "otel_tokens.cost.")) for key in span.attributes)
     assert (run.calls, budget.used.calls) == (0, 0)
 
@@ -163,8 +164,9 @@ def check_cut_short(driver, span, run):
 def test_a_stream_that_breaks(driver, server, mode, is_async, ending):
     span, run, _ = with_and_without_us(driver, server, mode, is_async, text=LONG_TEXT, **{ending: EVENTS_BEFORE_CUT})
     check_cut_short(driver, span, run)
-    assert span.attributes["error.type"]
-    assert span.attributes["gen_ai.response.finish_reasons"] == ("error",)
+    if ending == "fail_after" or driver.notices_broken_streams:
+        assert span.attributes["error.type"]
+        assert [reason.lower() for reason in span.attributes["gen_ai.response.finish_reasons"]] == ["error"]
 
 
 @cases(plain=False)
@@ -220,6 +222,9 @@ def test_cancellation(driver, server, mode, is_async):
 
     with capture() as captured, otel_tokens.run("app") as run, otel_tokens.budget(tokens=10**6) as budget:
         asyncio.run(cancel_it())
+        if not run.calls:
+            gc.collect()  # Nothing else frees a stream of aiobotocore's.
+        wait_until(lambda: captured.spans)
     release.set()
     span = only_call(captured, run, budget)
     assert span.attributes["error.type"] == "CancelledError"

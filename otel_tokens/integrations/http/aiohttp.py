@@ -11,7 +11,6 @@ from multidict import CIMultiDict
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
-from otel_tokens.integrations.clients import patch as patch
 from otel_tokens.integrations.http import outgoing
 
 
@@ -104,22 +103,20 @@ class _Content(StreamReader):
 class _WatchedContent(_Content):
     """Whenever it would wait for the connection, it takes from the connection's own reader."""
 
-    _interruption: BaseException | None = None
-
     def __init__(self, source: Any, body: ResponseBody) -> None:
         super().__init__(source)
         self._source, self._watched = source, body
 
     async def _wait(self, func_name: str) -> None:
+        self._watched.interruption = None
         try:
             chunk = await self._source.readany()
         except Exception as error:
             self._watched.end(error)
             raise
         except BaseException as cancellation:
-            self._interruption = type(cancellation)()  # The app may read on, as after `wait_for`.
+            self._watched.interruption = type(cancellation)()  # The app may read on, as after `wait_for`.
             raise
-        self._interruption = None
         if chunk:
             self.feed_data(self._watched.take(chunk))
             return
@@ -130,6 +127,6 @@ class _WatchedContent(_Content):
 
     def set_exception(self, *args: Any, **kwargs: Any) -> None:
         """This is how a response tells its reader that it was closed or released."""
-        self._watched.end(self._interruption)
+        self._watched.end()
         self._source.set_exception(*args, **kwargs)
         super().set_exception(*args, **kwargs)

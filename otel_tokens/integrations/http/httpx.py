@@ -12,8 +12,7 @@ from typing import Any
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
-from otel_tokens.integrations.clients import patch as patch
-from otel_tokens.integrations.http import outgoing
+from otel_tokens.integrations.http import outgoing, taps
 from otel_tokens.model import Reply
 
 # These call an app in this process, whose own model calls are the ones to count.
@@ -104,19 +103,17 @@ class _Tap:
         self._body, self._methods = body, type(response)
         body.on_cut_short = partial(outgoing.keep_content, body.owner)
         self._source: Callable[[], Any] | None = None  # The generator that reads the body, held weakly.
-        methods = vars(response)
-        for name in ("iter_bytes", "iter_raw"):
-            methods[name] = partial(self._iterate, name, body.pass_through)
-            methods[f"a{name}"] = partial(self._iterate, f"a{name}", body.pass_through_async)
+        taps.attach(response, self._iterate, ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw"))
         # The collector clears weak references before an SDK's clean-up runs, and that must still free the connection.
-        methods.update(close=partial(self._close, response.stream), aclose=partial(self._aclose, response.stream))
+        stream = response.stream
+        vars(response).update(close=partial(self._close, stream), aclose=partial(self._aclose, stream))
 
-    def _iterate(self, name: str, pass_through: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
-        chunks = getattr(self._methods, name)(self._body.owner(), *args, **kwargs)
+    def _iterate(self, name: str, original: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        chunks = original(response, *args, **kwargs)
         if self._source:  # `iter_bytes` is calling `iter_raw`.
             return chunks
         self._source = weakref.ref(chunks)
-        return pass_through(chunks)
+        return self._body.pass_through_async(chunks) if name.startswith("a") else self._body.pass_through(chunks)
 
     def _closing(self) -> Any:
         """Return the response, as it was before the tap."""
@@ -124,8 +121,8 @@ class _Tap:
         # httpx closes the response from inside a read, before the last bytes or the error reach us.
         if not (getattr(source, "gi_running", False) or getattr(source, "ag_running", False)):
             self._body.end()
-        for name in ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw") if response is not None else ():
-            vars(response).pop(name, None)
+        if response is not None:
+            taps.detach(response)
         return response
 
     def _close(self, stream: Any) -> None:

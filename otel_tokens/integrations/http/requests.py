@@ -8,7 +8,6 @@ from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
-from otel_tokens.integrations.clients import patch as patch
 from otel_tokens.integrations.http import files, outgoing
 
 

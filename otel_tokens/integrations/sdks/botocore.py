@@ -1,6 +1,7 @@
 """Amazon Bedrock through botocore and aiobotocore, and so through boto3 and aioboto3.
 
-`_make_api_call` sees each call once, outside the retry loop and before the body is signed.
+`_make_api_call` sees each call once, outside the retry loop and before the body is signed. The hook of the
+HTTP client beneath reports the response.
 """
 
 import json
@@ -29,7 +30,7 @@ def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _Request(driver.Adapter):
-    api = routes.AWS
+    api, is_sdk, can_resend = routes.AWS, True, True
     _invoked: Json | None = None  # InvokeModel's body, which boto3 takes as JSON text.
 
     def __init__(self, wrapped: Any, client: Any, operation_name: str, api_params: Json) -> None:
@@ -61,7 +62,7 @@ class _Request(driver.Adapter):
             _note_rejection(error, exchange)
             raise
         try:
-            if exchange:
+            if exchange and not exchange.is_answered:
                 _observe(result, exchange)
         except Exception:
             fault("reading a response")
@@ -81,8 +82,6 @@ class _Request(driver.Adapter):
 
 
 class _AsyncRequest(_Request):
-    is_sdk = True  # It sends through aiohttp or httpx, whose hooks read the response.
-
     async def send(self, exchange: Exchange | None) -> Any:
         try:
             return await self._wrapped(self._operation, self._changed(exchange))
@@ -110,7 +109,7 @@ def _note_rejection(error: Exception, exchange: Exchange | None) -> None:
 
 
 def _observe(result: Json, exchange: Exchange) -> None:
-    """Read the result, not the wire, where a handler of the app's may have answered in the server's place."""
+    """Read a result that no HTTP client saw, since a stub or a handler of the app's answered in its place."""
     headers = mapping(mapping(result.get("ResponseMetadata")).get("HTTPHeaders"))
     stream = result.get("stream") or result.get("body")
     if hasattr(file := getattr(stream, "_raw_stream", None), "__dict__"):
