@@ -23,6 +23,7 @@ from otel_tokens.runtime.sandboxes import outside_sandbox
 from otel_tokens.scope.current import Scope
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.labels import as_labels, merged, with_ambient
+from otel_tokens.scope.notebooks import ReportText, embedded
 from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.scope.scoped import Scoped
 from otel_tokens.settings import MAX_NAME_LENGTH
@@ -106,7 +107,16 @@ class Run(RunState, Scoped):
             from otel_tokens.report.render.terminal import print_report
 
             print_report(self._recording(), text := io.StringIO(), plain=True)
-        return text.getvalue()
+        return ReportText(text.getvalue())
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}: {summary_line(self.totals, ())}>"
+
+    def _repr_html_(self) -> str:
+        from otel_tokens.report.render.page import report_page
+
+        line = f"{self.name or 'Run'}: {summary_line(self.totals, self.findings)}"
+        return embedded(line, report_page(self._recording()) if self.calls else None)
 
     def _recording(self) -> Recording:
         finalizers.drain()
