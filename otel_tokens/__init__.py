@@ -1,4 +1,7 @@
-"""See where an LLM agent's tokens go, and stop it before it overspends."""
+"""See where an LLM agent's tokens go, and stop it before it overspends.
+
+PYTEST_DONT_REWRITE: `otel-tokens run` imports this before pytest does, which pytest would warn of.
+"""
 
 from importlib import import_module
 

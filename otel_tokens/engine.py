@@ -28,6 +28,7 @@ class Engine:
         budget = configured_budget(settings)
         self.process_budget = budget if settings.budget_scope == "process" else None
         self.run_budget = budget if settings.budget_scope == "run" else None  # Each top-level run gets a fresh copy.
+        self.imposed_budgets: tuple[BudgetState, ...] = ()  # Over every call too, as a test's marker is.
         if budget:
             self.budget_metrics.declare(budget.terms, lasting=budget is self.process_budget)
         self._states: dict[Callable[[], Any], Any] = {}

@@ -137,6 +137,7 @@ def capture(**options: Any) -> Iterator[Captured]:
     engine.active = engine.Engine(
         Settings.load(options), captured.tracer_provider, captured.meter_provider, logger_provider
     )
+    engine.active.imposed_budgets = before.imposed_budgets if before else ()
     integrations.install()
     try:
         with guard.warning_afresh():
