@@ -57,14 +57,22 @@ def overhear_grpc(exporter: Any, on_answer: Callable[[Any], None]) -> Any:
 def watch_contexts(extend: Callable[[Any, Any], Any]) -> Callable[[], None]:
     """Pass each context that a span is put in through `extend(span, context)`. Return the undoing.
 
-    Libraries import `set_span_in_context` by name, so the patch is on what that function calls.
+    Libraries import `use_span` and `set_span_in_context` by name, so the patch is on what those two call.
     """
+    from opentelemetry import context
     from opentelemetry.trace import propagation
 
-    names = vars(propagation)
-    original = names["set_value"]
-    names["set_value"] = lambda key, value, context=None: extend(value, original(key, value, context))
-    return lambda: names.update(set_value=original)
+    original, span_key = context.set_value, propagation._SPAN_KEY
+
+    def set_value(key: str, value: object, context: Any = None) -> Any:
+        changed = original(key, value, context)
+        return extend(value, changed) if key == span_key else changed
+
+    def use(function: object) -> None:
+        vars(context)["set_value"] = vars(propagation)["set_value"] = function
+
+    use(set_value)
+    return lambda: use(original)
 
 
 def scope_name_of(tracer: object) -> str:

@@ -10,7 +10,7 @@ from opentelemetry.context import Context
 
 from otel_tokens import engine
 from otel_tokens.formats.mcp_names import qualified
-from otel_tokens.formats.values import mapping, text
+from otel_tokens.integrations.frameworks.langchain_mcp import server_of_tool
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import wrap
 from otel_tokens.scope import current as scope
@@ -68,11 +68,10 @@ def _run_of(graph: Any, config: Any) -> Run:
 
 
 def _mcp_tool_names(graph: Any) -> dict[str, str]:
-    """`langchain.mcp` notes each tool's server in the tool's metadata."""
     names = {}
     for node in graph.nodes.values():
         for name, tool in getattr(node.bound, "tools_by_name", {}).items():
-            if server := tool.metadata and text(mapping(mapping(tool.metadata.get("mcp")).get("server")).get("name")):
+            if server := server_of_tool(tool):
                 names[name] = qualified(server, name)
     return names
 
