@@ -5,15 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from otel_tokens.cli.reporting import Amount, BadInput, Options, shared_options, working
+from otel_tokens.cli.reporting import Amount, BadInput, Moment, Options, label_filter, shared_options, working
 
 if TYPE_CHECKING:
     from otel_tokens.report.recording import Recording
 
+Sides = list[tuple[str, "Recording"]]
+
 
 @click.command()
-@click.argument("arguments", nargs=-1, metavar="A B | SOURCE --label KEY [A B]")
-@click.option("--label", metavar="KEY", help="Compare two values of this run label, in one source.")
+@click.argument("arguments", nargs=-1, metavar="A B | SOURCE --label KEY [A B] | SOURCE --at TIME")
+@click.option(
+    "--label",
+    "labels",
+    metavar="KEY[=VALUE]",
+    multiple=True,
+    help="KEY compares two values of a label in one source. KEY=VALUE keeps only the calls that have it.",
+)
+@click.option("--at", type=Moment(), help="Compare the runs from this time on with those before it, in one source.")
 @shared_options
 @click.option("--max-increase", type=Amount("PERCENT", "%", signed=True), help="Fail if B is this much above A.")
 @click.option(
@@ -23,12 +32,21 @@ if TYPE_CHECKING:
     help="What --max-increase limits. By default, tokens and cost.",
 )
 @working()
-def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | None, on: str, **given: Any) -> None:
-    """Compare B with the baseline A, and say what explains the difference.
+def diff(
+    arguments: tuple[str, ...],
+    labels: tuple[str, ...],
+    at: float | None,
+    max_increase: float | None,
+    on: str,
+    **given: Any,
+) -> None:
+    """Compare B with the baseline A, say whether the difference is beyond the noise, and what explains it.
 
     \b
     otel-tokens diff before.jsonl after.jsonl
     otel-tokens diff runs.jsonl --label design prompt tools
+    otel-tokens diff spans/ --label release 41 42 --label feature=chat --since 7d
+    otel-tokens diff spans/ --at "tuesday 14:00"
 
     Exits with 1 when --max-increase is exceeded, and with 2 for bad input.
     """
@@ -37,12 +55,24 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
     from otel_tokens.report.render.contents import Projection
     from otel_tokens.report.render.diff_contents import diff_document
 
-    if len(arguments) not in ((1, 3) if label else (2,)):
-        raise click.UsageError("Give two sources, or one source and --label KEY with two of its values.")
+    keys, required = (
+        [each for each in labels if "=" not in each],
+        label_filter([each for each in labels if "=" in each]),
+    )
+    if len(keys) + (at is not None) > 1 or len(arguments) not in ((1, 3) if keys else (2,) if at is None else (1,)):
+        raise click.UsageError("Give two sources, or one source and either --label KEY with two values or --at TIME.")
     options = Options(**given)
     projector = options.projector()
-    a, b = _by_label(options, label, *arguments) if label else _by_source(options, arguments)
-    comparison = Comparison(a, b, options.per == "run" if options.per else True if label else None)
+    if keys:
+        a, b = _by_label(options.load(arguments[:1], required), keys[0], arguments[1:])
+    elif at is not None:
+        a, b = _by_time(options.load(arguments, required), at)
+    else:
+        a, b = [
+            (name, options.load([source], required)) for name, source in zip(_names(arguments), arguments, strict=True)
+        ]
+    one_source = bool(keys) or at is not None
+    comparison = Comparison(a, b, options.per == "run" if options.per else one_source or None)
     projections = [
         Projection(options.runs_per_day, side.runs, projector.project(side.summary.turns, side.runs))
         for side in comparison.sides
@@ -56,24 +86,33 @@ def diff(arguments: tuple[str, ...], label: str | None, max_increase: float | No
     )
 
 
-def _by_source(options: Options, sources: tuple[str, ...]) -> "list[tuple[str, Recording]]":
-    """Each under the shortest name that tells the two apart."""
+def _names(sources: tuple[str, ...]) -> list[str]:
+    """Return the shortest names that tell the two apart."""
     from otel_tokens.report.sources.files import name_of
 
     paths = [Path(name_of(source)) for source in sources]
     choices = ([path.name.split(".")[0] for path in paths], [path.name for path in paths], list(map(name_of, sources)))
-    names = next((names for names in choices if all(names) and names[0] != names[1]), ["A", "B"])
-    return [(name, options.load([source])) for name, source in zip(names, sources, strict=True)]
+    return next((names for names in choices if all(names) and names[0] != names[1]), ["A", "B"])
 
 
-def _by_label(options: Options, key: str, source: str, *values: str) -> "list[tuple[str, Recording]]":
-    from otel_tokens.report.analysis import samples
+def _by_label(recording: "Recording", key: str, values: tuple[str, ...]) -> Sides:
+    from otel_tokens.report.analysis.filtering import label_values, selected
     from otel_tokens.report.wording import listing, printable
 
-    recording = options.load([source])
-    chosen = list(values) or samples.label_values(recording, key)
+    chosen, selection = values or label_values(recording, key), recording.selection
     if len(chosen) != 2:
         raise BadInput(
             printable(f"name two values of {key} to compare, the baseline first; it has {listing(chosen, 10)}")
         )
-    return [(value, samples.labelled(recording, key, value)) for value in chosen]
+    return [
+        (value, selected(recording, selection._replace(labels={**selection.labels, key: value}))) for value in chosen
+    ]
+
+
+def _by_time(recording: "Recording", at: float) -> Sides:
+    selection = recording.selection
+    before, after = (
+        selection._replace(until=min(at, selection.until)),
+        selection._replace(since=max(at, selection.since)),
+    )
+    return [("before", recording.select(before)), ("after", recording.select(after))]

@@ -1,53 +1,84 @@
 """`otel-tokens report`."""
 
+import math
 import sys
 from typing import Any
 
 import click
 
-from otel_tokens.cli.reporting import Amount, Options, shared_options, working
+from otel_tokens.cli.reporting import Amount, Options, file_name, label_filter, shared_options, working, written
+from otel_tokens.runtime import outputs
+
+DETAIL = 100_000  # Calls. Following their contexts takes seconds, and a million would take minutes and gigabytes.
 
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Only the runs that have this label.")
+@click.option(
+    "--by",
+    "keys",
+    metavar="KEY",
+    multiple=True,
+    help="Split the bill by a label, or by day, hour, model, agent, service, conversation or run.",
+)
+@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Only the calls that have this label.")
 @shared_options
+@click.option("--csv", metavar="FILE", callback=file_name, help="Also write the groups as CSV; without --by, the days.")
+@click.option("--detail", type=Amount("CALLS"), help=f"Look for waste in so many calls. [default: {DETAIL:,}]")
 @click.option("--max-tokens", type=Amount("N"), help="Fail above this many tokens, input and output together.")
-@click.option("--max-cost", type=Amount("USD", "$"), help="Fail above this cost, or if a price is unknown.")
+@click.option("--max-cost", type=Amount("USD", "$"), help="Fail above this cost, or if a part of it is unknown.")
 @click.option("--max-context", type=Amount("N"), help="Fail if any call's context is larger.")
 @click.option("--max-window", type=Amount("PERCENT", "%"), help="Fail if any call fills more of its model's window.")
-@click.option("--max-waste", type=Amount("PERCENT", "%"), help="Fail if more of the input could be cut.")
+@click.option("--max-waste", type=Amount("PERCENT", "%"), help="Fail if more than this could be saved without risk.")
 @working()
-def report(sources: tuple[str, ...], labels: tuple[str, ...], **given: Any) -> None:
-    """Show where the tokens went, and what to cut.
+def report(
+    sources: tuple[str, ...],
+    keys: tuple[str, ...],
+    labels: tuple[str, ...],
+    csv: str | None,
+    detail: float | None,
+    **given: Any,
+) -> None:
+    """Show where the tokens went, who spent them, and what to cut.
 
-    A SOURCE is a file from `otel-tokens run --save` or a Collector, a Jaeger download or trace URL, a transcript, or -
-    for standard input. Exits with 1 when a --max limit is exceeded, and with 2 for bad input.
+    A SOURCE is a file from `otel-tokens run --save` or a Collector, a Jaeger download or trace URL, a transcript, a
+    folder or a pattern of those, or - for standard input. Exits with 1 when a --max limit is exceeded, and with 2 for
+    bad input.
     """
     from otel_tokens.report.analysis import gates, samples
+    from otel_tokens.report.analysis.bill import Bill
     from otel_tokens.report.analysis.summary import Summary
-    from otel_tokens.report.render import charts, json_output
-    from otel_tokens.report.render.contents import Projection, report_document
+    from otel_tokens.report.render import csv_output, json_output, page_contents
+    from otel_tokens.report.render.contents import Projection, grouped_document, report_document
+    from otel_tokens.report.render.layout import Document
 
     if not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Name a SOURCE, such as a file from `otel-tokens run --save FILE`.")
-    if any("=" not in label for label in labels):
-        raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")
+    keys = tuple(dict.fromkeys(filter(None, (key.strip() for each in keys for key in each.split(",")))))
     limits = gates.Limits(*(given.pop(f"max_{name}") for name in gates.Limits._fields))
     options = Options(**given)
-    projector, recording = options.projector(), options.load(sources or ["-"])
-    for label in labels:
-        recording = samples.labelled(recording, *label.split("=", 1))
-    summary, projection = Summary(recording), None
+    if csv and outputs.checked_path(csv, outputs.REPORT_CSV, "--csv") == options.checked_page():
+        raise click.BadParameter("it names the same file as --html", param_hint="--csv")
+    projector = options.projector()
+    if projector or limits.need_every_call or (not keys and (options.as_json or options.everything)):
+        detail = math.inf
+    elif detail is None:
+        detail = 0 if keys and not options.html else DETAIL
+    recording = options.load(sources or ["-"], label_filter(labels), detail)
+    summary, projection = Summary(recording, keys), None
     if projector and summary.turns:
         per_run = options.per == "run" if options.per else samples.are_repeats(summary.samples)
         runs = len(summary.samples) if per_run else 1
         projection = Projection(options.runs_per_day, runs, projector.project(summary.turns, runs))
     gate_results = gates.check(summary, limits)
-    options.deliver(
-        lambda rows, drawn: report_document(
-            summary, rows, projection, gate_results, charts.sections(summary) if drawn else ()
-        ),
-        lambda: json_output.report_json(summary, projection, gate_results),
-        gate_results,
-    )
+    if csv:
+        with written(csv, "utf-8-sig") as file:  # Without the mark, Excel misreads all but ASCII.
+            csv_output.write(summary.bill if keys else Bill(recording, ["day"]), file)
+
+    def document(rows: int | None, for_page: bool) -> Document:
+        if for_page:
+            return report_document(summary, rows, projection, gate_results, page_contents.extras(summary, rows))
+        return (grouped_document if keys else report_document)(summary, rows, projection, gate_results)
+
+    as_json = json_output.grouped_json if keys else json_output.report_json
+    options.deliver(document, lambda: as_json(summary, projection, gate_results), gate_results)

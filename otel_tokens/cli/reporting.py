@@ -5,14 +5,15 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from otel_tokens.cli.times import parse_time
 from otel_tokens.runtime import outputs
 
 if TYPE_CHECKING:
@@ -46,6 +47,40 @@ class Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return amount
 
 
+class Moment(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "TIME"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_time(str(value), time.time())
+        except ValueError as error:
+            self.fail(str(error))
+
+
+def label_filter(typed: Sequence[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for key, sign, value in (each.partition("=") for each in typed):
+        if not sign:
+            raise click.BadParameter("write it as KEY=VALUE", param_hint="--label")
+        if labels.setdefault(key, value) != value:
+            raise click.BadParameter(f"a call has one value of {key!r}; --by shows several", param_hint="--label")
+    return labels
+
+
+@contextmanager
+def written(path: str, encoding: str) -> Iterator[IO[str]]:
+    """Open a file for output. What was there stays until the new one is whole."""
+    try:
+        with (
+            outputs.replacing(os.path.expanduser(path)) as draft,
+            open(draft, "w", encoding=encoding, newline="") as file,
+        ):
+            yield file
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    click.echo(f"Wrote {path}", err=True)
+
+
 def file_name(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
     """An option whose file was left out would swallow the next one."""
     if value and value.startswith("-"):
@@ -54,6 +89,8 @@ def file_name(context: click.Context, option: click.Parameter, value: str | None
 
 
 _OPTIONS = (
+    click.option("--since", type=Moment(), help="Only calls from this time on: yesterday, 24h, a date. In UTC."),
+    click.option("--until", type=Moment(), help="Only calls before this time."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text."),
     click.option("--html", metavar="FILE", callback=file_name, help="Also write a self-contained page with charts."),
     click.option("--all", "everything", is_flag=True, help="List every row and finding."),
@@ -85,6 +122,8 @@ class Options:
     per: str | None
     prices: str | None
     model: str
+    since: float | None = None
+    until: float | None = None
 
     def projector(self) -> "Projector | None":
         from otel_tokens.pricing import Prices
@@ -94,13 +133,28 @@ class Options:
             return None
         return Projector(self.runs_per_day, self.price_as, Prices(self.prices))
 
-    def load(self, sources: Sequence[str]) -> "Recording":
+    def checked_page(self) -> str | None:
+        return self.html and outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
+
+    def load(
+        self, sources: Sequence[str], labels: Mapping[str, str] | None = None, detail: float = math.inf
+    ) -> "Recording":
+        """Return the calls of the chosen period that have these labels. Past `detail` calls, they are condensed."""
+        from otel_tokens.report.analysis.filtering import selected
+        from otel_tokens.report.selection import EVERYTHING, Selection
         from otel_tokens.report.sources.load import load
 
-        if self.html:
-            outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
+        since, until = -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
+        if since >= until:
+            raise click.BadParameter(
+                "it must be after --since; a date means the start of that day", param_hint="--until"
+            )
+        selection = Selection(since, until, labels or EVERYTHING.labels)
+        self.checked_page()
         with _progress_bar() as progress:
-            return load(sources, self.prices, self.model, progress)
+            return selected(
+                load(sources, self.prices, self.model, progress, detail=detail, wanted=selection), selection
+            )
 
     def deliver(
         self,
@@ -113,11 +167,8 @@ class Options:
 
         if self.html:
             text = page.page_of(document(None if self.everything else page.ROWS, True))
-            try:
-                with outputs.replacing(os.path.expanduser(self.html)) as draft:
-                    Path(draft).write_text(text, encoding="utf-8")
-            except OSError as error:
-                raise BadInput(f"{self.html}: {error.strerror}") from None
+            with written(self.html, "utf-8") as file:
+                file.write(text)
         try:
             if self.as_json:
                 sys.stdout.writelines(json_output.lines(as_json()))
@@ -128,8 +179,6 @@ class Options:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if not isinstance(error, (BrokenPipeError, SystemExit)):
                 raise BadInput(f"standard output: {error.strerror}") from None
-        if self.html:
-            click.echo(f"Wrote {self.html}", err=True)
         if not all(result.passed for result in gate_results):
             raise click.exceptions.Exit(GATE_FAILED)
 

@@ -19,6 +19,7 @@ class FileKind(NamedTuple):
 
 SAVED_SPANS = FileKind("saved spans", rb'\{\s*"resourceSpans"')
 REPORT_PAGE = FileKind("a page from otel-tokens", rb"<!doctype html>.*otel-tokens</title>")
+REPORT_CSV = FileKind("a table from otel-tokens", rb'[^\n]*\bcalls"?[,;]"?estimated_calls"?[,;]"?unpriced_calls\b')
 
 
 def checked_path(path: str | os.PathLike[str], kind: FileKind, option: str) -> str:

@@ -20,9 +20,11 @@ from otel_tokens.model import (
     Usage,
 )
 from otel_tokens.telemetry import names, record
+from otel_tokens.telemetry.bill_lines import LARGEST_COUNT, Labels, labels_of, sections_of
 
 Attributes = Mapping[str, Any]
 
+_OUTCOME, _RUN_CALLS = names.RUN + "outcome", names.RUN + "calls"
 _SPAN_KIND = "openinference.span.kind"
 _INPUT = (names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _OUTPUT = (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
@@ -52,7 +54,8 @@ _PROVIDER = (names.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
 _COST = ("gen_ai.usage.cost", "operation.cost", "llm.cost.total")
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
-_LARGEST_COUNT = 2**53
+_TELLING = frozenset((*_INPUT, *_OUTPUT, _SPAN_KIND, names.UNCOUNTED, names.BUDGET + "unit"))
+OWN_CALL, OWN_RUN, PLAIN, OTHER = "own call", "own run", "plain", "other"
 _BLOCK_TYPES = tuple(BlockRecord.__annotations__.values())
 _tokens_of = attrgetter("tokens")
 _NUMERIC = re.compile(r"_tokens$|\.tokens\.|token_count|cost|context\.(window|size)|budget\.(limit|used|needed)")
@@ -62,8 +65,21 @@ class RunSpan(NamedTuple):
     id: str  # Empty on another tool's span.
     name: str
     parent_id: str
-    labels: dict[str, str]
+    labels: Labels
+    outcome: str
     calls: int
+
+
+def kind_of(attributes: Attributes) -> str:
+    """Sort a span quickly. A PLAIN one matters only as a link in its trace, and any OTHER needs a closer look."""
+    if names.SOURCE in attributes:
+        return OTHER if names.BILLED in attributes or names.PENDING in attributes else OWN_CALL
+    operation = attributes.get(names.OPERATION)
+    if operation in _MODEL_OPERATIONS or not attributes.keys().isdisjoint(_TELLING):
+        return OTHER
+    if operation in _AGENT_OPERATIONS:
+        return OWN_RUN if attributes.get(names.RUN_ID) else OTHER
+    return PLAIN
 
 
 def is_own_call(attributes: Attributes) -> bool:
@@ -75,12 +91,12 @@ def own_turn(attributes: Attributes, start: float, duration: float) -> CallRecor
     if not record.is_billed_call(attributes):
         return None
     turn = record.decode(attributes, start, duration)
+    turn.sections = sections_of(attributes) or EMPTY
     if not _is_sound(turn):
         raise ValueError(f"{names.RECORD} is damaged")
     _check(turn)
     turn.called = turn.called or ()  # An empty list takes memory.
-    turn.labels = labels_of(attributes) or EMPTY
-    turn.sections = {name: int(_amount(n)) for name, n in _under(names.SECTION, attributes).items()} or EMPTY
+    turn.labels = dict(labels_of(attributes)) or EMPTY
     return turn
 
 
@@ -129,21 +145,18 @@ def endpoint_of(attributes: Attributes, provider: str) -> Endpoint:
 
 
 def run_of(span_name: str, attributes: Attributes) -> RunSpan | None:
-    get = attributes.get
-    if get(names.OPERATION) not in _AGENT_OPERATIONS and get(_SPAN_KIND) != "AGENT":
+    if attributes.get(names.OPERATION) not in _AGENT_OPERATIONS and attributes.get(_SPAN_KIND) != "AGENT":
         return None
+    return RunSpan(*run_fields(span_name, attributes))
+
+
+def run_fields(span_name: str, attributes: Attributes) -> tuple[str, str, str, Labels, str, int]:
+    """Return the fields of a `RunSpan`."""
+    get = attributes.get
     run_id = str(get(names.RUN_ID, ""))
-    name = _first(attributes, (names.AGENT_NAME, names.WORKFLOW_NAME, "agent.name")) or ("" if run_id else span_name)
-    calls = int(_amount(get(names.RUN + "calls", 0)))
-    return RunSpan(run_id, str(name), str(get(names.RUN_PARENT_ID, "")), labels_of(attributes), calls)
-
-
-def labels_of(attributes: Attributes) -> dict[str, str]:
-    return {key: str(value) for key, value in _under(names.RUN_LABEL, attributes).items()}
-
-
-def _under(prefix: str, attributes: Attributes) -> dict[str, Any]:
-    return {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
+    name = get(names.AGENT_NAME) or get(names.WORKFLOW_NAME) or get("agent.name") or ("" if run_id else span_name)
+    parent_id, outcome = str(get(names.RUN_PARENT_ID, "")), str(get(_OUTCOME, ""))
+    return run_id, str(name), parent_id, labels_of(attributes), outcome, int(_amount(get(_RUN_CALLS, 0)))
 
 
 def uncounted_of(attributes: Attributes) -> tuple[str, str] | None:
@@ -183,7 +196,7 @@ def bad_number(attributes: Attributes) -> str:
 
 
 def _amount(value: Any) -> float:
-    if not 0 <= (amount := float(value)) <= _LARGEST_COUNT:
+    if not 0 <= (amount := float(value)) <= LARGEST_COUNT:
         raise ValueError("a number is negative, or too large to be true")
     return amount
 
@@ -201,6 +214,7 @@ def _check(turn: CallRecord) -> None:
         turn.window,
         *(amount // 10**6 for amount in cost if amount is not None),
         *turn.categories.values(),
+        *turn.sections.values(),
     )
     if not all(map(math.isfinite, counts)):
         raise ValueError("a number is not finite")
@@ -218,6 +232,6 @@ def _is_sound(turn: CallRecord) -> bool:
         tuple(map(type, delta[:3])) == (str, int, str)
         and set(map(type, delta.dropped)) <= {int}
         and tuple(map(type, chain.from_iterable(delta.added))) == _BLOCK_TYPES * len(delta.added)
-        and sum(map(abs, map(_tokens_of, delta.added))) < _LARGEST_COUNT
+        and sum(map(abs, map(_tokens_of, delta.added))) < LARGEST_COUNT
         and (delta.change is None or tuple(map(type, delta.change)) == (str, str, int))
     )

@@ -28,6 +28,7 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes.update(name for name, _ in attributes)
+        self.text += dict(attributes).get("title", "")
 
     def handle_data(self, data):
         self.text += data
@@ -181,7 +182,7 @@ def test_names_stay_text(server, captured, tmp_path, command):
 def test_the_page_has_its_charts_and_loads_nothing(coder, tmp_path):
     assert cli("report", coder.path, "--html", tmp_path / "page.html").exit_code == 0
     page = Page(tmp_path / "page.html")
-    assert page.tags.count("svg") == 4  # Context, two conversations' lifespans, cost.
+    assert page.tags.count("svg") == 2 and page.text.count("How long each block stayed") == 2
     assert "script" not in page.tags and not page.attributes & {"src", "href"} and "url(" not in page.text
     assert f"${coder.run.cost:.4f} after call 12" in page.text
     assert re.search(r"run_command result: [\d,]+ tokens from turn 4, still there at the end", page.text)

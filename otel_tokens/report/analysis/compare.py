@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import mean, median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from otel_tokens.advice.analysis import growth
+from otel_tokens.report.analysis import noise
 from otel_tokens.report.analysis.gates import GateResult, in_percent, judge, missing_calls, missing_prices
 from otel_tokens.report.analysis.samples import Sample, are_repeats
 from otel_tokens.report.analysis.summary import Summary, totals_of
@@ -61,7 +62,7 @@ def _measure(sample: Sample) -> _Measures:
 
 def _spread(values: Sequence[Any]) -> Spread | None:
     """None where any run lacks the measure."""
-    return None if None in values else Spread(mean(values), median(values), min(values), max(values))
+    return None if None in values else Spread(fmean(values), median(values), min(values), max(values))
 
 
 class Side:
@@ -70,7 +71,8 @@ class Side:
         self.quoted = f'"{name}"'  # For sentences, where a name such as "tools" would read as a word.
         samples = summary.samples if per_run else [Sample(None, summary.turns)]
         self.runs = len(samples)
-        columns = zip(*map(_measure, samples), strict=True)
+        self._samples, self._measured = samples, list(map(_measure, samples))
+        columns = zip(*self._measured, strict=True)
         self.measures = dict(zip(_Measures._fields, map(_spread, columns), strict=True))
         parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
         self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
@@ -83,6 +85,25 @@ class Side:
     def mean(self, key: str) -> float | None:
         spread = self.measures[key]
         return spread and spread.mean
+
+    def units(self, key: str) -> list[noise.Unit]:
+        """Return a measure of each conversation's runs together, and of each other run by itself."""
+        units: dict[str | int, noise.Unit] = {}
+        for place, (sample, measured) in enumerate(zip(self._samples, self._measured, strict=True)):
+            name = sample.turns[0].conversation_id or place
+            amount, runs = units.get(name, (0.0, 0))
+            units[name] = noise.Unit(amount + getattr(measured, key), runs + 1)
+        return list(units.values())
+
+
+class TotalChange(NamedTuple):
+    """How a total changed. The last two add up to the difference."""
+
+    measure: str
+    baseline: float
+    candidate: float
+    more_runs: float  # The further runs, at the baseline's mean.
+    dearer_runs: float  # The change in the mean, over the candidate's runs.
 
 
 class Shift(NamedTuple):
@@ -113,6 +134,19 @@ class Comparison:
         self.parts = shifts(self.baseline.parts, self.candidate.parts)
         self.tools = shifts(self.baseline.tools, self.candidate.tools)
         self.waste = shifts(self.baseline.waste, self.candidate.waste)
+        # Only one measure is tested, as each further test would be a further chance of a false alarm.
+        self.measure = "cost_usd" if all(side.mean("cost_usd") for side in self.sides) else "total_tokens"
+        self.interval = noise.interval(self.baseline.units(self.measure), self.candidate.units(self.measure))
+
+    @property
+    def total_change(self) -> TotalChange | None:
+        """None where a side has no runs to count, or each has one."""
+        counts = [len(side.summary.samples) for side in self.sides]
+        if max(counts) < 2 or not all(side.summary.bill.overall.runs for side in self.sides):
+            return None
+        before, after = ((side.mean(self.measure) or 0) * side.runs for side in self.sides)
+        more_runs = (counts[1] - counts[0]) * before / counts[0]
+        return TotalChange(self.measure, before, after, more_runs, after - before - more_runs)
 
     def change(self, key: str) -> float | None:
         before, after = self.baseline.mean(key), self.candidate.mean(key)

@@ -14,6 +14,11 @@ class Limits(NamedTuple):
     window: float | None = None  # In percent, as is waste.
     waste: float | None = None
 
+    @property
+    def need_every_call(self) -> bool:
+        """Whether a limit is on something that the lines of a bill do not hold."""
+        return any(limit is not None for limit in (self.context, self.window, self.waste))
+
 
 class GateResult(NamedTuple):
     gate: str

@@ -13,11 +13,11 @@ from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
 from otel_tokens.formats.mcp_names import server_of
 from otel_tokens.model import STATIC, BudgetEvent, CallRecord, Totals
 from otel_tokens.report.analysis import samples
+from otel_tokens.report.analysis.bill import Bill
 from otel_tokens.report.recording import Recording
 from otel_tokens.report.wording import UNCLASSIFIED
 
 MAX_CONSUMERS = 50
-_MAX_AGENT_DEPTH = 8
 
 
 @dataclass(slots=True)
@@ -81,10 +81,15 @@ def categories_of(totals: Totals) -> dict[str, int]:
 
 
 class Summary:
-    def __init__(self, recording: Recording) -> None:
+    """The bill and the totals cover every call. The analysis covers the turns, which in a large source are fewer."""
+
+    def __init__(self, recording: Recording, keys: Sequence[str] = ()) -> None:
         self.recording = recording
         self.turns = recording.turns
-        self.totals = recording.totals or totals_of(self.turns)
+        self.bill = Bill(recording, keys)
+        self.totals = recording.totals or self.bill.totals
+        self.is_sampled = len(self.turns) < self.bill.totals.calls
+        self.analysed = totals_of(self.turns) if self.is_sampled else self.bill.totals
         self.categories = categories_of(self.totals)
         self.analysis = Analysis(self.turns)
 
@@ -96,14 +101,9 @@ class Summary:
     def samples(self) -> list[samples.Sample]:
         return samples.split(self.recording)
 
-    @cached_property
+    @property
     def models(self) -> dict[str, Totals]:
-        """Dearest first."""
-        models: dict[str, list[CallRecord]] = {}
-        for turn in self.turns:
-            models.setdefault(turn.model, []).append(turn)
-        totals = {name: totals_of(turns) for name, turns in models.items()}
-        return dict(sorted(totals.items(), key=lambda pair: (-pair[1].known_cost, -pair[1].usage.total_tokens)))
+        return self.bill.models
 
     @property
     def unpriced_models(self) -> list[str]:
@@ -138,7 +138,7 @@ class Summary:
     @property
     def waste_share(self) -> float | None:
         """Of the input. None where no call says what was in its context."""
-        sent = self.totals.usage.input_tokens
+        sent = self.analysed.usage.input_tokens
         return self.waste_tokens / sent if sent and self.analysis.histories else None
 
     @cached_property
@@ -166,21 +166,15 @@ class Summary:
     @cached_property
     def agents(self) -> list[Agent]:
         """As a tree: each agent is followed by its sub-agents, in the order of their first calls."""
-        paths: dict[str, tuple[str, ...]] = {}
-        for run in samples.parents_first(samples.runs_of(self.recording)):
-            paths[run.id] = (*paths.get(run.parent_id, ())[: _MAX_AGENT_DEPTH - 1], run.name)
         agents: dict[tuple[str, ...], Agent] = {}
-        for turn in self.turns:
-            path = paths.get(turn.run_id) or ((turn.agent,) if turn.agent else ())
-            if path not in agents:
-                for depth in range(min(1, len(path)), len(path) + 1):
-                    agents.setdefault(path[:depth], Agent(path[:depth]))
-            agent = agents[path]
-            agent.totals.add(turn)
-            agent.peak_context = max(agent.peak_context, turn.context_size)
-        for path in paths.values():
+        for path, runs, totals, peak_context in self.bill.agents:
+            for depth in range(1, len(path)):
+                agents.setdefault(path[:depth], Agent(path[:depth]))
+            agents[path] = Agent(path, runs, totals, peak_context)
+        # A run may leave all its calls to its sub-agents.
+        for path, runs in Counter(self.bill.tree.standing(run_id).path for run_id in self.recording.runs).items():
             if path in agents:
-                agents[path].runs += 1
+                agents[path].runs = max(agents[path].runs, runs)
         order = {path: place for place, path in enumerate(agents)}
         return [
             agents[path]

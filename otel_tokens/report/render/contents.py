@@ -7,7 +7,7 @@ from otel_tokens.model import PICO
 from otel_tokens.report.analysis import gates
 from otel_tokens.report.analysis.projection import DAYS_A_MONTH, Outlook
 from otel_tokens.report.analysis.summary import Summary
-from otel_tokens.report.render import advice, tables
+from otel_tokens.report.render import advice, spending, tables
 from otel_tokens.report.render.layout import Document, Element, Line, Section, Table, without_empty_columns
 from otel_tokens.report.wording import (
     UNCLASSIFIED,
@@ -30,46 +30,81 @@ class Projection(NamedTuple):
     outlooks: Sequence[Outlook]
 
 
+class Extras(NamedTuple):
+    """What the page adds to the text."""
+
+    leading: Sequence[Section | None] = ()
+    following: Sequence[Section | None] = ()  # After the advice.
+    wide: bool = False
+
+
 def report_document(
     summary: Summary,
     rows: int | None,
     projection: Projection | None = None,
     gate_results: Sequence[gates.GateResult] = (),
-    charts: Sequence[Section] = (),
+    extras: Extras = Extras(),  # noqa: B008
 ) -> Document:
-    """`rows` is about how long a table may be; None shows everything. The first chart leads the page."""
-    document = Document(_subject(summary), _headline(summary), _lead(summary))
+    """`rows` is about how long a table may be; None shows everything."""
     sections = [tables.budgets(summary, rows)]
     if summary.totals.calls:
         sections = [
-            *charts[:1],
+            *extras.leading,
             tables.categories(summary),
             tables.sections(summary, rows),
             _cuts(summary, rows),
             *sections,
             _projection(projection),
-            *charts[1:],
+            *spending.dearest(summary.bill, rows, extras.wide),
+            *extras.following,
             tables.agents(summary, rows),
             tables.models(summary, rows),
             tables.consumers(summary, rows),
             tables.servers(summary, rows),
             tables.tools(summary, rows),
-            tables.turns(summary, rows),
+            tables.turns(summary, rows) if summary.turns else None,
         ]
-    sections += [Section("Notes", _notes(summary)), tables.gates_section(list(gate_results))]
-    document.sections = [section for section in sections if section and section.elements]
-    return document
+    return _document(
+        summary,
+        [*_lead(summary), *_context_lead(summary)],
+        sections,
+        _notes(summary) + _analysis_notes(summary),
+        gate_results,
+    )
+
+
+def grouped_document(
+    summary: Summary, rows: int | None, projection: Projection | None, gate_results: Sequence[gates.GateResult]
+) -> Document:
+    """The bill alone, split by its keys."""
+    sections = [spending.groups(summary.bill, rows) if summary.totals.calls else None, _projection(projection)]
+    return _document(summary, _lead(summary), [*sections, tables.budgets(summary, rows)], _notes(summary), gate_results)
+
+
+def _document(
+    summary: Summary,
+    lead: list[Line],
+    sections: Sequence[Section | None],
+    notes: list[str],
+    gate_results: Sequence[gates.GateResult],
+) -> Document:
+    if exceeded := list(dict.fromkeys(event.name for event, _ in summary.budgets if event.kind == "exceeded")):
+        lead = [*lead, Line(f"Budget exceeded: {listing(exceeded)}.", "bad")]
+    closing = Section("Notes", [Line(note, "quiet") for note in notes]), tables.gates_section(list(gate_results))
+    shown = [section for section in (*sections, *closing) if section and section.elements]
+    return Document(_subject(summary), _headline(summary), lead + warnings(summary), shown)
 
 
 def _subject(summary: Summary) -> str:
-    runs = [sample.run for sample in summary.samples if sample.run]
-    parts = [listing(list(dict.fromkeys(run.name for run in runs if run.name)))]
-    if len(runs) > 1:
-        parts.append(plural(len(runs), "run"))
-    if runs:
-        shared = [pair for pair in sorted(runs[0].labels.items()) if all(pair in run.labels.items() for run in runs)]
-        parts.append(listing([f"{key}={value}" for key, value in shared]))
-    parts.append(listing([model for model in summary.models if model], 2))
+    selection, counted = summary.recording.selection, summary.bill.overall.runs
+    parts = [listing([agent.path[0] for agent in summary.agents if len(agent.path) == 1 and agent.path[0]])]
+    if counted and counted.number > 1:
+        parts.append(plural(counted.number, "run"))
+    shared = dict(selection.labels)
+    if not summary.is_sampled and (runs := [sample.run for sample in summary.samples if sample.run]):
+        shared |= [pair for pair in runs[0].labels.items() if all(pair in run.labels.items() for run in runs)]
+    parts.append(listing([f"{key}={value}" for key, value in sorted(shared.items())]))
+    parts += listing([model for model in summary.models if model], 2), selection.period
     return " · ".join(filter(None, parts))
 
 
@@ -93,17 +128,24 @@ def _lead(summary: Summary) -> list[Line]:
         sent = f"{usage.input_tokens:,} in" + (f" ({', '.join(cache)})" if cache else "")
         reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
         lines.append(Line(f"{sent}, {usage.output_tokens:,} out{reasoning}."))
-        largest = next(iter(summary.categories), UNCLASSIFIED)
-        if largest != UNCLASSIFIED:
-            share = percent(summary.categories[largest] / usage.input_tokens)
-            lines.append(Line(f"The largest part of the input is {category_name(largest)}, at {share}."))
-        lines += _savings(summary)
+    return [*lines, *spending.typical_costs(summary.bill)]
+
+
+def _context_lead(summary: Summary) -> list[Line]:
+    lines = []
+    if (largest := next(iter(summary.categories), UNCLASSIFIED)) != UNCLASSIFIED:
+        share = percent(summary.categories[largest] / (summary.totals.usage.input_tokens or 1))
+        lines.append(Line(f"The largest part of the input is {category_name(largest)}, at {share}."))
+    if summary.is_sampled:
+        cost = f", which cost {price(summary.analysed.known_cost / PICO)}" if summary.analysed.known_cost else ""
+        lines.append(
+            Line(f"Savings, tools and turns are those of the first {plural(len(summary.turns), 'call')}{cost}:")
+        )
+    lines += _savings(summary)
     if (grown := summary.growth) and (grown.peak_utilization or 0) >= _WINDOW_WORRY:
         left = "" if grown.turns_left is None else f"; at its last pace, full in {plural(grown.turns_left, 'turn')}"
         lines.append(Line(f"The context reached {percent(grown.peak_utilization)} of the window{left}.", "bad"))
-    if exceeded := list(dict.fromkeys(event.name for event, _ in summary.budgets if event.kind == "exceeded")):
-        lines.append(Line(f"Budget exceeded: {listing(exceeded)}.", "bad"))
-    return lines + warnings(summary)
+    return lines
 
 
 def warnings(summary: Summary) -> list[Line]:
@@ -131,7 +173,7 @@ def _savings(summary: Summary) -> list[Line]:
             Line(f"You could save {''.join(savings)}, but under the prompt cache that would cost {price(-cost)} more.")
         ]
     if cost:
-        savings.append(price(cost) + (f" ({percent(cost / summary.totals.cost)})" if summary.totals.cost else ""))
+        savings.append(price(cost) + (f" ({percent(cost / summary.analysed.cost)})" if summary.analysed.cost else ""))
     return [Line(f"You could save {' and '.join(savings)}." if savings else "No waste was found.", "good")]
 
 
@@ -170,7 +212,7 @@ def projection_section(table: Table, runs_per_day: float | None, outlooks: Seque
     return Section("Projection", [table, *cautions, Line(basis, "quiet")], remark)
 
 
-def _notes(summary: Summary) -> list[Line]:
+def _notes(summary: Summary) -> list[str]:
     totals, notes = summary.totals, []
     if totals.estimated_calls:
         notes.append(
@@ -188,8 +230,17 @@ def _notes(summary: Summary) -> list[Line]:
             f"> marks costs that are too low: a part of the bill of {plural(totals.partial_calls, 'call')} to "
             f"{listing(summary.partly_priced_models)} has no price."
         )
+    return notes
+
+
+def _analysis_notes(summary: Summary) -> list[str]:
+    notes = []
+    if summary.is_sampled:
+        notes.append(
+            "The bill covers every call. --since or --label chooses which are analysed, and --detail how many."
+        )
     if unseen := sum(not turn.categories and turn.operation != "embeddings" for turn in summary.turns):
         notes.append(f"There are no categories or findings for {plural(unseen, 'call')} recorded with counts alone.")
     if summary.analysis.partial:
         notes.append("Part of a conversation is missing or passed a size cap, so the findings may be incomplete.")
-    return [Line(note, "quiet") for note in notes]
+    return notes

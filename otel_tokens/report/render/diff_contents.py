@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from otel_tokens.report.analysis import gates
 from otel_tokens.report.analysis.compare import Comparison, Shift, Side, change
+from otel_tokens.report.render import verdicts
 from otel_tokens.report.render.contents import Projection, projection_section, warnings
 from otel_tokens.report.render.layout import (
     Bar,
@@ -79,7 +80,14 @@ def diff_document(
         gates_section(list(gate_results)),
     ]
     shown = [section for section in sections if section and section.elements]
-    return Document(f"{b.quoted} against the baseline {a.quoted}", headline(comparison), list(_lead(comparison)), shown)
+    subject = " · ".join(filter(None, (f"{b.quoted} against the baseline {a.quoted}", *_filters(comparison))))
+    return Document(subject, headline(comparison), list(_lead(comparison)), shown)
+
+
+def _filters(comparison: Comparison) -> list[str]:
+    a, b = (side.summary.recording.selection for side in comparison.sides)
+    shared = [f"{key}={value}" for key, value in a.labels.items() if b.labels.get(key) == value]
+    return [listing(shared), a.period if a.period == b.period else f'"after" is {b.period}']
 
 
 def _amount(share: float) -> str:
@@ -125,14 +133,12 @@ def _lead(comparison: Comparison) -> Iterator[Line]:
         how = f"{_amount(share)} {'more' if share > 0 else 'less'}" if share else "the same"
         tone = "bad" if share > 0 else "good" if share else ""
         floor = any(side.summary.totals.partial_calls or side.summary.uncounted for side in comparison.sides)
+        what = "The part that has a price" if floor else "It"
         yield Line(
-            f"{'The part that has a price' if floor else 'It'} costs {how}: {_shown(b, 'cost_usd')} against {_shown(a, 'cost_usd')}.",
+            f"{what} costs {how}: {_shown(b, 'cost_usd')} against {_shown(a, 'cost_usd')}.",
             tone,
         )
-    if comparison.change("total_tokens"):
-        before, after = a.measures["total_tokens"], b.measures["total_tokens"]
-        if before and after and before.low <= after.high and after.low <= before.high:
-            yield Line("The runs' ranges overlap, so the difference may be noise.", "bad")
+    yield from verdicts.lines(comparison)
     yield from dict.fromkeys(line for side in comparison.sides for line in warnings(side.summary))
 
 

@@ -1,6 +1,7 @@
 """Reports as JSON. `docs/reports.md` describes the format; a field that is renamed or removed needs a new VERSION."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from otel_tokens.model import Json, Totals, Usage, dollars
+from otel_tokens.report.analysis.bill import Figures, Spender, Spread
 from otel_tokens.report.analysis.compare import Comparison, Shift, Side
 from otel_tokens.report.analysis.gates import GateResult
 from otel_tokens.report.analysis.summary import Summary, categories_of, totals_of
@@ -15,6 +17,8 @@ from otel_tokens.report.render.contents import Projection
 from otel_tokens.report.render.diff_contents import headline, reasons
 
 VERSION = 1
+SPREADS = ("cost_per_run", "cost_per_conversation")
+MAX_DEAREST = 50
 _RENAMED = {"cost": "cost_usd", "saving_cost": "saving_usd"}
 
 
@@ -45,12 +49,64 @@ def _encode(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def report_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
-    grown, names = summary.growth, summary.conversations
+def grouped_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
+    """The bill alone, split by its keys."""
+    bill = summary.bill
+    groups = ({"key": dict(zip(bill.keys, each.key, strict=True)), **figures_json(each)} for each in bill.groups)
+    return _bill_json(summary, projection, gate_results, {"groups": groups})
+
+
+def _bill_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult], more: Json) -> Json:
+    since, until, labels = summary.recording.selection
     return {
         "format": "otel-tokens/report",
         "version": VERSION,
-        "totals": _totals(summary.totals),
+        "totals": figures_json(summary.bill.overall),
+        "selection": {"since": _finite(since), "until": _finite(until), "labels": dict(labels)},
+        "models": [{"name": name, **_totals(totals)} for name, totals in summary.models.items()],
+        "agents": [
+            {"path": each.path, "runs": each.runs, "peak_context": each.peak_context, **_totals(each.totals)}
+            for each in summary.agents
+        ],
+        "budgets": [{"run_id": run_id, **event._asdict()} for run_id, event in summary.recording.budget_events],
+        **more,
+        "projection": _projection(projection),
+        "gates": [result._asdict() for result in gate_results],
+        "incomplete": summary.recording.incomplete or bool(summary.uncounted),
+        "uncounted": _uncounted(summary),
+        "notes": summary.recording.notes,
+    }
+
+
+def _finite(moment: float) -> float | None:
+    return moment if math.isfinite(moment) else None
+
+
+def figures_json(figures: Figures) -> Json:
+    def costs(spread: Spread | None) -> Json | None:
+        known = spread and figures.totals.cost is not None
+        return dict(zip(Spread._fields[1:], spread[1:], strict=True)) if spread and known else None
+
+    return _totals(figures.totals) | {
+        "runs": figures.runs.number if figures.runs else 0,
+        "cost_per_run": costs(figures.runs),
+        "conversations": figures.conversations.number if figures.conversations else 0,
+        "cost_per_conversation": costs(figures.conversations),
+        "successes": figures.successes,
+        "cost_per_success": figures.cost_per_success,
+        "trace_id": figures.trace_id or None,
+    }
+
+
+def _spender(each: Spender) -> Json:
+    known = {"id": each.id, "agent": each.agent, "labels": each.labels, "trace_id": each.trace_id or None}
+    return known | _totals(each.totals)
+
+
+def report_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
+    grown, names = summary.growth, summary.conversations
+    runs, conversations = summary.bill.dearest(MAX_DEAREST)
+    analysis = {
         "context": grown and grown._asdict() | {"input_growth": grown.input_growth},
         "waste": {"tokens": summary.waste_tokens, "cost_usd": summary.waste_cost, "share": summary.waste_share},
         "findings": [
@@ -60,24 +116,29 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
         "consumers": [_fields(each) for each in summary.consumers],
         "tools": [_fields(each) for each in summary.analysis.tools],
         "servers": [_fields(each) for each in summary.servers],
-        "models": [{"name": name, **_totals(totals)} for name, totals in summary.models.items()],
-        "agents": [
-            {"path": each.path, "runs": each.runs, "peak_context": each.peak_context, **_totals(each.totals)}
-            for each in summary.agents
-        ],
+        "dearest_conversations": list(map(_spender, conversations)),
+        "dearest_runs": list(map(_spender, runs)),
         "runs": (
-            {"id": run.id, "name": run.name, "labels": run.labels, "seconds": each.duration}
+            {
+                "id": run.id,
+                "name": run.name,
+                "labels": run.labels,
+                "seconds": each.duration,
+                "outcome": run.outcome or None,
+            }
             | _totals(totals_of(each.turns))
             for each in summary.samples
             if (run := each.run)
         ),
-        "budgets": [{"run_id": run_id, **event._asdict()} for run_id, event in summary.recording.budget_events],
         "turns": (
             {
                 "conversation": where,
                 "conversation_id": turn.conversation_id or None,
                 "turn": place or None,
                 "run_id": turn.run_id,
+                "trace_id": turn.trace_id or None,
+                "service": turn.service or None,
+                "labels": dict(turn.labels),
                 "agent": turn.agent,
                 "operation": turn.operation,
                 "provider": turn.provider,
@@ -96,13 +157,9 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
             }
             for turn, (where, place, resent) in zip(summary.turns, summary.places, strict=True)
         ),
-        "projection": _projection(projection),
-        "gates": [result._asdict() for result in gate_results],
         "partial": summary.analysis.partial,
-        "incomplete": summary.recording.incomplete or bool(summary.uncounted),
-        "uncounted": _uncounted(summary),
-        "notes": summary.recording.notes,
     }
+    return _bill_json(summary, projection, gate_results, analysis)
 
 
 def _uncounted(summary: Summary) -> list[Json]:
@@ -119,12 +176,19 @@ def diff_json(comparison: Comparison, projections: Sequence[Projection], gate_re
         "baseline": _side(a, projections[0] if projections else None),
         "candidate": _side(b, projections[1] if projections else None),
         "change": {key: comparison.change(key) for key in a.measures},
+        "noise": _noise(comparison),
+        "total_change": comparison.total_change and comparison.total_change._asdict(),
         "categories": _shifts(comparison.parts),
         "tools": _shifts(comparison.tools),
         "waste": _shifts(comparison.waste),
         "explanation": list(reasons(comparison)),
         "gates": [result._asdict() for result in gate_results],
     }
+
+
+def _noise(comparison: Comparison) -> Json | None:
+    found = comparison.interval
+    return found and {"measure": comparison.measure, **found._asdict(), "beyond_noise": found.beyond_noise}
 
 
 def _fields(value: Any) -> Json:
@@ -167,7 +231,7 @@ def _side(side: Side, projection: Projection | None) -> Json:
     return {
         "name": side.name,
         "runs": side.runs,
-        "totals": _totals(side.summary.totals),
+        "totals": figures_json(side.summary.bill.overall),
         "measures": {key: spread and spread._asdict() for key, spread in side.measures.items()},
         "projection": _projection(projection),
         "uncounted": _uncounted(side.summary),

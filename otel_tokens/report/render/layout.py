@@ -41,6 +41,12 @@ class Line(NamedTuple):
     tone: str = ""  # good, bad or quiet
 
 
+class Code(NamedTuple):
+    """Lines to copy, which are never wrapped."""
+
+    text: str
+
+
 class Trend(NamedTuple):
     """A small chart of one number over the calls."""
 
@@ -54,7 +60,7 @@ class Chart(NamedTuple):
     markup: str
 
 
-Element = Table | Item | Line | Trend | Chart
+Element = Table | Item | Line | Code | Trend | Chart
 
 
 class Section(NamedTuple):

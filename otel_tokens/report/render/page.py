@@ -4,9 +4,9 @@ from importlib.resources import files
 
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.recording import Recording
-from otel_tokens.report.render import charts
+from otel_tokens.report.render import page_contents
 from otel_tokens.report.render.contents import report_document
-from otel_tokens.report.render.layout import Bar, Cell, Chart, Document, Element, Gap, Item, Line, Section, Table
+from otel_tokens.report.render.layout import Bar, Cell, Chart, Code, Document, Element, Gap, Item, Line, Section, Table
 from otel_tokens.report.wording import as_html
 from otel_tokens.runtime.version import __version__
 
@@ -16,7 +16,7 @@ ROWS = 12
 def report_page(recording: Recording) -> str:
     """Return the page that `otel-tokens report --html` writes for a recording."""
     summary = Summary(recording)
-    return page_of(report_document(summary, ROWS, charts=charts.sections(summary)))
+    return page_of(report_document(summary, ROWS, extras=page_contents.extras(summary, ROWS)))
 
 
 def page_of(document: Document) -> str:
@@ -59,9 +59,11 @@ def _element(element: Element) -> str:
             f'<article><h3>{title}</h3><b class="good">{figure}</b>'
             f'<p class="quiet">{detail}</p><p class="action">{action}</p></article>\n'
         )
+    if isinstance(element, Code):
+        return '<pre class="wide">' + "\n".join(map(as_html, element.text.split("\n"))) + "</pre>\n"
     if isinstance(element, Table):
         return f'<div class="wide"><table>{_rows(element)}</table></div>\n'
-    return f'<div class="wide">{element.markup}</div>\n' if isinstance(element, Chart) else ""  # Charts outdo a trend.
+    return f"{element.markup}\n" if isinstance(element, Chart) else ""  # Charts outdo a trend.
 
 
 def _rows(table: Table) -> str:

@@ -37,48 +37,52 @@ _UNCHECKED = {"unpriced": "a model had no price", "store_unavailable": "its stor
 _TREND_FROM = 8  # Calls. Fewer are easy to read as numbers.
 
 
-class _Money(NamedTuple):
+class Money(NamedTuple):
     amount: float | None
     mark: str = ""
 
 
-_Row = Sequence[Cell | _Money]
+Row = Sequence[Cell | Money]
 
 
-def _table(headers: list[str], rows: Sequence[_Row | Gap], names: tuple[int, ...] = (0,)) -> Table:
-    """Costs get the same number of decimals, so that they line up. A column of unknown ones is left out."""
-    costs = [cell for row in rows for cell in row if isinstance(cell, _Money)]
-    largest = max((cost.amount for cost in costs if cost.amount is not None), default=None)
-    decimals = 2 if (largest or 0) >= 5 else 4 if (largest or 0) >= 0.002 else 6
+def table_of(headers: list[str], rows: Sequence[Row | Gap], names: tuple[int, ...] = (0,)) -> Table:
+    """The costs in a column get as many decimals, so that they line up. A column of unknown ones is left out."""
+    columns = zip(*(row for row in rows if not isinstance(row, Gap)), strict=True)
+    costs = ([cell.amount for cell in column if isinstance(cell, Money)] for column in columns)
+    peaks = [max((cost for cost in column if cost is not None), default=None) for column in costs]
 
-    def written(cell: Cell | _Money) -> Cell:
-        if not isinstance(cell, _Money):
+    def written(cell: Cell | Money, largest: float | None) -> Cell:
+        if not isinstance(cell, Money):
             return cell
+        decimals = 2 if (largest or 0) >= 5 else 4 if (largest or 0) >= 0.002 else 6
         if cell.amount is None:
             return "" if largest is None else UNKNOWN
         if cell.amount and not round(cell.amount, decimals):
             return f"{cell.mark}${cell.amount:.6f}" if cell.mark == ">" else f"<${10**-decimals:.{decimals}f}"
         return f"{cell.mark}${cell.amount:,.{decimals}f}"
 
-    lines = [row if isinstance(row, Gap) else [written(cell) for cell in row] for row in rows]
+    lines = [row if isinstance(row, Gap) else list(map(written, row, peaks)) for row in rows]
     return without_empty_columns(Table(headers, lines, names))
 
 
 def _section(
-    title: str, headers: list[str], rows: Sequence[_Row | Gap], remark: str = "", names: tuple[int, ...] = (0,)
+    title: str, headers: list[str], rows: Sequence[Row | Gap], remark: str = "", names: tuple[int, ...] = (0,)
 ) -> Section | None:
-    return Section(title, [_table(headers, rows, names)], remark) if rows else None
+    return Section(title, [table_of(headers, rows, names)], remark) if rows else None
 
 
 def _count(tokens: int) -> str:
     return f"{tokens:,}" if tokens else ""
 
 
-def _spent(totals: Totals) -> _Row:
+def cost_of(totals: Totals) -> Money:
+    return Money(totals.known_cost / PICO if totals.unpriced_calls < totals.calls else None, cost_mark(totals))
+
+
+def _spent(totals: Totals) -> Row:
     usage = totals.usage
-    known = totals.known_cost / PICO if totals.unpriced_calls < totals.calls else None
     counts = (f"{about(totals)}{count:,}" for count in (usage.input_tokens, usage.output_tokens))
-    return [f"{totals.calls:,}", *counts, _Money(known, cost_mark(totals))]
+    return [f"{totals.calls:,}", *counts, cost_of(totals)]
 
 
 def categories(summary: Summary) -> Section | None:
@@ -94,7 +98,7 @@ def categories(summary: Summary) -> Section | None:
 
 
 def sections(summary: Summary, rows: int | None) -> Section | None:
-    found, sent = summary.sections, summary.totals.usage.input_tokens
+    found, sent = summary.sections, summary.analysed.usage.input_tokens
     longest = max(found.values(), default=0) or 1
     lines: list[list[Cell]] = [
         [name, Bar(tokens / longest, "section"), f"{tokens:,}", percent(tokens / (sent or 1))]
@@ -106,7 +110,7 @@ def sections(summary: Summary, rows: int | None) -> Section | None:
 def agents(summary: Summary, rows: int | None) -> Section | None:
     if len(summary.agents) < 2:
         return None
-    lines: list[_Row] = []
+    lines: list[Row] = []
     for agent in summary.agents:
         depth, totals = len(agent.path) - 1, agent.totals
         name = ("  " * (depth - 1) + "└ " * (depth > 0) + (agent.path[-1] or "unnamed")) if agent.path else "(no run)"
@@ -128,12 +132,12 @@ def models(summary: Summary, rows: int | None) -> Section | None:
 
 def consumers(summary: Summary, rows: int | None) -> Section | None:
     several = len(summary.conversations) > 1
-    lines: list[_Row] = [
+    lines: list[Row] = [
         [
             block_name(each.category, each.tool),
             each.conversation if several else "",
             *(f"{count:,}" for count in (each.first_turn, each.size, each.sends, each.tokens)),
-            _Money(each.cost),
+            Money(each.cost),
         ]
         for each in summary.consumers[:rows]
     ]
@@ -141,9 +145,9 @@ def consumers(summary: Summary, rows: int | None) -> Section | None:
     return _section("Largest consumers", headers, lines, "lifetime tokens are size × sends", (0, 1))
 
 
-def _tool_figures(each: ToolUse | Server) -> _Row:
+def _tool_figures(each: ToolUse | Server) -> Row:
     sizes = _count(each.definition_tokens), _count(each.result_tokens)
-    return [f"{each.calls:,}", *sizes, f"{each.lifetime_tokens:,}", _Money(each.cost)]
+    return [f"{each.calls:,}", *sizes, f"{each.lifetime_tokens:,}", Money(each.cost)]
 
 
 def servers(summary: Summary, rows: int | None) -> Section | None:
@@ -189,7 +193,7 @@ def budgets(summary: Summary, rows: int | None) -> Section | None:
 def turns(summary: Summary, rows: int | None) -> Section:
     calls, several = summary.turns, len(summary.conversations) > 1
     shown = _telling_calls(summary, rows)
-    lines: list[_Row | Gap] = []
+    lines: list[Row | Gap] = []
     for before, index in zip([-1, *shown], shown, strict=False):
         if index - before > 1:
             lines.append(Gap(plural(index - before - 1, "call")))
@@ -208,13 +212,13 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
-                _Money(dollars(turn.cost and turn.cost.total), ">" if turn.cost and turn.cost.partial else mark),
+                Money(dollars(turn.cost and turn.cost.total), ">" if turn.cost and turn.cost.partial else mark),
                 percent(turn.context_size / turn.window) if turn.window else "",
                 "failed" if turn.error else "",
             ]
         )
     headers = ["", "Turn", "In", "Resent", "Cached", "Out", "Reasoning", "Cost", "Window", ""]
-    elements: list[Element] = [_table(headers, lines)]
+    elements: list[Element] = [table_of(headers, lines)]
     if len(calls) >= _TREND_FROM:
         elements.insert(0, Trend("Input", [turn.usage.input_tokens for turn in calls]))
     remark = "" if len(shown) == len(calls) else "first, last, dearest and largest jumps; --all lists every one"

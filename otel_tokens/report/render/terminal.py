@@ -11,7 +11,7 @@ from rich.text import Text
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.recording import Recording
 from otel_tokens.report.render.contents import report_document
-from otel_tokens.report.render.layout import Bar, Cell, Document, Gap, Item, Line, Section, Table, Trend
+from otel_tokens.report.render.layout import Bar, Cell, Code, Document, Gap, Item, Line, Section, Table, Trend
 from otel_tokens.report.wording import printable
 
 ROWS = 5
@@ -62,13 +62,17 @@ class _Drawing:
         remark = f"  {section.remark}" if section.remark else ""
         yield from Text.assemble((section.title, "bold"), (printable(remark), "dim")).wrap(self.console, self.width)
         items = sum(isinstance(element, Item) for element in section.elements)
-        for place, element in enumerate(section.elements, 1):
+        place = 0
+        for element in section.elements:
             if isinstance(element, Table):
                 yield from self._table(element)
             elif isinstance(element, Item):
+                place += 1
                 yield from self._item(element, f"{_INDENT}{place:>{len(str(items))}}. ")
             elif isinstance(element, Line):
                 yield from self._wrap(element.text, _TONES[element.tone], _INDENT)
+            elif isinstance(element, Code):
+                yield from (Text(_INDENT * 4 + printable(line), "cyan") for line in element.text.split("\n"))
             elif isinstance(element, Trend):
                 yield self._trend(element)
 

@@ -1,18 +1,26 @@
 """Puts spans together into a recording in which each billed call appears once."""
 
-from collections import Counter, deque
+import marshal
+import math
+from collections import deque
 from collections.abc import Container, Iterable
+from itertools import chain
 from typing import NamedTuple
 
-from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates
+from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
 from otel_tokens.pricing import Prices
+from otel_tokens.report.condensed import CondensedCalls, Shelf
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
+from otel_tokens.report.selection import EVERYTHING, Selection
+from otel_tokens.report.sources.condensing import Batch, Condenser, call_of, check_times, later
+from otel_tokens.report.sources.repricing import OwnPrices
 from otel_tokens.report.sources.spans import Span
 from otel_tokens.report.wording import plural
-from otel_tokens.telemetry import reading
+from otel_tokens.telemetry import bill_lines, reading
 
-_LAST_SECOND = 10**11
 _CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
+_BATCH_SPANS = 4000
+_SENT_AND_RECEIVED = slice(bill_lines.INPUT, bill_lines.OUTPUT + 1)
 
 
 class _Foreign(NamedTuple):
@@ -23,9 +31,18 @@ class _Foreign(NamedTuple):
 
 
 class SpanAssembler:
-    """Takes spans in any order, and any number of times each."""
+    """Takes spans in any order, and any number of times each.
 
-    def __init__(self) -> None:
+    The first `detail` calls that may be in the selection are read in full, with their runs. All others are condensed.
+    """
+
+    def __init__(
+        self, detail: float = math.inf, selection: Selection = EVERYTHING, own_prices: OwnPrices | None = None
+    ) -> None:
+        self._detail, self._selection, self.own_prices = detail, selection, own_prices
+        self.wants_detail, self._wants_all = detail > 0, selection == EVERYTHING
+        self._condenser, self._condensed, self._links = Condenser(own_prices), CondensedCalls(), Shelf()
+        self._calls_in_runs = 0  # Of the condensed ones.
         self._parents: dict[int, int] = {}
         self._own_keys: set[int] = set()
         self._turns: list[CallRecord] = []
@@ -38,25 +55,64 @@ class SpanAssembler:
         self._events: list[tuple[float, str, BudgetEvent]] = []
 
     def add(self, span: Span) -> None:
+        if (self.wants_detail and self._may_be_selected(span)) or not self._condenser.add(span):
+            self._add_in_full(span)
+        elif len(self._condenser.links) >= _BATCH_SPANS:
+            self.merge(self._condenser.take())
+
+    def _may_be_selected(self, span: Span) -> bool:
+        """A call that lacks a label may yet inherit it from its run."""
+        selection = self._selection
+        if self._wants_all:
+            return True
+        if not (selection.since <= span.start + span.duration and span.start < selection.until):
+            return False
+        labels = bill_lines.labels_of(span.attributes) if reading.is_own_call(span.attributes) else ()
+        return all(selection.labels.get(key, value) == value for key, value in labels)
+
+    def merge(self, batch: Batch) -> None:
+        for span in batch.others:
+            self._add_in_full(span)
+        keys, packed, in_runs = set(batch.keys), batch.lines, batch.calls_in_runs
+        if len(keys) < len(batch.keys) or not keys.isdisjoint(self._own_keys):
+            keys -= self._own_keys
+            lines = {key: line for key, line in zip(batch.keys, marshal.loads(packed), strict=True) if key in keys}
+            packed = marshal.dumps(list(lines.values()))
+            in_runs = sum(bool(bill_lines.BillLine(*line).run_id) for line in lines.values())
+        self._own_keys |= keys
+        self._condensed.shelf.add(packed)
+        self._condensed.count += len(keys)
+        self._calls_in_runs += in_runs
+        self._links.add(batch.links)
+        runs = self._condensed.runs
+        again = {run_id: later(runs[run_id], batch.runs[run_id]) for run_id in batch.runs if run_id in runs}
+        runs |= batch.runs
+        runs |= again
+
+    def _add_in_full(self, span: Span) -> None:
         key, attributes = span.key or -1 - len(self._parents), span.attributes
-        if key in self._parents:
+        if key in self._parents or key in self._own_keys:
             return
-        if not 0 <= span.start <= span.start + span.duration < _LAST_SECOND:
-            raise ValueError("its start or end is not a time")
-        self._parents[key] = span.parent
+        check_times(span)
         if reading.is_own_call(attributes):
-            self._own_keys.add(key)
-            if turn := reading.own_turn(attributes, span.start, span.duration):
+            if turn := call_of(span):
                 self._turns.append(turn)
-            return
-        if uncounted := reading.uncounted_of(attributes):
-            self._unreadable.append(UncountedCall(*uncounted, span.start, reading.labels_of(attributes)))
-            return
+                self.wants_detail = len(self._turns) < self._detail
+            self._own_keys.add(key)
+        elif uncounted := reading.uncounted_of(attributes):
+            self._unreadable.append(UncountedCall(*uncounted, span.start, dict(bill_lines.labels_of(attributes))))
+        elif reading.kind_of(attributes) is not reading.PLAIN:
+            self._add_other(key, span)
+        self._parents[key] = span.parent
+
+    def _add_other(self, key: int, span: Span) -> None:
+        attributes = span.attributes
         if event := reading.budget_event_of(span.name, attributes):
             self._events.append((span.start, *event))
         if run := reading.run_of(span.name, attributes):
             self._add_run(key, span, run)
         if turn := reading.foreign_turn(attributes, span.start, span.duration):
+            turn.service, turn.trace_id = span.service, span.trace_id
             self._foreign.append(_Foreign(key, span.scope, turn, reading.endpoint_of(attributes, turn.provider)))
         elif reading.is_model_call(attributes) and not span.failed:
             self._uncounted.append(key)
@@ -64,20 +120,55 @@ class SpanAssembler:
     def _add_run(self, key: int, span: Span, run: reading.RunSpan) -> None:
         """A run that was entered several times has a span for each."""
         run_id = self._run_ids[key] = run.id or _run_id(key)
-        info = self._runs.setdefault(run_id, RunInfo(run_id, run.name, run.parent_id, run.labels, span.start))
+        info = self._runs.setdefault(run_id, RunInfo(run_id, run.name, run.parent_id, dict(run.labels), span.start))
+        if run.outcome and (not info.outcome or span.start + span.duration >= info.start + info.duration):
+            info.outcome = run.outcome
         info.cover(span.start, span.start + span.duration)
         self._run_calls[run_id] = max(run.calls, self._run_calls.get(run_id, 0))
 
     def finish(self, prices: Prices) -> Recording:
-        events = [(run_id, event) for _, run_id, event in sorted(self._events, key=lambda each: each[0])]
-        recording = Recording(PendingEstimates.resolve(self._turns), self._runs, events, uncounted=self._unreadable)
+        self.merge(self._condenser.take())
+        self._events.sort(key=lambda each: each[0])
+        recording = Recording(
+            turns=self._without_replaced_estimates(),
+            runs=self._runs,
+            budget_events=[(run_id, event) for _, run_id, event in self._events],
+            budget_times=[time for time, _, _ in self._events],
+            uncounted=self._unreadable,
+            condensed=self._condensed if self._condensed.count else None,
+        )
+        self._restore_runs(chain((turn.run_id for turn in self._turns), (run_id for _, run_id, _ in self._events)))
         if self._foreign or self._uncounted:
+            self._restore_links()
             self._add_foreign(recording, prices)
         if missing := self._missing_calls(recording):
             recording.notes.append(
                 f"The runs made {plural(missing, 'call')} whose spans are not here, so the totals are too low."
             )
+        self._own_keys, self._parents = set(), {}
         return recording
+
+    def _without_replaced_estimates(self) -> list[CallRecord]:
+        awaited = {turn.response_id for turn in self._turns if turn.pending}
+        bills = [_stand_in(line) for line in self._condensed if line.response_id in awaited] if awaited else []
+        kept = PendingEstimates.resolve(self._turns + bills)
+        return kept[: len(kept) - len(bills)]
+
+    def _restore_runs(self, run_ids: Iterable[str]) -> None:
+        """Give what was read in full its runs, where their spans were condensed."""
+        for run_id in run_ids if self._condensed.runs else ():
+            for _ in range(len(self._runs) + len(self._condensed.runs)):  # The parents may form a ring.
+                if run_id not in self._runs and (run := self._condensed.runs.get(run_id)):
+                    self._runs[run_id] = RunInfo(run_id, run.name, run.parent_id, dict(run.labels), outcome=run.outcome)
+                if not (info := self._runs.get(run_id)):
+                    break
+                run_id = info.parent_id
+
+    def _restore_links(self) -> None:
+        for key, parent, run_id in self._links:
+            self._parents[key] = parent
+            if run_id:
+                self._run_ids[key] = run_id
 
     def _add_foreign(self, recording: Recording, prices: Prices) -> None:
         """Of nested spans with usage, ours counts, or else the innermost: the outer ones repeat it or sum it."""
@@ -89,10 +180,13 @@ class SpanAssembler:
         for key, run_id in self._run_ids.items():
             if run_id == _run_id(key):
                 self._runs[run_id].parent_id = self._run_ids.get(run_above[key], "")
-        for key, _, turn, endpoint in _without_twins(recording.turns, innermost):
+        sizes = {_counts(each.turn) for each in innermost}
+        alike = (line for line in self._condensed if tuple(line.amounts[_SENT_AND_RECEIVED]) in sizes)
+        for key, _, turn, endpoint in _without_twins([*recording.turns, *map(_stand_in, alike)], innermost):
             tariff = prices.tariff(endpoint, turn.model, turn.start)
             turn.window, turn.cost = tariff.window, tariff.cost(turn.usage) or turn.cost
-            if run := self._runs.get(self._run_ids.get(key) or self._run_ids.get(run_above[key], "")):
+            self._restore_runs([run_id := self._run_ids.get(key) or self._run_ids.get(run_above[key], "")])
+            if run := self._runs.get(run_id):
                 turn.run_id, turn.agent = run.id, run.name
             recording.turns.append(turn)
         counted_above, around = self._nearest_above(counting), outer | self._ancestors(self._uncounted)
@@ -124,9 +218,18 @@ class SpanAssembler:
 
     def _missing_calls(self, recording: Recording) -> int:
         """A run's span says how many calls it made, so spans that were dropped on the way can be noticed."""
-        found = Counter(turn.run_id for turn in recording.turns)
-        claimed = sum(self._run_calls[run.id] for run in self._runs.values() if run.parent_id not in self._runs)
-        return max(0, claimed - sum(count for run_id, count in found.items() if run_id))
+        full, condensed = self._runs, self._condensed.runs
+        claimed = sum(
+            calls
+            for run_id, calls in self._run_calls.items()
+            if run_id not in condensed
+            and full[run_id].parent_id not in full
+            and full[run_id].parent_id not in condensed
+        )
+        claimed += sum(
+            run.calls for run in condensed.values() if run.parent_id not in condensed and run.parent_id not in full
+        )
+        return max(0, claimed - self._calls_in_runs - sum(bool(turn.run_id) for turn in recording.turns))
 
 
 def _without_twins(own: list[CallRecord], foreign: list[_Foreign]) -> list[_Foreign]:
@@ -156,9 +259,17 @@ def _without_twins(own: list[CallRecord], foreign: list[_Foreign]) -> list[_Fore
     return kept
 
 
+def _stand_in(line: bill_lines.BillLine) -> CallRecord:
+    """Enough of a condensed call to tell whether another span repeats it."""
+    sent, received = line.amounts[_SENT_AND_RECEIVED]
+    return CallRecord(
+        "", "", line.model, line.start, line.duration, Usage(sent, received), response_id=line.response_id
+    )
+
+
 def _run_id(key: int) -> str:
     """For another tool's agent span, which has none."""
-    return f"{key:048x}"
+    return f"{key % 2**64:016x}"
 
 
 def _counts(turn: CallRecord) -> tuple[int, int]:

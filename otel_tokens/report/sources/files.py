@@ -10,12 +10,15 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from itertools import pairwise
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
+from msgspec import MsgspecError
 from pydantic_core import from_json
 
 from otel_tokens.report.recording import SourceError
+from otel_tokens.report.sources.spans import OTLP_OPENING, parse_otlp
 from otel_tokens.telemetry.export.save import AFTER_CUT
 
 MAX_SOURCE_BYTES = 8_000_000_000  # After unzipping.
@@ -25,6 +28,7 @@ MAX_LINES = 10_000_000
 MAX_UNPACKING, FREE_BYTES = 150, 64_000_000  # Unpacked bytes for each packed one, beyond so many.
 BYTES_FOR_AN_ITEM, FREE_ITEMS = 8, 3_000_000  # Bytes of the source for each item of one JSON value, beyond so many.
 URL_TIMEOUT = 30
+PART_BYTES, FEWEST_PARTS = 8_000_000, 12  # A smaller file is read before worker processes could start.
 
 Progress = Callable[[str, int, int | None], None]  # A source's name, the bytes read, and its size if that is known.
 
@@ -38,6 +42,14 @@ _decode = json.JSONDecoder().raw_decode
 class _CutOff(Exception):
     def __init__(self, line: int) -> None:
         self.line = line
+
+
+class FilePart(NamedTuple):
+    """Whole lines of a file."""
+
+    path: str
+    offset: int
+    size: int
 
 
 def is_url(source: str) -> bool:
@@ -73,6 +85,37 @@ def read_values(source: str, notes: list[str], progress: Progress | None = None)
         notes.append(f"{name}: {where} is cut off, as by a crash. Everything before it was read.")
     except (OSError, zlib.error) as error:
         raise SourceError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def parts_of(source: str) -> list[FilePart]:
+    """Divide a large file of OTLP lines, so that several processes can read it. Any other source has no parts."""
+    size = os.path.getsize(source) if os.path.isfile(source) else 0
+    if size < PART_BYTES * FEWEST_PARTS:
+        return []
+    with open(source, "rb") as file:
+        offsets, line = [0], file.readline(PART_BYTES)
+        if not (line.startswith(OTLP_OPENING) and line.rstrip().endswith(b"}")):
+            return []
+        while file.seek(offsets[-1] + PART_BYTES) < size:
+            if not file.readline(PART_BYTES).endswith(b"\n") and file.tell() < size:
+                return []
+            offsets.append(file.tell())
+    return [FilePart(source, start, end - start) for start, end in pairwise([*offsets, size]) if end > start]
+
+
+def read_part(part: FilePart, notes: list[str], numbered: bool = False) -> Iterator[tuple[int, Any]]:
+    """As `read_values`. Lines count from the part's start, unless they are to be `numbered` as in the file."""
+    try:
+        with open(part.path, "rb") as file:
+            earlier = range(0, part.offset if numbered else 0, _BUFFER)
+            before = sum(file.read(min(_BUFFER, part.offset - at)).count(b"\n") for at in earlier)
+            file.seek(part.offset)
+            stream = io.BytesIO(file.read(part.size))
+        yield from _values(stream, part.path, lambda done: None, lambda: FREE_ITEMS + part.size, notes, before)
+    except _CutOff as error:
+        notes.append(f"{part.path}: line {error.line} is cut off, as by a crash. Everything else was read.")
+    except OSError as error:
+        raise SourceError(f"{part.path}: {error.strerror}") from None
 
 
 class _Counted(io.RawIOBase):
@@ -134,11 +177,16 @@ def _fetch(url: str) -> io.BytesIO:
 
 
 def _values(
-    stream: IO[bytes], name: str, on_read: Callable[[int], None], most_items: Callable[[], int], notes: list[str]
+    stream: IO[bytes],
+    name: str,
+    on_read: Callable[[int], None],
+    most_items: Callable[[], int],
+    notes: list[str],
+    lines_before: int | None = None,
 ) -> Iterator[tuple[int, Any]]:
     """JSON lines, unless the first line is only the start of a value: then the rest is read as one text."""
-    number = size = shown = 0
-    is_first, cut_line = True, 0
+    number, size, shown = lines_before or 0, 0, 0
+    is_first, cut_line = lines_before is None, 0
     while line := stream.readline(MAX_VALUE_BYTES + 1):
         number, size = number + 1, size + len(line)
         if number > MAX_LINES or size > MAX_SOURCE_BYTES:
@@ -149,8 +197,8 @@ def _values(
             _check_items(line, most_items(), name, number)
         if not cut_line and len(line) <= MAX_VALUE_BYTES:
             try:
-                value = from_json(line)  # It also makes equal names share one string.
-            except ValueError:
+                value = parse_otlp(line) if line.startswith(OTLP_OPENING) else from_json(line)
+            except (ValueError, MsgspecError, RecursionError):
                 pass  # The slower parser below takes more, and says what is wrong with the rest.
             else:
                 is_first = False

@@ -1,17 +1,23 @@
 """Reads any mix of sources into one recording."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from otel_tokens.model import Endpoint
 from otel_tokens.pricing import Prices
-from otel_tokens.pricing.custom import Entry, load_prices, match
 from otel_tokens.report.recording import Recording, SourceError
-from otel_tokens.report.sources import spans, transcripts
+from otel_tokens.report.selection import EVERYTHING, Selection
+from otel_tokens.report.sources import folders, spans, transcripts
 from otel_tokens.report.sources.assembly import SpanAssembler
-from otel_tokens.report.sources.files import Progress, name_of, read_values, too_deep
-from otel_tokens.telemetry import reading
+from otel_tokens.report.sources.condensing import feed
+from otel_tokens.report.sources.files import Progress, name_of, parts_of, read_values, too_deep
+from otel_tokens.report.sources.repricing import OwnPrices
+from otel_tokens.report.wording import listing, plural
+
+
+class _Unrecognised(SourceError):
+    """A source that is empty, or is JSON of another kind."""
 
 
 def load(
@@ -19,57 +25,67 @@ def load(
     prices: str | Mapping[str, Any] | None = None,
     model: str = "",
     progress: Progress | None = None,
+    *,
+    detail: float = math.inf,
+    wanted: Selection = EVERYTHING,
 ) -> Recording:
-    """A source is a path, "-" or a URL. `prices` overrides recorded costs; `model` is for unnamed transcripts."""
-    own_prices = load_prices(prices) if prices else {}
-    price_list = Prices(own_prices)
-    assembly, replay = SpanAssembler(), transcripts.Transcripts(price_list, model)
-    notes: list[str] = []
-    for source in dict.fromkeys(map(str, sources)):
-        name, values = name_of(source), read_values(source, notes, progress)
-        first = next(values, None)
-        if first is None:
-            raise SourceError(f"{name}: empty; nothing was saved to it")
+    """A source is a file, a folder, a pattern, "-" or a URL.
+
+    `prices` overrides recorded costs, and `model` is for transcripts that name none. Only the first `detail` calls of
+    those that may be `wanted` become turns. The rest are condensed, and so still count in the bill.
+    """
+    own_prices = OwnPrices(prices) if prices else None
+    price_list = own_prices.prices if own_prices else Prices()
+    assembler, replay = SpanAssembler(detail, wanted, own_prices), transcripts.Transcripts(price_list, model)
+    gaps: list[str] = []
+    skipped: list[str] = []
+
+    def read(source: str) -> None:
+        name, values = name_of(source), read_values(source, gaps, progress)
+        if (first := next(values, None)) is None:
+            raise _Unrecognised(f"{name}: empty; nothing was saved to it")
         try:
             if spans.recognises(first[1]):
-                _add_spans(assembly, chain([first], values), name)
+                if detail < math.inf and (parts := parts_of(source)):
+                    from otel_tokens.report.sources.large_files import read_parts
+
+                    read_parts(parts, assembler, gaps, progress)
+                else:
+                    feed(chain([first], values), name, assembler.add)
             elif transcripts.recognises(first[1]):
                 replay.add(chain([first], values), name)
             else:
-                raise SourceError(f"{name}, line {first[0]}: JSON, but not OTLP spans, a Jaeger trace or a transcript")
+                raise _Unrecognised(
+                    f"{name}, line {first[0]}: JSON, but not OTLP spans, a Jaeger trace or a transcript"
+                )
         except RecursionError:
             raise too_deep(name) from None
-    recording, replayed = assembly.finish(price_list), replay.finish()
+
+    for source in dict.fromkeys(map(str, sources)):
+        files, before = folders.expand(source), len(skipped)
+        for file in files or [source]:
+            try:
+                read(file)
+            except SourceError as error:
+                if not files:
+                    raise
+                skipped.append(file)
+                if not isinstance(error, _Unrecognised):  # One damaged log among thousands should not hide the rest.
+                    gaps.append(f"Not read to its end: {error}.")
+        if files and len(skipped) - before == len(files):
+            raise SourceError(f"{source}: no file there holds spans or a session{f'. {gaps[-1]}' if gaps else ''}")
+
+    recording, replayed = assembler.finish(price_list), replay.finish()
     recording.turns += replayed.turns
     recording.runs |= replayed.runs
-    recording.incomplete = bool(notes or recording.notes or replayed.incomplete)
-    recording.notes = [*notes, *recording.notes, *replayed.notes]
+    recording.prices = price_list
+    recording.incomplete = bool(gaps or recording.notes or replayed.incomplete)
+    recording.notes = [*gaps, *recording.notes, *replayed.notes]
+    if skipped:
+        recording.notes.append(f"Skipped {plural(len(skipped), 'file')}: {listing(skipped)}.")
     recording.turns.sort(key=lambda turn: turn.start)
     if own_prices:
-        _apply_prices(recording, own_prices, price_list)
+        for turn in recording.turns:
+            own_prices.apply(turn)
+    recording.inherit_labels()
     return recording
-
-
-def _add_spans(assembly: SpanAssembler, values: Iterable[tuple[int, Any]], name: str) -> None:
-    for line, value in values:
-        span = None
-        try:
-            for span in spans.read(value):
-                assembly.add(span)
-                span = None
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-            what = f"span {span.name[:60]!r}" if span else "a span"
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-            cause = (span and reading.bad_number(span.attributes)) or cause
-            raise SourceError(f"{name}, line {line}: cannot read {what}: {cause}") from None
-
-
-def _apply_prices(recording: Recording, own_prices: Mapping[str, Entry], prices: Prices) -> None:
-    entries = {model: match(own_prices, [model]) for model in {turn.model for turn in recording.turns}}
-    for turn in recording.turns:
-        if entry := entries[turn.model]:
-            tariff = prices.tariff(Endpoint(turn.provider), turn.model, turn.start)
-            if "input" in entry:
-                turn.cost = tariff.cost(turn.usage)
-            if "context_window" in entry:
-                turn.window = tariff.window

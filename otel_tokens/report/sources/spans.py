@@ -1,13 +1,15 @@
 """Spans out of OTLP JSON and out of Jaeger's JSON."""
 
+import base64
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-_NO_VALUE: dict[str, Any] = {}
+import msgspec
+from msgspec import Struct
 
 
-class Span(NamedTuple):
-    key: int  # Trace id and span id; 0 if it has none.
+class Span(Struct, gc=False):
+    key: int  # A hash of its trace id and span id; 0 if it has none.
     parent: int
     name: str
     scope: str  # The instrumentation that made it.
@@ -15,15 +17,75 @@ class Span(NamedTuple):
     duration: float
     failed: bool
     attributes: dict[str, Any]
+    service: str
+    trace_id: str
+
+
+# OTLP, as far as we read it. The parser skips all other fields without building them.
+class _Value(Struct, rename="camel", gc=False, frozen=True):
+    string_value: Any = None
+    int_value: Any = None
+    double_value: Any = None
+    bool_value: Any = ""  # An array, a map or an empty value reads as empty text.
+
+
+class _Attribute(Struct, gc=False):
+    key: str
+    value: _Value = _Value()
+
+
+class _Resource(Struct, gc=False):
+    attributes: list[_Attribute] | None = None
+
+
+class _Scope(Struct, gc=False):
+    name: str = ""
+
+
+class _Status(Struct, gc=False):
+    code: Any = None
+
+
+class _Span(Struct, rename="camel", gc=False):
+    trace_id: str = ""
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    name: str | None = None
+    start_time_unix_nano: Any = 0
+    end_time_unix_nano: Any = 0
+    status: _Status | None = None
+    attributes: list[_Attribute] | None = None
+
+
+class _ScopeSpans(Struct, gc=False):
+    scope: _Scope | None = None
+    spans: list[_Span] | None = None
+
+
+class _ResourceSpans(Struct, rename="camel", gc=False):
+    resource: _Resource | None = None
+    scope_spans: list[_ScopeSpans] | None = None
+
+
+class _Export(Struct, rename="camel", gc=False):
+    resource_spans: list[_ResourceSpans] | None
+
+
+OTLP_OPENING = b'{"resourceSpans"'
+parse_otlp = msgspec.json.Decoder(_Export).decode  # `read` takes its result, and any plain JSON value.
 
 
 def recognises(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], dict) and recognises(value[0])
-    return isinstance(value, dict) and _read_from(value) is not None
+    return isinstance(value, _Export) or (isinstance(value, dict) and _read_from(value) is not None)
 
 
 def read(value: Any) -> Iterator[Span]:
+    return _otlp(value) if isinstance(value, _Export) else _read_plain(value)
+
+
+def _read_plain(value: Any) -> Iterator[Span]:
     for each in value if isinstance(value, list) else [value]:
         spans = _read_from(each) if isinstance(each, dict) else None
         if spans is None:
@@ -33,11 +95,11 @@ def read(value: Any) -> Iterator[Span]:
 
 def _read_from(value: dict[str, Any]) -> Iterator[Span] | None:
     if "resourceSpans" in value:
-        return _otlp(value["resourceSpans"] or ())
+        return _plain_otlp(value)
     if "resourceMetrics" in value or "resourceLogs" in value:
         return iter(())  # A Collector can write every signal to one file.
     if isinstance(result := value.get("result"), dict) and "resourceSpans" in result:
-        return _otlp(result["resourceSpans"])  # Jaeger's /api/v3.
+        return _plain_otlp(result)  # Jaeger's /api/v3.
     if "traceID" in value and "spans" in value:
         return _jaeger([value])
     traces = value.get("data")
@@ -46,53 +108,77 @@ def _read_from(value: dict[str, Any]) -> Iterator[Span] | None:
     return None
 
 
-def _key(trace_id: str, span_id: str | None) -> int:
-    """A number takes half the memory of the text, and is the same where Jaeger leaves out leading zeros."""
-    if not span_id:
-        return 0
-    digits = trace_id + span_id.zfill(16)
+def _number(identity: str) -> int:
+    """Jaeger leaves out leading zeros, and protobuf's own JSON has ids in base64."""
     try:
-        return int(digits, 16)
-    except ValueError:  # Protobuf's own JSON has them in base64.
-        return int.from_bytes(digits.encode("utf-8", "replace"))
+        return int(identity or "0", 16)
+    except ValueError:
+        return int.from_bytes(base64.b64decode(identity) if identity.endswith("=") else ascii(identity).encode())
 
 
-def _otlp(resources: Any) -> Iterator[Span]:
-    for resource in resources:
-        for group in resource.get("scopeSpans") or ():
-            scope = str((group.get("scope") or {}).get("name", ""))
-            for span in group.get("spans") or ():
-                trace_id, start = span.get("traceId", ""), int(span.get("startTimeUnixNano", 0))
+def _key(trace: int, span_id: str | None) -> int:
+    return hash((trace, _number(span_id))) if span_id else 0  # Numbers hash alike in every process.
+
+
+def _plain_otlp(value: dict[str, Any]) -> Iterator[Span]:
+    try:
+        export = msgspec.convert(value, _Export)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    yield from _otlp(export)
+
+
+def _otlp(export: _Export) -> Iterator[Span]:
+    for resource in export.resource_spans or ():
+        service = ""
+        for item in (resource.resource and resource.resource.attributes) or ():
+            if item.key == "service.name":
+                service = str(item.value.string_value or "")
+        for group in resource.scope_spans or ():
+            scope = group.scope.name if group.scope else ""
+            for span in group.spans or ():
+                trace, start = _number(span.trace_id), int(span.start_time_unix_nano)
+                attributes = {}
+                for item in span.attributes or ():
+                    typed = item.value
+                    if (value := typed.string_value) is None and (value := typed.int_value) is None:
+                        value = typed.bool_value if typed.double_value is None else typed.double_value
+                    attributes[item.key] = value
                 yield Span(
-                    _key(trace_id, span.get("spanId")),
-                    _key(trace_id, span.get("parentSpanId")),
-                    str(span.get("name", "")),
+                    _key(trace, span.span_id),
+                    _key(trace, span.parent_span_id),
+                    span.name or "",
                     scope,
                     start / 1e9,
-                    max(0, int(span.get("endTimeUnixNano", 0)) - start) / 1e9,
-                    (span.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR"),
-                    # Each value is wrapped in its type's name. We read no arrays or maps, so those stay as they are.
-                    {
-                        item["key"]: value
-                        for item in span.get("attributes") or ()
-                        for value in item.get("value", _NO_VALUE).values()
-                    },
+                    max(0, int(span.end_time_unix_nano) - start) / 1e9,
+                    span.status is not None and span.status.code in (2, "STATUS_CODE_ERROR"),
+                    attributes,
+                    service,
+                    span.trace_id if len(span.trace_id) == 32 else _as_hex(trace),
                 )
+
+
+def _as_hex(trace: int) -> str:
+    return f"{trace:032x}"[-32:] if trace else ""
 
 
 def _jaeger(traces: Any) -> Iterator[Span]:
     for trace in traces:
+        processes = trace.get("processes") or {}
         for span in trace["spans"] or ():
-            trace_id = span.get("traceID", "")
+            trace_id = _number(span.get("traceID", ""))
             parents = [link["spanID"] for link in span.get("references") or () if link.get("refType") == "CHILD_OF"]
-            tags = {tag["key"]: tag.get("value") for tag in span.get("tags") or ()}
+            tags = {str(tag["key"]): tag.get("value") for tag in span.get("tags") or ()}
+            process = span.get("process") or processes.get(span.get("processID")) or {}
             yield Span(
-                _key(trace_id, span.get("spanID")),
-                _key(trace_id, parents[0] if parents else span.get("parentSpanID")),
-                str(span.get("operationName", "")),
-                str(tags.get("otel.scope.name") or tags.get("otel.library.name", "")),
-                int(span.get("startTime", 0)) / 1e6,
-                int(span.get("duration", 0)) / 1e6,
-                tags.get("error") in (True, "true"),
-                tags,
+                key=_key(trace_id, span.get("spanID")),
+                parent=_key(trace_id, parents[0] if parents else span.get("parentSpanID")),
+                name=str(span.get("operationName", "")),
+                scope=str(tags.get("otel.scope.name") or tags.get("otel.library.name", "")),
+                start=int(span.get("startTime", 0)) / 1e6,
+                duration=int(span.get("duration", 0)) / 1e6,
+                failed=tags.get("error") in (True, "true"),
+                attributes=tags,
+                service=str(process.get("serviceName", "")),
+                trace_id=_as_hex(trace_id),
             )

@@ -7,6 +7,7 @@ import (
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/signaltometricsconnector"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/cumulativetodeltaprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/deltatocumulativeprocessor"
@@ -48,6 +49,7 @@ func components() (otelcol.Factories, error) {
 		Connectors: must(otelcol.MakeFactoryMap(signaltometricsconnector.NewFactory())),
 		Exporters: must(otelcol.MakeFactoryMap(
 			fileexporter.NewFactory(),
+			loadbalancingexporter.NewFactory(),
 			nopexporter.NewFactory(),
 			otlpexporter.NewFactory(),
 			prometheusexporter.NewFactory(),

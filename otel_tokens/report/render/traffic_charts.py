@@ -1,0 +1,135 @@
+"""The charts of many runs: cost over time, and the dearest conversations."""
+
+import math
+import time
+from collections import Counter, defaultdict
+
+from otel_tokens.model import PICO
+from otel_tokens.report.analysis.bill import Bill, Spender, key_reader, weight_of
+from otel_tokens.report.analysis.summary import Summary
+from otel_tokens.report.render import charts, drawing
+from otel_tokens.report.render.drawing import Column, Slice
+from otel_tokens.report.render.layout import Chart, Section
+from otel_tokens.report.render.spending import NONE, labels_text
+from otel_tokens.report.selection import clock_time
+from otel_tokens.report.wording import as_html, cost_mark, number, plural, price
+from otel_tokens.telemetry.bill_lines import COST, INPUT, OUTPUT, from_record
+
+MAX_PERIODS, MAX_SERIES, MAX_SPENDERS = 100, 7, 6
+_DAY = 86_400
+_PERIODS = {
+    1: "second",
+    10: "10 seconds",
+    60: "minute",
+    300: "5 minutes",
+    900: "15 minutes",
+    3600: "hour",
+    3 * 3600: "3 hours",
+    6 * 3600: "6 hours",
+    _DAY: "day",
+    7 * _DAY: "7 days",
+}
+_TICK_STEPS = (
+    1,
+    5,
+    15,
+    30,
+    60,
+    300,
+    900,
+    1800,
+    3600,
+    3 * 3600,
+    6 * 3600,
+    12 * 3600,
+    _DAY,
+    2 * _DAY,
+    7 * _DAY,
+    14 * _DAY,
+    28 * _DAY,
+)
+_MOST_TICKS = 5
+
+
+def over_time(bill: Bill, key: str) -> Section | None:
+    """Draw the cost of each period, stacked by one key. Without prices it draws tokens."""
+    if not bill.sums.first < bill.sums.last:
+        return None
+    first, last = bill.sums.first, bill.sums.last
+    longer = math.ceil((last - first) / MAX_PERIODS / _DAY) * _DAY
+    period = next((each for each in _PERIODS if (last - first) / each <= MAX_PERIODS), longer)
+    origin, read, priced = int(first // period), key_reader(key), bool(bill.totals.known_cost)
+    spent: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for line, standing in bill:
+        if line.start:
+            amount = line.amounts[COST] if priced else line.amounts[INPUT] + line.amounts[OUTPUT]
+            spent[read(line, standing) or NONE][int(line.start // period) - origin] += amount
+    ranked = sorted(spent, key=lambda name: -spent[name].total())
+    series = [(f"series{place}", name, spent[name]) for place, name in enumerate(ranked[:MAX_SERIES])]
+    if rest := ranked[MAX_SERIES:]:
+        others = Counter[int]()
+        for name in rest:
+            others.update(spent[name])
+        series.append(("unclassified", plural(len(rest), "other"), others))
+    slots, unit, show = int(last // period) - origin + 1, PICO if priced else 1, price if priced else number
+    found = []
+    for slot in range(slots):
+        when = clock_time((origin + slot) * period)
+        slices = [
+            Slice(colour, amounts[slot] / unit, f"{when}, {name}: {show(amounts[slot] / unit)}")
+            for colour, name, amounts in series
+            if amounts[slot]
+        ]
+        found.append(Column(slot, 1, slices))
+    peak = max(sum(each.amount for each in column.slices) for column in found) or 1
+    title = "Cost over time" if priced else "Tokens over time"
+    chart = drawing.columns(
+        title, found, slots, _ticks(origin, slots, period), drawing.dollar_ticks(peak) if priced else number
+    )
+    legend = drawing.legend((colour, name) for colour, name, _ in series)
+    each = _PERIODS.get(period) or f"{period // _DAY:,} days"
+    return Section(
+        title,
+        [Chart(chart + legend)],
+        f"by {key}; a bar is {'a ' * each.isalpha()}{each}, in UTC".replace("a hour", "an hour"),
+    )
+
+
+def _ticks(origin: int, slots: int, period: int) -> list[tuple[int, str]]:
+    fitting = (step for step in _TICK_STEPS if step % period == 0 and max(slots, 10) * period / step <= _MOST_TICKS)
+    step, ticks = next(fitting, period * math.ceil(slots / _MOST_TICKS)), []
+    for slot in range(slots):
+        if (moment := (origin + slot) * period) % step == 0:
+            pattern = (
+                "%Y-%m" if step > 56 * _DAY else "%d %b" if moment % _DAY == 0 else "%H:%M" if step >= 60 else "%M:%S"
+            )
+            ticks.append((slot, time.strftime(pattern, time.gmtime(moment))))
+    return ticks or [(0, time.strftime("%H:%M", time.gmtime(origin * period)))]
+
+
+def dearest(summary: Summary, rows: int | None) -> Section | None:
+    """Draw the app's own conversations, or else its runs, or else the conversations that their prompts show."""
+    runs, conversations = summary.bill.dearest(rows)
+    noun, spenders = ("conversations", conversations) if conversations else ("runs", runs)
+    if len(spenders) < 2:
+        noun, spenders = "conversations", _followed(summary)
+    cards = []
+    for each in spenders[:MAX_SPENDERS]:
+        totals = each.totals
+        cost = f"{cost_mark(totals)}{price(totals.known_cost / PICO)}" if totals.known_cost else ""
+        facts = filter(None, (plural(totals.calls, "call"), each.agent, labels_text(each)))
+        trace = f"<br>trace <code>{as_html(each.trace_id)}</code>" if each.trace_id else ""
+        cards.append(
+            f"<figure><h3><span>{as_html(each.id)}</span> <b>{as_html(cost)}</b></h3>"
+            f'<p class="quiet">{as_html(" · ".join(facts))}{trace}</p>{charts.context_chart(each.lines, 90)}</figure>'
+        )
+    chart = Chart(f'<div class="cards">{"".join(cards)}</div>{charts.category_legend(summary)}')
+    return Section(f"Inside the dearest {noun}", [chart], "input tokens of each call") if cards else None
+
+
+def _followed(summary: Summary) -> list[Spender]:
+    found = [
+        Spender(summary.conversations[history.id], "", {}, list(map(from_record, history.turns)))
+        for history in summary.analysis.histories
+    ]
+    return sorted(found, key=lambda each: -sum(map(weight_of, each.lines)))
