@@ -8,18 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_tokens.calls import routes
 from otel_tokens.estimation.families import Family, family_of
-from otel_tokens.formats import anthropic_messages, gemini, openai_chat, openai_responses
 from otel_tokens.model import Request
 
-FORMATS = {
-    "openai.chat": openai_chat,
-    "openai.responses": openai_responses,
-    "anthropic.messages": anthropic_messages,
-    "google.generate_content": gemini,
-}
 _PROMPT_KEYS = ("system", "instructions", "messages", "input", "tools", "functions", "response_format", "text")
-_PROMPT_KEYS += ("contents", "systemInstruction")
+_PROMPT_KEYS += ("contents", "systemInstruction", "toolConfig", "message", "chat_history", "preamble")
 _PIECES_PER_KIND = 2500
 
 
@@ -34,7 +28,8 @@ class Exchange(NamedTuple):
 
     @property
     def slice(self) -> str:
-        return self.api + (" with tools" if self.request.tools else "")
+        api = self.api.removesuffix("_stream").removesuffix("_with_response").removesuffix("_v1")
+        return api + (" with tools" if self.request.tools else "")
 
     @property
     def prompt(self) -> str:
@@ -49,16 +44,25 @@ class Piece(NamedTuple):
 
 def exchanges(folder: Path) -> list[Exchange]:
     found = []
-    for path in sorted(folder.glob("*.jsonl.gz")):
+    for path in [*sorted(folder.glob("*.jsonl.gz")), *sorted(folder.glob("*/*.jsonl.gz"))]:
         with gzip.open(path) as lines:
             for record in map(json.loads, lines):
-                if record["api"] in FORMATS and record["usage"] and record["usage"]["input"]:
-                    request = FORMATS[record["api"]].read_request(record["request"])
-                    request.model = request.model or record["path"].rpartition("/")[2].partition(":")[0]
+                if record["usage"] and record["usage"]["input"] and (request := _chat_request(record)):
                     source, api, host, countable = (record[key] for key in ("source", "api", "host", "countable"))
                     family = family_of(request.model, host)
                     found.append(Exchange(source, api, host, request, record["usage"]["input"], countable, family))
     return found
+
+
+def _chat_request(record: dict) -> Request | None:
+    match, body = routes.find("POST", record["path"]), record["request"]
+    formats = match.formats if match else ()
+    wire_format = next((each for each in formats if len(formats) == 1 or each.recognises(body)), None)
+    if not (wire_format and wire_format.operation in ("chat", "generate_content")):
+        return None
+    request = wire_format.read_request(body)
+    request.model = request.model or match.model
+    return request
 
 
 def pieces(folder: Path) -> list[Piece]:

@@ -4,7 +4,8 @@
         benchmarks/fit_estimator.py RECORDINGS TEXTS --gemma tokenizer.json [--blend tokenizer.json ...]
 
 The text model is fitted to real tokenizers, and the framing to what recorded bills hold beyond their text.
-docs/accuracy.md describes both folders.
+docs/accuracy.md describes both folders. `--only FAMILY...` fits just those families' framing, over the shipped text
+model, and needs only RECORDINGS.
 """
 
 import argparse
@@ -36,6 +37,7 @@ REASONER = OPENAI._replace(request=2, call=7, result=7, tools=98, shared_system=
 CLAUDE = Framing(4, 3, 0, 3, 0, 25, 22, 1, 12, 20, 20, tool=3, thinking=29, schema=130, schema_text=1)
 GEMINI = Framing(0, 1, 1, 1, call=6, further_call=6, call_name=2, argument=3, result=6, further_result=6)
 CHATML = Framing(4, 5, 5, 5, 1, 16, 12, 1, 0, 11, 7, 70, 70, tool=1, schema_text=0.3)
+NOVA = CHATML._replace(request=0, message=0, system=0, assistant=0, tools=330, tools_in_responses=330)
 
 
 def claude(tools: int, forced: int, **changes: float) -> Framing:
@@ -58,6 +60,9 @@ PRIORS = {
     "gemini-2.0": Framing(call_name=2),
     "gemini-2.5": GEMINI,
     "gemini-3": GEMINI,
+    "nova-1": NOVA,
+    "nova-2": NOVA._replace(tools=840),  # Every recording has tools, so a fit could not tell them from `request`.
+    "command": Framing(call_name=1),
     "generic": CHATML,
 }
 PRIOR_WEIGHT = 2.5  # A constant moves only when it takes more than this many prompts closer to their bills.
@@ -147,10 +152,14 @@ class Fitter:
         used = np.array([piece.origin not in held_out for piece in self.pieces])
         importance = np.array([KIND_WEIGHTS.get(piece.kind, 1.0) for piece in self.pieces])[used]
         fitted.TEXT = {name: fit_text(self.rows[used], each[used], importance) for name, each in self.tokens.items()}
-        for family in FAMILIES:
-            bills = [bill for bill in self.bills if bill[0].family is family and bill[0].source not in held_out]
-            rows = [(counts, gap, min(1, 300 / each.billed) ** 0.5) for each, counts, gap in bills]
-            fitted.FRAMING[family.name] = fit_framing(PRIORS[family.name], rows)
+        fit_families([family.name for family in FAMILIES], self.bills, held_out)
+
+
+def fit_families(names: list[str], bills: list[tuple], held_out: set[str]) -> None:
+    for name in names:
+        used = [bill for bill in bills if bill[0].family.name == name and bill[0].source not in held_out]
+        rows = [(counts, gap, min(1, 300 / each.billed) ** 0.5) for each, counts, gap in used]
+        fitted.FRAMING[name] = fit_framing(PRIORS[name], rows)
 
 
 def replay(recorded: list[Exchange], errors: dict[str, list[float]], learning: bool) -> None:
@@ -196,14 +205,37 @@ def write(path: Path) -> None:
     subprocess.run([sys.executable, "-m", "ruff", "format", "-q", path], check=True)
 
 
+def fit_only(names: list[str], recorded: list[Exchange]) -> None:
+    distinct = {(each.family.name, each.prompt): each for each in recorded if each.countable}.values()
+    bills = [(each, *framing_row(each, None)) for each in distinct if each.family.name in names]
+    cold, warm, shipped = defaultdict(list), defaultdict(list), defaultdict(list)
+    for source in sorted({each.source for each in recorded}):
+        fit_families(names, bills, {source})
+        theirs = [each for each in recorded if each.source == source]
+        replay(theirs, cold, learning=False)
+        replay(theirs, warm, learning=True)
+    fit_families(names, bills, set())
+    write(Path(fitted.__file__))
+    replay(recorded, shipped, learning=True)
+    show("Held-out repository, before any bill", cold)
+    show("Held-out repository, learning from bills", warm)
+    show("Fitted to everything, learning from bills", shipped)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", type=Path)
-    parser.add_argument("texts", type=Path)
-    parser.add_argument("--gemma", type=Path, required=True, help="Gemma 3's tokenizer.json, which Gemini shares")
+    parser.add_argument("texts", type=Path, nargs="?")
+    parser.add_argument("--gemma", type=Path, help="Gemma 3's tokenizer.json, which Gemini shares")
     parser.add_argument("--blend", type=Path, nargs="*", default=[], help="more tokenizers for the generic average")
     parser.add_argument("--no-holdout", action="store_true", help="skip the held-out report, which fits many times")
+    parser.add_argument("--only", nargs="+", choices=PRIORS, metavar="FAMILY")
     args = parser.parse_args()
+    if args.only:
+        fit_only(args.only, exchanges(args.recordings))
+        return
+    if not (args.texts and args.gemma):
+        parser.error("give TEXTS and --gemma, or --only")
 
     recorded, texts = exchanges(args.recordings), pieces(args.texts)
     fitter = Fitter(recorded, texts, tokenizers(args.gemma, args.blend))

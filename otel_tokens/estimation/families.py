@@ -56,6 +56,7 @@ _OPENAI = Style(schemas.signature, schemas.without_enforced)
 _CLAUDE = Style(schemas.claude_tool, schemas.ascii_json, True, 700)
 _GEMINI = Style(schemas.gemini_tool, schemas.compact_json, True, 0)
 _BARE_GEMINI = Style(schemas.bare_tool, schemas.compact_json, True, 0)
+_COHERE = Style(schemas.bare_tool, schemas.compact_json, True)  # Cohere does not charge for its template.
 _TEMPLATE = Style(schemas.template_tool, schemas.spaced_json)
 
 
@@ -78,6 +79,9 @@ FAMILIES = (
     Family("gpt-4o", r"gpt-(?:4o|4-[15](?!\d)|41|audio|realtime)", "o200k", _OPENAI),
     Family("gpt-4", r"gpt-[34]|text-embedding-(?:3|ada)", "cl100k", _OPENAI),
     Family("gpt-5", r"gpt-\d|\bo[1-9]\b|codex", "o200k", _OPENAI),
+    Family("nova-1", r"\bnova-(?:micro|lite|pro|premier)", "generic", _TEMPLATE),
+    Family("nova-2", r"\bnova-\d", "generic", _TEMPLATE),
+    Family("command", r"\bcommand\b", "generic", _COHERE, open_weights=True),
     Family("generic", "", "generic", _TEMPLATE, open_weights=True),
 )
 

@@ -126,9 +126,12 @@ class Sizer:
     def request_parts(self, request: Request) -> Sequence[Part]:
         """What the provider adds once to every request."""
         body, frame = request.body, self._frame
-        if not (request.tools or "thinking" in body):
+        thinking = body.get("thinking")
+        if isinstance(on_bedrock := body.get("additionalModelRequestFields"), dict):
+            thinking = on_bedrock.get("thinking")
+        if not (request.tools or thinking):
             return self._plain
-        overhead, preamble, thinking = frame.request, 0.0, body.get("thinking")
+        overhead, preamble = frame.request, 0.0
         if isinstance(thinking, dict) and thinking.get("type") == "enabled":
             overhead += frame.thinking
         if request.tools:
@@ -138,11 +141,13 @@ class Sizer:
 
     def _tool_choice(self, body: Json) -> float:
         frame, choice = self._frame, body.get("tool_choice") or body.get("function_call")
+        if isinstance(on_bedrock := body.get("toolConfig"), dict):
+            choice = on_bedrock.get("toolChoice")
         if isinstance(choice, dict):
-            named = choice.get("function", choice)
+            named = choice.get("function") or choice.get("tool") or choice
             if isinstance(named, dict) and isinstance(name := named.get("name"), str):
                 return frame.forced + frame.named + frame.named_name * self._tool_name(name)
-            choice = choice.get("type")
+            choice = "any" if "any" in choice else choice.get("type")
         serial = frame.serial if body.get("parallel_tool_calls") is False else 0
         return serial + (frame.forced if choice in ("required", "any") else 0)
 

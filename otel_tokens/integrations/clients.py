@@ -16,6 +16,11 @@ from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
+_MAX_SIGNERS = 32
+
+# The app's latest botocore signers for Bedrock, by access key and region. They are kept here since the first comes
+# before the engine does.
+bedrock_signers: dict[tuple[str, str], Any] = {}
 
 
 def _is_of_interest(method: str, host: str, path: str, headers: Any = None) -> bool:
@@ -60,6 +65,14 @@ def _botocore(client: Any, *_: Any, **__: Any) -> bool:
     return bool(client._service_model.service_name.startswith("bedrock"))
 
 
+def _note_signer(signer: Any, *_: Any, **__: Any) -> bool:
+    if signer._service_name == "bedrock":
+        if len(bedrock_signers) >= _MAX_SIGNERS:
+            bedrock_signers.clear()
+        bedrock_signers[signer.credentials.access_key, signer._region_name] = signer
+    return False
+
+
 def _stainless(client: Any, cast_to: Any, options: Any, *_: Any, **__: Any) -> bool:
     base = client.base_url
     return _is_of_interest(options.method.upper(), base.host, base.path + options.url.partition("?")[0].lstrip("/"))
@@ -89,6 +102,7 @@ _HOOKS = {
     "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
     "aiobotocore.client": (_Hook("AioBaseClient._make_api_call", _botocore, "sdks.botocore.send_async"),),
     "botocore.client": (_Hook("BaseClient._make_api_call", _botocore, "sdks.botocore.send"),),
+    "botocore.auth": (_Hook("SigV4Auth.add_auth", _note_signer, ""),),
     "lm15.transports._sync": (_Hook("StdlibTransport.stream", _request_object, "http.lm15.send"),),
     "lm15.transports._async": (_Hook("StdlibAsyncTransport._do_stream", _request_object, "http.lm15.send_async"),),
     "._base_client": (
@@ -131,6 +145,7 @@ def patch(module: ModuleType) -> None:
 
 def restore() -> None:
     """Take the hooks back. One that another library has wrapped since stays, and passes calls through."""
+    bedrock_signers.clear()
     while _applied:
         hooked, (holder, name, original) = _applied.popitem()
         if vars(holder).get(name) is hooked:

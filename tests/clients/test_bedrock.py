@@ -3,6 +3,7 @@
 import io
 import json
 from base64 import b64encode
+from urllib.parse import quote
 
 import pytest
 import requests
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import otel_tokens
 from otel_tokens.calls.framings import aws_event_stream
+from tests.clients.readers import CLIENTS
+from tests.contract.client_drivers import JSON
 from tests.support.model_server import Script
 from tests.support.providers import aws_frame
 
@@ -139,7 +142,7 @@ def test_a_stubbed_client_is_counted(server, captured):
     assert captured.usage == otel_tokens.Usage(9, 2)
 
 
-def test_a_signed_body_is_counted_and_never_changed(server, captured):
+def test_a_body_that_we_cannot_sign_again_is_counted_and_never_changed(server, captured):
     arn = "arn%3Aaws%3Abedrock%3Aus-east-1%3A000000000000%3Ainference-profile%2F" + CLAUDE
     signature = {"authorization": "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/bedrock/aws4_request"}
     body = {"messages": QUESTION, "inferenceConfig": {"maxTokens": 100}}
@@ -148,6 +151,32 @@ def test_a_signed_body_is_counted_and_never_changed(server, captured):
     assert server.received[0].body == body
     assert captured.spans[0].attributes["gen_ai.request.model"].endswith(f":inference-profile/{CLAUDE}")
     assert captured.usage.output_tokens == server.bills[0].output
+
+
+@pytest.mark.parametrize("call", CLIENTS.values(), ids=CLIENTS)
+def test_a_body_that_botocore_signed_is_capped_and_signed_again(server, captured, call):
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    def signed(data):
+        request = AWSRequest("POST", url, JSON, data)
+        SigV4Auth(Credentials("test", "test", "session"), "bedrock", "us-east-1").add_auth(request)
+        return dict(request.headers)
+
+    model = CLAUDE if call is CLIENTS["aiohttp"] else quote(CLAUDE)  # aiohttp would send the colon unquoted.
+    url, data = f"{server.url}/model/{model}/converse", json.dumps({"messages": QUESTION}).encode()
+    with otel_tokens.budget(output_tokens=500, strict=True):
+        call(url, data, signed(data))
+    [received] = server.received
+    assert received.body["inferenceConfig"]["maxTokens"] <= 500
+    # As AWS checks it: over what arrived.
+    signer = SigV4Auth(Credentials("test", "test"), "bedrock", "us-east-1")
+    arrived = AWSRequest("POST", url, {name: received.headers[name.lower()] for name in signed(b"")}, server.last_data)
+    authorization, arrived.context["timestamp"] = received.headers["authorization"], received.headers["x-amz-date"]
+    del arrived.headers["Authorization"]
+    expected = signer.signature(signer.string_to_sign(arrived, signer.canonical_request(arrived)), arrived)
+    assert authorization.endswith(f"Signature={expected}")
 
 
 @given(st.lists(st.text(), max_size=5), st.integers(0, 600))

@@ -1,4 +1,3 @@
-import json
 from functools import partial
 
 import pytest
@@ -8,16 +7,23 @@ from otel_tokens.testing import capture
 from tests.compat.checks import FILE_TEXT, INSTRUCTIONS, TASK, check_agent, check_counts, check_refusal, finish
 from tests.support.gemini import GeminiServer
 from tests.support.model_server import ModelServer
+from tests.support.providers import ProviderServer
 
 litellm = pytest.importorskip("litellm")
 
+CLAUDE_ON_BEDROCK = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 MODELS = {
     "openai": "openai/gpt-4o-mini",  # The only one that goes through an SDK.
     "responses": "openai/responses/gpt-4o-mini",
     "anthropic": "anthropic/claude-sonnet-4-6",
     "gemini": "gemini/gemini-2.5-flash",
     "compatible": "hosted_vllm/gpt-4o-mini",
+    "bedrock-converse": f"bedrock/converse/{CLAUDE_ON_BEDROCK}",
+    "bedrock-invoke": f"bedrock/invoke/{CLAUDE_ON_BEDROCK}",
+    "cohere": "cohere_chat/command-a-03-2025",
 }
+OWN_PATHS = {"bedrock-converse": "", "bedrock-invoke": "", "cohere": "/v2/chat"}
+AWS = {"aws_region_name": "us-east-1", "aws_access_key_id": "test", "aws_secret_access_key": "test"}
 MESSAGES = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": TASK}]
 PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "read_file", "description": "Read.", "parameters": PARAMETERS}}]
@@ -33,14 +39,14 @@ def api():
 
 @pytest.fixture
 def server(api):
-    with (GeminiServer if api == "gemini" else ModelServer)() as running:
+    with (GeminiServer if api == "gemini" else ProviderServer if api in OWN_PATHS else ModelServer)() as running:
         yield running
 
 
 @pytest.fixture
 def target(api, server):
-    base = server.url if api == "anthropic" else f"{server.url}/v1"
-    return {"model": MODELS[api], "api_base": base, "api_key": "test"}
+    base = server.url + OWN_PATHS.get(api, "" if api == "anthropic" else "/v1")
+    return {"model": MODELS[api], "api_base": base} | (AWS if "bedrock" in api else {"api_key": "test"})
 
 
 async def ask(mode, **options):
@@ -147,15 +153,11 @@ def check_uncounted(server, caplog, app):
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_format_that_we_cannot_read_is_reported_and_refused(server, captured, caplog, mode):
-    message = {"role": "assistant", "content": [{"text": "A timeout."}]}
-    usage = {"inputTokens": 9, "outputTokens": 3, "totalTokens": 12}
     for _ in range(2):
-        server.script(
-            body=json.dumps({"output": {"message": message}, "stopReason": "end_turn", "usage": usage}).encode()
-        )
-    target = {"model": "bedrock/converse/amazon.nova-pro-v1:0", "api_base": server.url, "aws_region_name": "us-east-1"}
-    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-    check_uncounted(server, caplog, partial(ask, mode, messages=MESSAGES, **target, **keys))
+        server.script(body={"results": [{"index": 0, "relevance_score": 0.5}], "id": "a"})
+    rerank = litellm.arerank if mode == "async" else litellm.rerank
+    target = {"model": "infinity/ranker", "api_base": server.url, "api_key": "test"}
+    check_uncounted(server, caplog, partial(rerank, query=TASK, documents=[FILE_TEXT], **target))
 
 
 def test_a_route_in_native_code_is_reported_and_refused(server, captured, caplog, target):

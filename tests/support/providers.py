@@ -159,6 +159,7 @@ class _ProviderHandler(_Handler):
 
     def do_POST(self):
         data, server = self._read(), self.server
+        server.last_data = data
         self._extra = dict(server.headers)
         if self.path.startswith("/moved"):
             self._extra["location"] = self.path.removeprefix("/moved")
@@ -221,6 +222,8 @@ class _ProviderHandler(_Handler):
             frames = [json.dumps(event).encode() + b"\n" for event in events + [{"error": "out of memory"}] * fails]
         elif "/v2/chat" in self.path:
             frames = payloads.frames(events + [{"type": "message-end", "delta": {"finish_reason": "ERROR"}}] * fails)
+            if "litellm" in self.headers.get("user-agent", ""):  # It expects JSON lines.
+                frames = [frame.partition(b"data: ")[2][:-1] for frame in frames]
         else:
             frames = payloads.frames(events + [self._overloaded()] * fails)
         return self._encoded(frames)

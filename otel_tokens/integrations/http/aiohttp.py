@@ -42,6 +42,7 @@ class _Request(outgoing.AsyncOutgoing):
         if content is not None:
             headers: CIMultiDict[str] = CIMultiDict(options.get("headers") or {})
             headers.popall("content-length", None)
+            headers.update(self.new_headers)
             headers["Content-Type"] = self.headers().get("content-type", "application/json")
             options = options | {"data": content, "json": None, "headers": headers}
         return self._wrapped(*self._args, **options)

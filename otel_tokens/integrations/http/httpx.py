@@ -55,6 +55,7 @@ class _Request(outgoing.Outgoing):
             headers = request.headers.copy()
             for name in outgoing.LENGTH_HEADERS:
                 headers.pop(name, None)
+            headers.update(self.new_headers)
             request = type(request)(
                 request.method, request.url, headers=headers, content=content, extensions=request.extensions
             )

@@ -34,7 +34,7 @@ class _Request(outgoing.Outgoing):
     def transmit(self, content: bytes | None) -> Any:
         request = self._request
         if content is not None:
-            request = replace(request, body=content, headers=[*outgoing.without_length(request.headers).items()])
+            request = replace(request, body=content, headers=[*self.headers_for_new_content(request.headers).items()])
         return self._wrapped(request)
 
     def observe(self, response: Any, exchange: Exchange) -> Any:

@@ -13,8 +13,9 @@ from otel_tokens.calls.hosts import host_and_path, provider_at
 from otel_tokens.calls.response_body import inflated
 from otel_tokens.formats.parsing import parse_object
 from otel_tokens.integrations import other_instrumentation
-from otel_tokens.model import Endpoint, Json
-from otel_tokens.runtime.guard import fault
+from otel_tokens.integrations.http import aws_signatures
+from otel_tokens.model import EMPTY, Endpoint, Json
+from otel_tokens.runtime.guard import fault, warn_once
 
 LENGTH_HEADERS = ("content-length", "transfer-encoding")
 
@@ -24,6 +25,7 @@ class Outgoing(driver.Adapter):
 
     can_resend = True
     is_beneath_sdk = False  # An SDK's hook has admitted and changed it.
+    new_headers: Mapping[str, str] = EMPTY  # To send with changed content.
     _body: Json | None = None
     _buffered: bytes | None = None  # The content of a body that came as a file or in pieces.
     _is_compressed = False
@@ -54,7 +56,7 @@ class Outgoing(driver.Adapter):
     def route(self) -> routes.Match | None:
         headers = self.headers()
         self.api = api_of(self.host, headers)
-        self.can_change_body = not _is_signed(headers)
+        self.can_change_body = not aws_signatures.is_signed(headers) or aws_signatures.can_sign_again(headers)
         match = routes.find(self.method, self.path, self.api)
         return routes.unknown(self.method, self.path) if match is None and provider_at(self.host) else match
 
@@ -101,12 +103,31 @@ class Outgoing(driver.Adapter):
 
     def changed_content(self, exchange: Exchange | None) -> bytes | None:
         """Return the body with the exchange's changes, unless there are none or an SDK above has made them."""
-        if exchange and exchange.is_retry and exchange.changes and not _is_signed(self.headers()):
+        try:
+            return self._changed_content(exchange) if exchange and exchange.changes else self._buffered
+        except Exception:
+            fault("changing a request")
+            return self._buffered
+
+    def _changed_content(self, exchange: Exchange) -> bytes | None:
+        if exchange.is_retry:
             self.body()
-        if not (exchange and exchange.changes and self._body):
+        if not self._body:
             return self._buffered
         content = json.dumps(self._body | exchange.changes).encode()
-        return gzip.compress(content, 1) if self._is_compressed else content
+        content = gzip.compress(content, 1) if self._is_compressed else content
+        if aws_signatures.is_signed(headers := self.headers()):
+            old: Any = self._buffered or self.content()
+            if not (authorization := aws_signatures.authorization_for(content, old, self.address, headers)):
+                warn_once(f"a budget could not cap a signed request to {self.host}.")
+                return self._buffered
+            self.new_headers = {"Authorization": authorization}
+        return content
+
+    def headers_for_new_content(self, headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """Return the headers without the length, which the client works out, and with `new_headers`."""
+        stale = (*LENGTH_HEADERS, *map(str.lower, self.new_headers))
+        return {name: value for name, value in headers if name.lower() not in stale} | dict(self.new_headers)
 
     def belongs_to(self, exchange: Exchange) -> bool:
         """Return whether this is the request that an SDK is sending, and not, say, the refresh of its token."""
@@ -167,21 +188,12 @@ async def send_async(outgoing: AsyncOutgoing) -> Any:
         exchange.awaits_http = True
 
 
-def _is_signed(headers: Mapping[str, str]) -> bool:
-    return _as_text(headers.get("authorization", "")).startswith("AWS4-")
-
-
 def in_lower_case(headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     return {_as_text(name).lower(): _as_text(value) for name, value in headers}
 
 
 def _as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
-def without_length(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Return the headers for other content, whose length the client works out."""
-    return {name: value for name, value in headers if name.lower() not in LENGTH_HEADERS}
 
 
 def keep_content(response: Callable[[], Any], data: bytes) -> None:

@@ -31,6 +31,7 @@ class _Request(outgoing.Outgoing):
         if content is not None:
             request = request.copy()
             request.headers.pop("Transfer-Encoding", None)
+            request.headers.update(self.new_headers)
             request._body_position = None  # A redirect would try to rewind the file that it no longer has.
             request.body, request.headers["Content-Length"] = content, str(len(content))
         return self._wrapped(request, **self._options)

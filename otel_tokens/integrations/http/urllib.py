@@ -33,8 +33,8 @@ class _Request(outgoing.Outgoing):
         request = self._request
         if content is not None:
             request = copy(request)
-            request.headers = outgoing.without_length(request.headers.items())
-            request.unredirected_hdrs = outgoing.without_length(request.unredirected_hdrs.items())
+            request.headers = self.headers_for_new_content(request.headers.items())
+            request.unredirected_hdrs = self.headers_for_new_content(request.unredirected_hdrs.items())
             request.data = content
         return self._wrapped(request, None, *self._more, **self._kwargs)
 

@@ -39,7 +39,7 @@ class _Request(outgoing.Outgoing):
     def transmit(self, content: bytes | None) -> Any:
         sent = (self._content, self._headers)
         if content is not None:
-            sent = (content, outgoing.without_length(self._headers.items()))
+            sent = (content, self.headers_for_new_content(self._headers.items()))
         return self._wrapped(self.method, self._target, *sent, *self._more, **self._options)
 
     def observe(self, response: Any, exchange: Exchange) -> None:

@@ -17,8 +17,7 @@ _BILLED_KINDS = re.compile(
     r"|transcription|ocr|create_batch"
 )
 _BILLED_PATHS = re.compile(
-    r"/(converse(-stream)?|invoke(-with-response-stream)?|invocations(-response-stream)?|chat|generate|embed|rerank"
-    r"|predictions)$|:(predict|rawPredict|streamRawPredict)$"
+    r"/(invocations(-response-stream)?|chat|generate|embed|rerank|predictions)$|:(predict|rawPredict|streamRawPredict)$"
 )
 _MAX_CAUSES = 10
 
@@ -26,9 +25,10 @@ _MAX_CAUSES = 10
 def patch(module: ModuleType) -> None:
     wrap(module, "llms.custom_httpx.http_handler.HTTPHandler.post", gate(_describe_post))
     wrap(module, "llms.custom_httpx.http_handler.AsyncHTTPHandler.post", gate_async(_describe_post))
-    module.exception_type  # noqa: B018  # LiteLLM imports it on first use.
-    for holder in ("", "main.", "litellm_core_utils.streaming_handler."):
-        wrap(module, f"{holder}exception_type", _keep_refusal)
+    map_error = module.exception_type  # LiteLLM imports it on first use, and each of its APIs has the name too.
+    for name, holder in list(sys.modules.items()):
+        if name.partition(".")[0] == "litellm" and getattr(holder, "__dict__", {}).get("exception_type") is map_error:
+            wrap(holder, "exception_type", _keep_refusal)
     stream = module.litellm_core_utils.streaming_handler.CustomStreamWrapper
     wrap(stream, "_handle_stream_fallback_error", _raise_refusal, optional=True)
     if native := sys.modules.get("litellm.rust_bridge.runtime"):
