@@ -8,7 +8,7 @@ import sys
 
 LIMITED_VARIABLE = "_OTEL_TOKENS_LIMITED"  # Set when the command has a budget that blocks.
 REFUSED_SUFFIX = ".refused"  # A folder beside the bill, which says that a process was kept off the network.
-_BILL_VARIABLE = "_OTEL_TOKENS_BILL"
+BILL_VARIABLE = "_OTEL_TOKENS_BILL"
 _NATIVE_NETWORKING = ("uvloop", "winloop", "grpc", "pycurl", "curl_cffi", "awscrt")  # Their sockets raise no event.
 
 
@@ -35,13 +35,13 @@ def give_up(problem: str) -> None:
 
 def _note(refusal: str) -> None:
     _say_once(refusal)
-    for bill in filter(None, os.environ.get(_BILL_VARIABLE, "").split(os.pathsep)):
+    for bill in filter(None, os.environ.get(BILL_VARIABLE, "").split(os.pathsep)):
         _is_first(bill + REFUSED_SUFFIX)
 
 
 def _say_once(text: str) -> None:
     """Say it once for each environment in a whole run, however many processes that starts."""
-    bill = os.environ.get(_BILL_VARIABLE, "").split(os.pathsep)[-1]
+    bill = os.environ.get(BILL_VARIABLE, "").split(os.pathsep)[-1]
     if not bill or _is_first(bill + "".join(filter(str.isalnum, sys.prefix))[-100:]):
         sys.stderr.write("otel-tokens: " + text + "\n")
 

@@ -3,9 +3,11 @@
 `otel_tokens.pth` imports it whatever PYTHONPATH says, and `sitecustomize` where .pth files are not read.
 """
 
+import os
 import sys
 
 from otel_tokens import integrations
+from otel_tokens.bootstrap import _otel_tokens_uncounted, children
 from otel_tokens.runtime import imports
 
 
@@ -27,11 +29,11 @@ def _on_fault(stage: str, error: BaseException | None) -> None:
 
 
 def _give_up(error: BaseException | None) -> None:
-    from otel_tokens.bootstrap import _otel_tokens_uncounted
-
     _otel_tokens_uncounted.give_up(f"could not start in {sys.executable} ({error!r})")
 
 
 for _name in (*integrations.SIGNS_OF_USE, "opentelemetry.trace"):
     imports.when_imported(_name, _start)
 integrations.watch_clients()
+if os.environ.get(_otel_tokens_uncounted.LIMITED_VARIABLE):
+    imports.when_imported("subprocess", children.patch)

@@ -250,6 +250,17 @@ def test_the_budget_holds_whatever_pythonpath_says(apps, server):
     assert "BudgetExceeded" in result.stderr and len(server.bills) == 1
 
 
+def test_the_budget_holds_in_a_child_that_is_given_other_variables(apps, server):
+    source = """
+        import subprocess
+        ask()
+        if len(sys.argv) == 1:
+            subprocess.run([sys.executable, "app.py", "child"], env={"MODEL_URL": os.environ["MODEL_URL"]})
+    """
+    assert "BudgetExceeded" in apps.run(source, run("--budget-calls", "1"), status=3).stderr
+    assert len(server.bills) == 1
+
+
 def test_a_budget_that_only_warns_leaves_the_exit_status(apps):
     apps.run("ask()", run("--budget-calls", "0"), {"OTEL_TOKENS_BUDGET_ACTION": "warn"})
 
