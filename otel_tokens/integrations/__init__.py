@@ -40,6 +40,19 @@ INTEGRATIONS = {
     "langchain.agents.middleware.tool_retry": "frameworks.langchain",
     "langgraph.pregel": "frameworks.langgraph",
     "agents": "frameworks.openai_agents",
+    "langchain_mcp_adapters.tools": "frameworks.langchain_mcp",
+    "autogen_agentchat.teams._group_chat._base_group_chat": "frameworks.autogen",
+    "crewai": "frameworks.crewai",
+    "llama_index.core.agent.workflow": "frameworks.llama_index",
+    "pydantic_ai.agent": "frameworks.pydantic_ai",
+    "smolagents.agents": "frameworks.smolagents",
+    "tenacity": "frameworks.refusals",
+    "agent_framework.exceptions": "frameworks.refusals",
+    "dspy.utils.exceptions": "frameworks.refusals",
+    "instructor.v2.core.errors": "frameworks.refusals",
+    "smolagents.utils": "frameworks.refusals",
+    "strands.types.exceptions": "frameworks.refusals",
+    "claude_agent_sdk": "sdks.claude_agent",
     "openai.resources.responses.responses": "sdks.openai_websockets",
     "openai.resources.beta.responses.responses": "sdks.openai_websockets",
     "agents.models.openai_responses": "sdks.openai_websockets",
@@ -67,9 +80,10 @@ CLIENTS = (
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),
 )
 _MODEL_SDKS = ("._base_client", "google.genai._api_client")
+_PLUMBING = ("threads", "processes", "queues", "web.responses", "frameworks.refusals")
 # Until one of these is imported, a process has nothing to count.
 SIGNS_OF_USE = (
-    *(name for name, ours in INTEGRATIONS.items() if ours not in ("threads", "processes", "queues", "web.responses")),
+    *(name for name, ours in INTEGRATIONS.items() if ours not in _PLUMBING),
     "otel_tokens.engine",
 )
 
