@@ -72,7 +72,7 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
     if usage.cache_read_tokens:
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
     if usage.cache_write_tokens:
-        attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+        attributes[names.CACHE_WRITE_TOKENS] = attributes[names.CACHE_CREATION_TOKENS] = usage.cache_write_tokens
     if usage.reasoning_tokens:
         attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
     for detail, count in usage.details.items():

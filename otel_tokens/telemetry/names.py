@@ -21,12 +21,17 @@ INPUT_TOKENS = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
 CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
+CACHE_CREATION_TOKENS = "gen_ai.usage.cache_creation.input_tokens"  # Its older name, which Jaeger and Phoenix read.
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
 _MODALITIES = ("text", "image", "audio")
+_BY_MODALITY = {
+    **{f"input_{kind}_tokens": f"usage.{kind}.input_tokens" for kind in _MODALITIES},
+    **{f"output_{kind}_tokens": f"usage.{kind}.output_tokens" for kind in _MODALITIES},
+    **{f"cache_{kind}_read_tokens": f"usage.{kind}.cache_read.input_tokens" for kind in _MODALITIES},
+}
 USAGE_DETAILS = {  # By their names in Usage.details.
-    **{f"input_{kind}_tokens": f"gen_ai.usage.{kind}.input_tokens" for kind in _MODALITIES},
-    **{f"output_{kind}_tokens": f"gen_ai.usage.{kind}.output_tokens" for kind in _MODALITIES},
-    **{f"cache_{kind}_read_tokens": f"gen_ai.usage.{kind}.cache_read.input_tokens" for kind in _MODALITIES},
+    # The conventions put these under gen_ai.usage, where Langfuse adds them to the totals that they are part of.
+    **{detail: f"otel_tokens.{name}" for detail, name in _BY_MODALITY.items()},
     **{
         name: f"otel_tokens.usage.{name}"
         for name in (
@@ -39,6 +44,7 @@ USAGE_DETAILS = {  # By their names in Usage.details.
         )
     },
 }
+SAVED_DETAILS = [*((detail, f"gen_ai.{name}") for detail, name in _BY_MODALITY.items()), *USAGE_DETAILS.items()]
 
 SOURCE = "otel_tokens.usage.source"
 BILLED = "otel_tokens.usage.billed"
