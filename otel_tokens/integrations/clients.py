@@ -16,6 +16,7 @@ from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
+_AGENT_SPANS = ("invoke_agent", "invoke_workflow", "execute_tool", "invoke_swarm", "invoke_graph", "workflow.run")
 _MAX_SIGNERS = 32
 
 # The app's latest botocore signers for Bedrock, by access key and region. They are kept here since the first comes
@@ -82,6 +83,15 @@ def _grpc(stub: Any, *_: Any, **__: Any) -> bool:
     return bool(routes.over_grpc(stub._method))
 
 
+def _span(
+    tracer: Any, name: str, context: Any = None, kind: Any = None, attributes: Any = None, *_: Any, **__: Any
+) -> bool:
+    """A framework starts its agent's span before the first model call, so tracers have a light hook too."""
+    if name.startswith(_AGENT_SPANS):
+        return True
+    return bool(attributes) and attributes.get("gen_ai.operation.name") in _AGENT_SPANS
+
+
 class _Hook(NamedTuple):
     methods: str  # With spaces between them. A release may lack all but the first.
     is_of_interest: Callable[..., bool]  # Takes the method's own arguments.
@@ -109,6 +119,8 @@ _HOOKS = {
         _Hook("SyncAPIClient.request", _stainless, "sdks.stainless.send"),
         _Hook("AsyncAPIClient.request", _stainless, "sdks.stainless.send_async"),
     ),
+    "opentelemetry.trace": (_Hook("NoOpTracer.start_span", _span, "frameworks.adoption.start_span"),),
+    "opentelemetry.sdk.trace": (_Hook("Tracer.start_span", _span, "frameworks.adoption.start_span"),),
     "grpc._channel": (
         _Hook(
             "_UnaryUnaryMultiCallable.__call__ _UnaryUnaryMultiCallable.with_call _UnaryUnaryMultiCallable.future "
