@@ -21,7 +21,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_tokens
-from benchmarks import workloads
+from benchmarks import client_workloads, workloads
 from tests.budgets.support import RedisServer
 from tests.export.receiver import Receiver
 
@@ -93,6 +93,7 @@ CASES = {
     "chat, budget in Redis": (workloads.chat, on_redis),
     "chat, saved to a file": (workloads.chat, saving),
     "chat, exported over OTLP": (workloads.chat, exporting),
+    **{name: (workload, plain) for name, workload in client_workloads.WORKLOADS.items()},
 }
 
 
@@ -141,11 +142,11 @@ def run_case(name):
         gc.collect()
         gc.freeze()
         base, added = measure(workload, start)
-    print(f"{name:32}{base:>10,.0f}{added:>10,.0f}{added / base:>9.1%}", flush=True)
+    print(f"{name:34}{base:>10,.0f}{added:>10,.0f}{added / base:>9.1%}", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"{'microseconds a call':32}{'SDK alone':>10}{'added':>10}")
+    print(f"{'microseconds a call':34}{'SDK alone':>10}{'added':>10}")
     for case in CASES:
         if not sys.argv[1:] or any(word in case for word in sys.argv[1:]):
             process = FORK.Process(target=run_case, args=(case,))

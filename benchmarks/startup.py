@@ -63,6 +63,10 @@ def main():
     compileall.compile_dir(PACKAGE, quiet=1)  # As an installer does.
     show("import and instrument()", cpu_of_code(INSTRUMENT))
     show("the same with openai already imported, so it is patched too", cpu_of_code(INSTRUMENT, after="import openai"))
+    for client in ("urllib.request", "httpx"):
+        show(f"the same with only {client} imported", cpu_of_code(INSTRUMENT, after=f"import {client}"))
+        hooks = "import otel_tokens.bootstrap.watch"
+        show(f"the hooks of `otel-tokens run` on {client}", cpu_of_code(hooks, after=f"import {client}"))
     idle = cpu_of_process("-c", "pass", PYTHONPATH=str(PACKAGE / "bootstrap")) - cpu_of_process("-c", "pass")
     show("a process under `otel-tokens run` that calls no model", idle)
     show("otel-tokens --help, the whole process", cpu_of_process("-m", "otel_tokens", "--help"))

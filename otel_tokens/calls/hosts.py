@@ -31,6 +31,9 @@ _DOMAINS = {
     "voyageai.com": "voyageai",
     "z.ai": "zai",
     "ollama.com": "ollama",
+    "api.replicate.com": "replicate",
+    "ml.cloud.ibm.com": "ibm.watsonx.ai",
+    **dict.fromkeys(("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"), "dashscope"),
 }
 PROVIDERS = frozenset(_DOMAINS.values())
 _CLIENTS = {"google-genai-sdk/": routes.GOOGLE, "cohere/": routes.COHERE}  # By what their user agent holds.

@@ -10,13 +10,16 @@ from otel_tokens.scope.current import current
 from otel_tokens.scope.run_state import context_under, labels_under
 from otel_tokens.telemetry import uncounted as signals
 
+_MODELS = ("model", "model_id", "agent_id")
 _PROMPTS = ("messages", "message", "prompt", "input", "text", "texts", "query", "document", "contents", "image", "file")
 _WORK = ("inputs", "input_file_id", "input_files", "training_file", "training_files")  # These need no model's name.
 
 
 def looks_billed(body: Json) -> bool:
     """Return whether the body of a request to a provider gives a model something to work on."""
-    return any(map(body.get, _WORK)) or (("model" in body or "agent_id" in body) and any(map(body.get, _PROMPTS)))
+    if any(map(body.get, _WORK)) or isinstance(body.get("input"), dict):
+        return True
+    return any(map(body.get, _MODELS)) and any(map(body.get, _PROMPTS))
 
 
 class Uncounted(Exchange):

@@ -33,6 +33,8 @@ def uncounted(captured):
         ("https://api.mistral.ai/v1/conversations/c_17", {"inputs": "a"}, "requests to api.mistral.ai"),
         ("https://api.groq.com/openai/v1/audio/transcriptions", b"--form", "OpenAI transcriptions"),
         ("https://api.anthropic.com/v1/messages", b"\x28\xb5\x2f\xfd", "messages requests to api.anthropic.com"),
+        ("https://api.replicate.com/v1/models/a/b/predictions", {"input": {"prompt": "a"}}, "predictions requests"),
+        ("https://us-south.ml.cloud.ibm.com/ml/v1/text/generation", {"model_id": "a", "input": "a"}, "generation"),
         ("https://api.cohere.com/v1/classify", {}, "Cohere classification"),
         ("https://bedrock-runtime.us-east-1.amazonaws.com/model/new.model/invoke", {"x": 1}, "Amazon Bedrock calls"),
         ("https://gateway.test/model/stability.sd3-v1:0/invoke", {"prompt": "a"}, "Amazon Bedrock image"),
