@@ -15,7 +15,7 @@ import click
 
 from otel_tokens import integrations, pricing
 from otel_tokens.cli.endpoint import endpoint_option, protocol_option, set_variables
-from otel_tokens.integrations import other_instrumentation
+from otel_tokens.integrations import coverage, other_instrumentation
 from otel_tokens.report.wording import printable
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.runtime.guard import log
@@ -99,6 +99,7 @@ def _libraries() -> Iterator[Line]:
         warnings.flush()
         yield from [Line(PROBLEM, f"{title}: {problem}") for problem in problems] or [Line(OK, f"{title} is patched")]
     log.removeHandler(warnings)
+    yield from (Line(OK if is_counted else NOTE, text) for is_counted, text in coverage.installed())
 
 
 def _neighbours() -> Iterator[Line]:
