@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from otel_tokens.advice.findings import Finding, find, worth_searching
 from otel_tokens.advice.lifetimes import ConversationHistory, follow
+from otel_tokens.advice.openings import Opening, openings_of
+from otel_tokens.advice.policy import SURE
+from otel_tokens.advice.workload import is_sampled
 from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, CallRecord
+from otel_tokens.pricing import Prices
 
 _PACE_TURNS = 10
 
@@ -71,8 +75,9 @@ def _before(origin: str, lines: dict[str, list[CallRecord]]) -> list[CallRecord]
 
 
 class Analysis:
-    def __init__(self, turns: Sequence[CallRecord]) -> None:
-        self.turns = turns
+    def __init__(self, turns: Sequence[CallRecord], prices: Prices | None = None) -> None:
+        """`prices` say how each model's cache works; a call's own bill says what its tokens cost."""
+        self.turns, self.prices = turns, prices
         self._findings: list[Finding] | None = None
 
     @cached_property
@@ -82,8 +87,32 @@ class Analysis:
     @property
     def findings(self) -> list[Finding]:
         if self._findings is None:  # Every run asks, and before Python 3.12 cached_property has one lock for them all.
-            self._findings = find(self.histories) if worth_searching(self.turns) else []
+            self._findings = find(self.histories, self.prices) if worth_searching(self.turns) else []
         return self._findings
+
+    @property
+    def sure(self) -> list[Finding]:
+        """The findings that leave the model the same information. Their savings add up."""
+        return [finding for finding in self.findings if finding.risk == SURE]
+
+    @property
+    def waste_tokens(self) -> int:
+        return sum(finding.saving_tokens for finding in self.sure)
+
+    @property
+    def waste_cost(self) -> float | None:
+        """Dollars, or None where a sure finding has no price."""
+        costs = [finding.saving_cost for finding in self.sure]
+        return None if None in costs else sum(filter(None, costs), 0.0)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the findings were worked out on a sample of the conversations."""
+        return is_sampled(self.histories)
+
+    @cached_property
+    def openings(self) -> list[Opening]:
+        return openings_of(self.histories)
 
     @property
     def partial(self) -> bool:

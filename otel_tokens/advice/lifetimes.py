@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
+from otel_tokens.advice.workers import joined
 from otel_tokens.model import (
     OUTPUT_SCHEMA,
     OVERHEAD,
@@ -14,6 +15,7 @@ from otel_tokens.model import (
     TOOL_DEFINITIONS,
     BlockRecord,
     CallRecord,
+    ContextDelta,
 )
 
 # A figure for each part of a prompt, in the order that a cache serves them: the set-up (tools and system prompt), the
@@ -21,7 +23,7 @@ from otel_tokens.model import (
 Parts = tuple[float, float, float]
 NOTHING: Parts = (0.0, 0.0, 0.0)
 
-_number, _origin = attrgetter("delta.number"), attrgetter("delta.origin")
+_number, _origin, _conversation = map(attrgetter, ("delta.number", "delta.origin", "delta.conversation"))
 
 
 @dataclass(slots=True, eq=False)
@@ -82,19 +84,20 @@ class BlockLifetime:
 class ConversationHistory:
     """One conversation, turn by turn."""
 
-    __slots__ = ("id", "agent", "turns", "lifetimes", "resent", "partial", "priced", "caching", "_paid")
+    __slots__ = ("id", "agent", "turns", "deltas", "lifetimes", "resent", "partial", "priced", "caching", "_paid")
 
-    def __init__(self, identity: str, turns: list[CallRecord]) -> None:
+    def __init__(self, identity: str, turns: list[CallRecord], deltas: list[ContextDelta] | None = None) -> None:
+        """`deltas` replace the turns' own, where several processes served the conversation."""
         self.id, self.agent, self.turns = identity, turns[0].agent, turns
+        self.deltas = deltas or [turn.delta for turn in turns if turn.delta]
         self.lifetimes: list[BlockLifetime] = []  # In the order that they came.
         self.resent: list[int] = []  # For each turn, the input that the turn before had sent too.
         self.partial, self.priced, self.caching = False, True, False
         self._paid: list[Parts] | None = None
         live: dict[int, BlockLifetime] = {}
         listed = unlisted = 0  # The input that is in blocks, and the rest: framing, the server's, blocks past a cap.
-        for now, turn in enumerate(turns):
-            delta, new = turn.delta, 0
-            assert delta
+        for now, (turn, delta) in enumerate(zip(turns, self.deltas, strict=True)):
+            new = 0
             for serial in live.keys() - {block.id for block in delta.added} if delta.whole and live else delta.dropped:
                 if lifetime := live.pop(serial, None):
                     lifetime.end = now
@@ -110,7 +113,8 @@ class ConversationHistory:
             before, unlisted = unlisted, turn.usage.input_tokens - listed - new
             self.resent.append(max(0, listed + min(unlisted, before)) if now else 0)
             listed += new
-            if delta.partial or not 0 <= unlisted <= turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0):
+            unexplained = not 0 <= unlisted <= turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0)
+            if delta.partial or (unexplained and not deltas):  # Each process has sizes of its own.
                 self.partial = True
             if turn.cost is None or turn.cost.input is None:
                 self.priced = False
@@ -119,7 +123,7 @@ class ConversationHistory:
 
     @property
     def paid(self) -> list[Parts]:
-        """The sums for `Life.cost`, in picodollars, at the cached price where the cache served a token."""
+        """The sums for `BlockLifetime.cost`, in picodollars, at the cached price where the cache served a token."""
         if self._paid is None:
             self._paid = sums = [NOTHING]
             for index, turn in enumerate(self.turns):
@@ -187,4 +191,13 @@ def follow(turns: Iterable[CallRecord]) -> list[ConversationHistory]:
         else:
             whole[identity] = chain
         by_end[f"{identity}:{_number(chain[-1])}"] = earlier or chain
-    return [ConversationHistory(identity, chain) for identity, chain in whole.items()]
+    named: dict[tuple[str, str], list[list[CallRecord]]] = {}
+    for identity, chain in whole.items():
+        given = chain[0].conversation_id
+        named.setdefault((chain[0].agent, given) if given else ("", f"\0{identity}"), []).append(chain)
+    histories = [
+        ConversationHistory(_conversation(chain[0]), chain, deltas)
+        for group in named.values()
+        for chain, deltas in (joined(group) if len(group) > 1 else ((group[0], None),))
+    ]
+    return sorted(histories, key=lambda history: history.turns[0].start)

@@ -63,7 +63,8 @@ def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
             break
     set_up = hash((prompt.request.model, len(prompt.tools), *system))
     opening = first and ("opening", end_key(given_id, first))
-    with_id = given_id and ("id", given_id, set_up)
+    # A compaction may move the instructions that follow the first ones.
+    with_id = given_id and ("id", given_id, prompt.request.model, len(prompt.tools), *system[:1])
     tools = len(prompt.tools) and ("tools", prompt.request.model, len(prompt.tools))
     if len(longest) < _LONG_OPENING:
         return [set_up, opening, with_id, tools]

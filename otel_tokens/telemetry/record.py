@@ -54,8 +54,6 @@ def encode(turn: CallRecord) -> str:
             fields["client"] = delta.client
         if delta.echoes is not None:
             fields["echoes"] = [*map(tuple, delta.echoes)]
-        if turn.sections:
-            fields["sections"] = list(turn.sections)  # Their names, so that a reader need not search the attributes.
     return as_json((VERSION, fields)).decode()
 
 
@@ -71,7 +69,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         int(get(names.CACHE_READ_TOKENS, 0)),
         int(get(names.CACHE_WRITE_TOKENS, 0)),
         int(get(names.REASONING_TOKENS, 0)),
-        {detail: int(attributes[name]) for detail, name in names.USAGE_DETAILS.items() if name in attributes},
+        {detail: int(attributes[name]) for detail, name in names.SAVED_DETAILS if name in attributes},
     )
     turn = CallRecord(
         str(get(names.OPERATION, "")),
@@ -101,8 +99,6 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         raise ValueError(f"{names.RECORD} has version {version}; upgrade otel-tokens to read it")
     fields = dict(zip(_VERSION_1_FIELDS, rest, strict=False)) if version == 1 else dict(*rest)
     _add_fields(turn, fields)
-    if "sections" in fields:
-        turn.sections = {name: _count(get(names.SECTION + name, 0)) for name in fields["sections"]}
     return turn
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from otel_tokens.pricing import Prices
 from otel_tokens.report.recording import Recording, SourceError
-from otel_tokens.report.sources.transcripts import claude_code, codex, messages
+from otel_tokens.report.sources.transcripts import claude_code, codex, messages, mini_swe_agent
 from otel_tokens.report.sources.transcripts.replay import Replay
 
-_READERS = (claude_code, codex, messages)
+_READERS = (claude_code, codex, mini_swe_agent, messages)
 
 
 def recognises(first_value: Any) -> bool:
@@ -30,7 +30,7 @@ class Transcripts:
         if first := next(values, None):
             reader = next((reader for reader in _READERS if reader.recognises(first[1])), None)
             if reader is None:
-                raise SourceError(f"{source}, line {first[0]}: not a Claude Code session, a Codex session or messages")
+                raise SourceError(f"{source}, line {first[0]}: not a session, a trajectory or messages")
             reader.read(chain([first], values), source, self._replay)
 
     def finish(self) -> Recording:

@@ -7,10 +7,17 @@ from typing import Any
 
 from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import count, mapping, mappings, sequence, text
-from otel_tokens.model import SYSTEM, Json, Request
+from otel_tokens.model import SERVER, SYSTEM, Json, Request
 from otel_tokens.report.recording import RunInfo, SourceError
 from otel_tokens.report.sources.files import read_values
-from otel_tokens.report.sources.transcripts.records import checked_counts, feed, first_record
+from otel_tokens.report.sources.transcripts.records import (
+    BadRecord,
+    checked_counts,
+    feed,
+    first_record,
+    seconds_of,
+    sent_at,
+)
 from otel_tokens.report.sources.transcripts.replay import Agent, Replay
 
 _CLEARED = "[Old tool result content cleared]"
@@ -45,6 +52,7 @@ class _Chain:
     clock: float = 0.0
     prompt: str = ""  # A sub-agent's task.
     kept: list[_Step] = field(default_factory=list)  # What a compaction puts back after its summary.
+    is_resumed: bool = False  # It goes on from messages that are in another file.
 
 
 def recognises(value: Any) -> bool:
@@ -58,10 +66,14 @@ def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None
     feed(values, source, log.add)
     for path in _sub_agent_files(Path(source), log, replay):
         feed(read_values(str(path), replay.gaps), str(path), log.add)
+    log.add_progress(source)
     for chain in log.chains.values():
         chain.run = replay.recording.runs.get(chain.run.id, chain.run)
         log.name(chain)
-        _replay(chain, Agent(replay, chain.run, "anthropic", SYSTEM))
+        unwritten, session = SERVER if chain.is_resumed else SYSTEM, chain.run.id.partition("/")[0]
+        _replay(chain, Agent(replay, chain.run, "anthropic", unwritten, client="claude-code", conversation_id=session))
+        if chain.is_resumed and chain.calls:
+            replay.note('This session was resumed: "server" is its earlier history, with the system prompt and tools.')
     replay.note(
         'Claude Code logs neither its system prompt nor its tools: "system" is both, measured from the first bill.'
     )
@@ -108,12 +120,15 @@ class _Log:
         self._calls: dict[str, _Call] = {}
         self._tool_steps: dict[str, _Step] = {}
         self._tasks: dict[str, tuple[_Chain, str]] = {}  # By tool call and by prompt: who asked, and for what agent.
+        self._progress: list[Json] = []  # Sub-agents' lines that came inside the session's own.
 
     def add(self, record: Json, at: float) -> None:
         kind, identity, message = record["type"], text(record.get("uuid")), mapping(record.get("message"))
         if identity in self._lines or not (identity or message):
             return  # A resumed session repeats earlier lines, and bookkeeping lines have no place in the tree.
         chain, step = self._place(record)
+        if kind == "progress":
+            self._note_progress(record)
         if kind == "assistant":
             # Claude Code writes its own notices and API errors as replies from "<synthetic>".
             if message.get("model") != "<synthetic>":
@@ -133,6 +148,27 @@ class _Log:
         if identity:
             self._lines[identity] = chain, step
 
+    def _note_progress(self, record: Json) -> None:
+        data, started_by = mapping(record.get("data")), text(record.get("parentToolUseID"))
+        line, agent = mapping(data.get("message")), text(data.get("agentId")) or started_by
+        if line.get("type") in ("user", "assistant") and mapping(line.get("message")):
+            session = text(record.get("sessionId")) or "session"
+            place = {"sessionId": session, "isSidechain": True, "agentId": agent or "sub-agent", "parentUuid": ""}
+            self._progress.append({"timestamp": record.get("timestamp")} | line | place)
+            if agent:
+                self.delegates.setdefault(f"{session}/{agent}", started_by)
+
+    def add_progress(self, source: str) -> None:
+        """Some versions log a sub-agent only so. Of one that has a file, just the replies that the file lacks count."""
+        logged = set(map(_agent_id, self.chains))
+        for line in self._progress:
+            is_new_reply = line["type"] == "assistant" and text(line["message"].get("id")) not in self._calls
+            if is_new_reply or line["agentId"] not in logged:
+                try:
+                    self.add(line, seconds_of(line["timestamp"]))
+                except BadRecord as error:
+                    raise SourceError(f"{source}, in a progress line: {error}") from None
+
     def _place(self, record: Json) -> tuple[_Chain, _Step | None]:
         """The agent that a line belongs to, and the context that it adds to."""
         session, side = text(record.get("sessionId")) or "session", bool(record.get("isSidechain"))
@@ -144,7 +180,7 @@ class _Log:
         identity = f"{session}/{agent or text(record.get('uuid'))}" if side else session
         if (chain := self.chains.get(identity)) is None:
             run = RunInfo(identity, "sub-agent", session) if side else RunInfo(identity, "claude-code")
-            chain = self.chains[identity] = _Chain(run)
+            chain = self.chains[identity] = _Chain(run, is_resumed=bool(record.get("parentUuid")) and not parent)
         if parent:
             return chain, parent[1]
         return chain, None if record.get("parentUuid", "") is None else chain.tip
@@ -155,7 +191,7 @@ class _Log:
         if (call := self._calls.get(identity)) is None:
             step, content = _after(parent), list[Json]()
             step.messages.append({"role": "assistant", "content": content})
-            call = _Call(step, {"content": content}, min(chain.clock or at, at), at)
+            call = _Call(step, {"content": content}, sent_at(chain.clock, at), at)
             chain.calls.append(call)
             if identity:
                 self._calls[identity] = call
@@ -245,6 +281,8 @@ def _replay(chain: _Chain, agent: Agent) -> None:
             step = step.parent
         if (shared := step.depth + 1 if step else 0) < len(path):
             del history[path[shared][1] :], path[shared:]
+            if not shared and chain.is_resumed:  # A summary has replaced the earlier history too.
+                agent.measure_again(SYSTEM)
         for step in reversed(new):
             if step.clears:
                 history = [_clear(message, step.clears) for message in history]

@@ -10,7 +10,7 @@ from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import SYSTEM, TOOL_DEFINITIONS, Json, Part, Request, Usage
 from otel_tokens.report.recording import RunInfo
 from otel_tokens.report.sources.transcripts.messages import is_reply
-from otel_tokens.report.sources.transcripts.records import BadRecord, checked_counts, feed, first_record
+from otel_tokens.report.sources.transcripts.records import BadRecord, checked_counts, feed, first_record, sent_at
 from otel_tokens.report.sources.transcripts.replay import Agent, Replay
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
@@ -62,7 +62,8 @@ class _Session:
         instructions = text(mapping(meta.get("base_instructions")).get("text"))
         self._preamble = [Part(SYSTEM, instructions)] if instructions else []
         provider = text(meta.get("model_provider")) or "openai"
-        self._agent = Agent(replay, _run(self.id, meta), provider, TOOL_DEFINITIONS if instructions else SYSTEM)
+        unwritten = TOOL_DEFINITIONS if instructions else SYSTEM
+        self._agent = Agent(replay, _run(self.id, meta), provider, unwritten, client="codex", conversation_id=self.id)
         self._replay = replay
         replay.note(
             'Codex does not log its tools: "tool_definitions" is measured from the first bill.'
@@ -123,7 +124,7 @@ class _Session:
 
     def _next_call(self) -> _Call:
         self.flush()
-        return _Call(len(self._history), self._ready, self._model, self.clock)
+        return _Call(len(self._history), sent_at(self._ready, self.clock), self._model, self.clock)
 
     def _add_count(self, info: Json) -> None:
         """The event is repeated whenever the rate limits change, so only a new running total means a call."""

@@ -8,6 +8,13 @@ from otel_tokens.formats.values import mapping
 from otel_tokens.model import Json
 from otel_tokens.report.recording import SourceError
 
+_LONGEST_WAIT = 120  # Seconds from a request to the first line of its reply.
+
+
+def sent_at(ready: float, replied: float) -> float:
+    """Return when a call was sent, which no log says. It may be long after its input was ready, as after a sleep."""
+    return max(min(ready or replied, replied), replied - _LONGEST_WAIT)
+
 
 class BadRecord(ValueError):
     """The cause; the file and the line are added to it."""
@@ -24,7 +31,7 @@ def feed(values: Iterable[tuple[int, Any]], source: str, add: Callable[[Json, fl
             try:
                 if not isinstance(mapping(record).get("type"), str):
                     raise BadRecord('expected a record, which is an object with a "type"')
-                add(record, _seconds(record.get("timestamp")))
+                add(record, seconds_of(record.get("timestamp")))
             except BadRecord as error:
                 raise SourceError(f"{source}, line {line}: {error}") from None
 
@@ -42,7 +49,7 @@ def checked_counts(value: Any) -> Json:
     return counts
 
 
-def _seconds(timestamp: Any) -> float:
+def seconds_of(timestamp: Any) -> float:
     if timestamp is None:
         return 0.0
     try:

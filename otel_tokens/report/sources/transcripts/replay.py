@@ -67,8 +67,18 @@ class Replay:
 class Agent:
     """One agent's calls, in the order that it made them."""
 
-    def __init__(self, replay: Replay, run: RunInfo, provider: str, unwritten: str = "", client: str = "") -> None:
+    def __init__(
+        self,
+        replay: Replay,
+        run: RunInfo,
+        provider: str,
+        unwritten: str = "",
+        *,
+        client: str = "",
+        conversation_id: str = "",
+    ) -> None:
         """`unwritten` is the category for what every call of a session sends and its log leaves out."""
+        self._client, self._given_id = client, conversation_id
         self.replay, self.run, self.endpoint = replay, run, Endpoint(provider)
         self._tracker, self._owner = ConversationTracker(is_live=False, client=client), ConversationOwner(run.name)
         self._unwritten = unwritten
@@ -99,12 +109,17 @@ class Agent:
         reply.model = model
         turn = accounting.record(reply, start or replay.now, max(0.0, end - start), calibrates)
         turn.start, turn.window, turn.run_id = start, window or turn.window, run.id
+        turn.conversation_id, turn.service = self._given_id, self._client
 
         replay.recording.turns.append(turn)
         if start:
             run.cover(start, end)
         if SERVER in turn.categories:
             replay.note('"server" is input that was billed and that the file does not show.')
+
+    def measure_again(self, unwritten: str) -> None:
+        """What the log leaves out has changed, and the next bill is to say how large it is."""
+        self._unwritten, self._unlogged = unwritten, []
 
     def _sized(self, request: Request, sizer: Sizer) -> CallAccounting:
         request = replace(request, preamble=[*self._unlogged, *request.preamble])

@@ -1,0 +1,90 @@
+"""The ranking of policies, as text, as a section of the page, and as JSON."""
+
+from collections.abc import Sequence
+
+from otel_tokens.advice.policy import SURE
+from otel_tokens.advice.whatif import Option, WhatIf, what_if
+from otel_tokens.advice.wording import describe, evidence
+from otel_tokens.model import CallRecord, Json
+from otel_tokens.pricing import Prices
+from otel_tokens.report.render.layout import Code, Document, Element, Item, Line, Section
+from otel_tokens.report.render.whatif_code import code_for
+from otel_tokens.report.wording import plural, price
+
+VERSION = 1
+
+
+def ranking(turns: Sequence[CallRecord], prices: Prices | None = None) -> Section | None:
+    result = what_if(turns, None, prices)
+    return Section("What if", _elements(result), "the same calls, billed again") if result.options else None
+
+
+def whatif_document(result: WhatIf, notes: Sequence[str] = ()) -> Document:
+    recorded = result.recorded
+    cost = "an unknown cost" if recorded.cost is None else price(recorded.cost)
+    lead = [Line("Each option bills the same calls again, and assumes that the agent acts the same.")]
+    if not result.options:
+        lead = [Line("None of the policies that were tried would lower this bill enough to be worth its risk.")]
+    sections = [
+        Section("Options", _elements(result), "sure ones first" if len(result.options) > 1 else ""),
+        Section("Notes", [Line(note, "quiet") for note in (*result.notes, *notes)]),
+    ]
+    headline = f"As recorded: {cost} for {plural(recorded.input_tokens, 'input token')}"
+    return Document("", headline, lead, [section for section in sections if section.elements])
+
+
+def whatif_json(result: WhatIf, notes: Sequence[str] = ()) -> Json:
+    return {
+        "format": "otel-tokens/whatif",
+        "version": VERSION,
+        "recorded": {"cost_usd": result.recorded.cost, "input_tokens": result.recorded.input_tokens},
+        "options": [
+            {
+                "policy": option.policy,
+                "risk": option.risk,
+                "cost_usd": option.cost,
+                "cost_range_usd": option.cost_range,
+                "cost_if_refetched_usd": option.cost_if_refetched,
+                "input_tokens": option.input_tokens,
+                "needed_later": option.needed_later,
+                "overflows": option.overflows,
+                "description": describe(option.settings),
+                "code": code_for(option.settings, result.app),
+            }
+            for option in result.options
+        ],
+        "notes": [*result.notes, *notes],
+    }
+
+
+def _elements(result: WhatIf) -> list[Element]:
+    elements: list[Element] = []
+    for option in result.options:
+        elements.append(Item(option.policy, _figure(option, result), _detail(option), describe(option.settings)))
+        if code := code_for(option.settings, result.app):
+            elements.append(Code(code))
+    return elements
+
+
+def _figure(option: Option, result: WhatIf) -> str:
+    before = result.recorded
+    if option.cost is not None and before.cost:
+        return f"{price(option.cost)}, {option.cost / before.cost - 1:+.0%}"
+    return f"{plural(option.input_tokens, 'token')}, {option.input_tokens / (before.input_tokens or 1) - 1:+.0%}"
+
+
+def _detail(option: Option) -> str:
+    if option.risk == SURE:
+        sentences = ["No risk: the model gets the same information."]
+    else:
+        sentences = ["A bet: the model would see less.", evidence(option.needed_later)]
+        if option.needed_later is None and not option.settings.tools_on_demand:
+            sentences.append("We cannot tell whether it needed that.")
+    if option.cost_if_refetched is not None:
+        sentences.append(f"If it fetched those again, the bill would be {price(option.cost_if_refetched)}.")
+    if option.cost_range:
+        low, high = map(price, option.cost_range)
+        sentences.append(f"This cache promises no hit, so expect {low} to {high}." if low != high else "")
+    if option.overflows:
+        sentences.append("Some prompts would not fit in the model's window.")
+    return " ".join(filter(None, sentences))
