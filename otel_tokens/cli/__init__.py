@@ -10,6 +10,7 @@ from otel_tokens.runtime.version import __version__
 _COMMANDS = {
     "run": "Run a command with its model calls counted, and print the bill.",
     "report": "Show where the tokens of a saved run or a transcript went.",
+    "whatif": "Bill a saved run again under a policy, or search for the best ones.",
     "diff": "Compare two runs.",
     "doctor": "Check the libraries, the settings and the endpoint.",
 }
