@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry.context import Context
 
@@ -32,6 +32,9 @@ from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.failures import error_type
 from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import Attributes, OpenSpan, no_span
+
+if TYPE_CHECKING:
+    from otel_tokens.advice.whatif import WhatIf
 
 
 class Run(RunState, Scoped):
@@ -90,11 +93,20 @@ class Run(RunState, Scoped):
     @property
     def analysis(self) -> Analysis:
         finalizers.drain()
-        return Analysis(self.turns.copy())
+        return Analysis(self.turns.copy(), engine.active.prices if engine.active else None)
 
     @property
     def findings(self) -> list[Finding]:
         return self.analysis.findings
+
+    def whatif(self, **policy: Any) -> "WhatIf":
+        """Bill this run's calls again under a policy, named as the flags of `otel-tokens whatif` are, or search."""
+        with outside_sandbox():
+            from otel_tokens.advice.policy import policy_of
+            from otel_tokens.advice.whatif import what_if
+
+        analysis = self.analysis
+        return what_if(analysis.turns, policy_of(**policy), analysis.prices)
 
     @property
     def partial(self) -> bool:
@@ -196,8 +208,8 @@ class Run(RunState, Scoped):
             attributes,
             [finding_line(finding) for finding in findings[: agents.TOP_FINDINGS]],
             len(findings),
-            sum(finding.saving_tokens for finding in findings),
-            None if self.totals.unpriced_calls else sum(finding.saving_cost or 0 for finding in findings),
+            analysis.waste_tokens,
+            None if self.totals.unpriced_calls else analysis.waste_cost,
             self.partial,
         )
         agents.add_outcome(attributes, self._outcome)
