@@ -13,7 +13,7 @@ _KNOWN = frozenset(
         "fallback_credit",  # The credit is already in the cache counts.
         # Compatible servers repeat the counts under OpenAI's names.
         *("prompt_tokens", "completion_tokens", "total_tokens", "cached_tokens", "prompt_tokens_details"),
-        "pydantic_ai_gateway",
+        *("prompt_cache_hit_tokens", "prompt_cache_miss_tokens", "pydantic_ai_gateway"),
     )
 )
 _KNOWN_TOOLS = frozenset(("web_search_requests", "web_fetch_requests", "tool_search_requests"))  # Only searches cost.

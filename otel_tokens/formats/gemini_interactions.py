@@ -43,6 +43,8 @@ _SHARES = {
     "output_tokens_by_modality": "candidatesTokensDetails",
 }
 _KNOWN = frozenset((*_COUNTS, *_SHARES, "total_tokens", "initial_input_tokens", "grounding_tool_count"))
+# The API also sends counts of its inner workings, which its SDK does not describe.
+_KNOWN |= {"raw_prompt_token", "model_invocation_token_counts", "non_grounding_model_invocation_token_counts"}
 _FINISH_REASONS = {
     "completed": "stop",
     "requires_action": "tool_calls",

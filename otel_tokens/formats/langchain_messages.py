@@ -110,6 +110,7 @@ def read_reply(body: Json) -> Reply:
         output,
         [text(call.get("name")) for message in output for call in mappings(message.get("tool_calls"))],
     )
+    reply.tier = code(metadata.get("service_tier"))
     reply.truncated = reason.lower() in _CUT_SHORT
     return reply
 

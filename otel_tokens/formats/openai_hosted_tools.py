@@ -7,6 +7,7 @@ from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import Json, Reply, Usage
 
 _IMAGE_TOOL = "image_generation"  # The price table knows its default model by this name.
+_OLD_SEARCH = "web_search_preview"  # On some models it has a fee on top of that for a search.
 _COUNTED = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
 # The app runs these, or they are billed in the response's own tokens.
 _NO_FEE = frozenset(
@@ -49,8 +50,11 @@ def read_hosted_tools(reply: Reply, usage: Usage, body: Json, calls: list[Json])
         usage.details.pop("web_searches", None)
         if billed := count(searches["num_requests"]):
             usage.details["web_searches"] = billed
+    tools = mappings(body.get("tools"))
+    if "web_searches" in usage.details and any(text(tool.get("type")).startswith(_OLD_SEARCH) for tool in tools):
+        add_fee(reply, _OLD_SEARCH, usage.details["web_searches"])
     if mapping(stated.get("image_gen")).get("output_tokens") and (drawn := image_usage(stated["image_gen"], reply)):
-        tool = next((tool for tool in mappings(body.get("tools")) if tool.get("type") == _IMAGE_TOOL), {})
+        tool = next((tool for tool in tools if tool.get("type") == _IMAGE_TOOL), {})
         passes.append((text(tool.get("model")) or _IMAGE_TOOL, drawn))
     elif not passes:
         add_fee(reply, _IMAGE_TOOL, images)

@@ -55,7 +55,7 @@ _MEANINGS = {
     **dict.fromkeys(("tool_use_tokens", "initial_prompt_tokens", "image_count", "character_count", "iterations"), ""),
     **dict.fromkeys(("web_fetch_requests", "tool_search_requests", "tool_calls_requested", "tool_calls_executed"), ""),
     **dict.fromkeys(("request_count", "seconds", "pydantic_ai_gateway", "cost", "cost_details", "is_byok"), ""),
-    **dict.fromkeys(("completion_tokens_after_first_per_sec", "is_last_response", "stop_reason"), ""),
+    **dict.fromkeys(("multimodal_tokens", "created_cache_tokens"), ""),
 }
 _TERMS = frozenset(
     ("service_tier", "speed", "background_options", "inference_geo", "fallbacks", "models", "modalities")

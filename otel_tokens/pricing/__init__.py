@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from otel_tokens.pricing.lookup import KnownModel
 
 _MAX_REMEMBERED = 1000
+_ANY_HOST = Endpoint("")
 _Value = TypeVar("_Value")
 
 
@@ -24,7 +25,7 @@ def load_list() -> None:
     """Load the price list now, so that a process's first call need not wait for it."""
     from otel_tokens.pricing import catalog, tariffs  # noqa: F401
 
-    catalog.current()
+    catalog.load()
     table.load()
 
 
@@ -40,7 +41,7 @@ class Prices:
         self._custom = load_prices(custom) if custom else {}
         self._tariffs: dict[tuple[Endpoint, str, str, str, str], Tariff] = {}
         self._facts: dict[tuple[Endpoint, str], ModelFacts] = {}
-        # By the name in a request: the model that last answered, and the rates that a host's stated cost implied.
+        # By the name in a request: the dearest model that has answered, and the rates that a stated cost implied.
         self._answered_by: dict[tuple[Endpoint, str], str] = {}
         self._implied: dict[tuple[Endpoint, str], Tariff] = {}
         self._list: object = None  # The list that the tariffs come from. An app can put a newer one in its place.
@@ -100,11 +101,26 @@ class Prices:
             asked = self.tariff(endpoint, model, at, tier, name, reply.region or terms.region)
             if not asked.unknown:  # A server that does not know a tier ignores it.
                 tariff = asked
-        if reply.model and not terms.fallbacks and self._answered_by.get((endpoint, name), name) != model:
-            _remember(self._answered_by, (endpoint, name), model)
+        if name != model and self._answered_by.get((endpoint, name)) != model and not (terms.fallbacks or reply.passes):
+            self._learn(endpoint, name, model, at)
         if reply.cost and not tariff.tiers:
             _remember(self._implied, (endpoint, name), quotes.implied_by(reply.cost, usage))
+            # The maker's price can still say how the stated cost splits into input and output.
+            return tariff.window, self.cost(
+                endpoint, self.tariff(_ANY_HOST, model.rpartition("/")[2], at), usage, reply, at
+            )
         return tariff.window, self.cost(endpoint, tariff, usage, reply, at, model)
+
+    def _learn(self, endpoint: Endpoint, name: str, model: str, at: float) -> None:
+        """A router answers with one model and then another, and a budget must expect the dearest."""
+
+        def output_rate(each: str) -> int:
+            rates = self.tariff(endpoint, each, at, "", name).rates(0)
+            return rates.output if rates else 0
+
+        before = self._answered_by.get((endpoint, name))
+        if before is None or output_rate(model) >= output_rate(before):
+            _remember(self._answered_by, (endpoint, name), model)
 
     def cost(
         self, endpoint: Endpoint, tariff: Tariff, usage: Usage, reply: Reply, at: float, model: str = ""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from genai_prices import types
@@ -14,6 +15,7 @@ from otel_tokens.pricing import names, sellers
 from otel_tokens.pricing.keys import Entry
 
 current = get_snapshot
+_compiled = lru_cache(256)(re.compile)
 
 _KEYS = {  # Other prices per million tokens have our key with "_mtok" after it.
     "output_reasoning_mtok": "reasoning",
@@ -37,6 +39,7 @@ class Listing(NamedTuple):
     """A model in the list."""
 
     seller: str
+    name: str  # The spelling that was found.
     model: types.ModelInfo
     is_borrowed: bool  # The seller has no entry of its own, and this is the maker's.
 
@@ -61,12 +64,17 @@ class Listing(NamedTuple):
         return 0 if not kinds else _DAY if kinds == {types.StartDateConstraint} else _MINUTE
 
 
+def load() -> None:
+    for provider in current().providers:
+        _compiled(provider.api_pattern)
+
+
 def seller_at(endpoint: Endpoint, likely: str) -> str:
     """Return the seller whose address this is, or "". Each pattern takes time to compile, so `likely` goes first."""
     if not endpoint.url.startswith("https://"):
         return ""
     providers = sorted(current().providers, key=lambda provider: provider.id != likely)
-    return next((provider.id for provider in providers if re.match(provider.api_pattern, endpoint.url)), "")
+    return next((provider.id for provider in providers if _compiled(provider.api_pattern).match(endpoint.url)), "")
 
 
 def find(seller: str, spellings: list[str]) -> Listing | None:
@@ -75,8 +83,10 @@ def find(seller: str, spellings: list[str]) -> Listing | None:
     for name in spellings:
         for provider, listed_by in _lists(providers, seller, name):
             model = listed_by.find_model(name)
-            if model and _is_meant(model.match, name, model.id):
-                return Listing(provider.id, model, listed_by is not provider)
+            if not model or ("ft" not in model.id and names.makers_name(name).startswith("ft:")):
+                continue
+            if model.prices == types.ModelPrice() or _is_meant(model.match, name, model.id):  # Whole families are free.
+                return Listing(provider.id, name, model, listed_by is not provider)
     return None
 
 
@@ -123,7 +133,9 @@ def _entry(listed: types.ModelPrice) -> Entry:
     # A model with no price at all is free. One that is sold by another unit has no price for tokens.
     if not prices or any(key.endswith(("_mtok", "_kcount")) for key in prices):
         entry = {"input": Decimal(0), "output": Decimal(0)} | entry
-    return entry | {"long_context": [longer[start] for start in sorted(longer)]}
+    if longer:
+        entry["long_context"] = [longer[start] for start in sorted(longer)]
+    return entry
 
 
 def list_date() -> date | None:

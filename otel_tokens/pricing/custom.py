@@ -20,6 +20,7 @@ __all__ = ["MAX_FILE_BYTES", "Entry", "load_prices", "match"]
 MAX_FILE_BYTES = 5_000_000
 MAX_NUMBER = 10**12
 _QUOTED_NUMBER = re.compile(r" *[0-9]+(\.[0-9]+)? *")
+_COMPETING = frozenset(("input", "same_as", "context_window"))
 _LIFETIME = r"[1-9][0-9]{0,5}[mh]"
 
 
@@ -139,11 +140,17 @@ def _number(where: str, value: Any) -> Decimal:
 
 
 def match(entries: Mapping[str, Entry], names: Iterable[str], sellers: Set[str] | None = None) -> Entry:
-    """The entry with one of these names, with or without a snapshot date, or else the first pattern that fits."""
-    if sellers is not None:
-        entries = {name: entry for name, entry in entries.items() if sellers & {*entry.get("sellers", sellers)}}
-    spellings = [spelling for name in names for spelling in (name.lower(), undated(name.lower()))]
-    for name in spellings:
-        if name in entries:
-            return entries[name]
-    return next((entries[key] for key in entries if any(name and fnmatchcase(name, key) for name in spellings)), {})
+    """Return the entry with one of these names, with or without a snapshot date, or else the first pattern that fits.
+
+    Entries that only adjust a price or state a fact do not compete: all that fit apply.
+    """
+    spellings = [spelling for name in names if name for spelling in (name.lower(), undated(name.lower()))]
+    wild = (key for key in entries if "*" in key or "?" in key or "[" in key)  # Matching compiles each pattern.
+    patterns = [key for key in wild if any(fnmatchcase(name, key) for name in spellings)]
+    found: Entry = {}
+    for key in (*filter(entries.__contains__, spellings), *patterns):
+        entry = entries[key]
+        is_for_seller = sellers is None or sellers & {*entry.get("sellers", sellers)}
+        if is_for_seller and (_COMPETING.isdisjoint(entry) or _COMPETING.isdisjoint(found)):
+            found = keys.merged(entry, found)
+    return found

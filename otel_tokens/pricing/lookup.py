@@ -15,12 +15,12 @@ class KnownModel(NamedTuple):
     own: Entry  # The user's.
     listing: catalog.Listing | None
     bundled: Entry  # From our table.
-    is_local: bool = False
+    is_free: bool = False
     doubt: str = ""  # Why the price may be another model's.
 
     @property
     def is_priced(self) -> bool:
-        return bool(self.listing or "input" in self.bundled or self.is_local)
+        return bool(self.listing or "input" in self.bundled or self.is_free)
 
 
 def look_up(custom: Mapping[str, Entry], endpoint: Endpoint, model: str, requested: str) -> KnownModel:
@@ -30,12 +30,14 @@ def look_up(custom: Mapping[str, Entry], endpoint: Endpoint, model: str, request
     own = match(custom, (model, requested), {seller} if seller else set(sellers.MAKERS))
     if "same_as" in own:
         return _find(endpoint, own["same_as"])._replace(own=own)
-    if seller == "aws" and names.makers_name(model) in requested:
+    if seller == "aws" and names.undated(names.makers_name(model)) in requested:
         model, requested = requested, model  # The price depends on the inference profile, which replies leave out.
     found = _find(endpoint, model, requested)
     if not found.is_priced and requested not in ("", model) and (asked := _find(endpoint, requested)).is_priced:
-        is_same = sellers.names_no_model(model) or names.adds_nothing(names.makers_name(model), requested)
-        found = asked if is_same else asked._replace(doubt=f"the model {model[:80]!r}, which answered in its place")
+        if sellers.names_no_model(model) or names.adds_nothing(names.makers_name(model), requested):
+            found = asked
+        elif not asked.is_free:
+            found = asked._replace(doubt=f"the model that answered a request for {requested[:80]!r}")
     return found._replace(own=own)
 
 
@@ -51,13 +53,13 @@ def _find(endpoint: Endpoint, given: str, requested: str = "") -> KnownModel:
     spellings = sellers.bedrock_spellings(name, region) if seller == "aws" else names.spellings(name)
     listing = catalog.find(seller, spellings)
     if listing:
-        candidates = {listing.seller}
+        candidates, spellings = {listing.seller}, [listing.name]
     else:
         candidates = {seller} if seller or sellers.is_open_weights(name) else {"", *sellers.MAKERS}
-    bundled = table.look_up(candidates, spellings[0])
+    bundled = table.look_up(candidates, spellings)
     if "same_as" in bundled and not listing:
         return _find(endpoint, bundled["same_as"])
-    is_local = not listing and sellers.runs_locally(endpoint, given)
+    is_free = not listing and sellers.runs_locally(endpoint, given)
     if seller == "openrouter" and name.endswith(":free"):
-        listing, is_local = None, True
-    return KnownModel(name, region, {}, listing, bundled, is_local)
+        listing, is_free = None, True
+    return KnownModel(name, region, {}, listing, bundled, is_free)

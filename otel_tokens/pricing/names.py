@@ -4,11 +4,12 @@ import re
 from collections import Counter
 
 _SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
-_BEDROCK_PREFIX = re.compile(r"^(?:[a-z-]+\.)?(?:anthropic|openai|amazon|google|xai)\.")
+BEDROCK_PROFILES = ("global", "us-gov", "us", "eu", "apac", "jp", "au", "in", "ca")
+_BEDROCK_PREFIX = re.compile(rf"^(?:(?:{'|'.join(BEDROCK_PROFILES)})\.)?(?:(?:anthropic|openai|amazon|google|xai)\.)?")
 _BEDROCK_VERSION = re.compile(r"(?<=\d)-v\d(?::\w+)*$")
 # What a name can have on top of a listed one and still be that model: dates, revisions, routes and release stages.
 _SAME_PRICE = re.compile(
-    r"[:@[].*|\.ft-.*|\d{4}-\d\d-\d\d|-\d\d-\d\d(?:\d\d)?\b|\d{3,}k?\b"
+    r"[:@[].*|\.ft-.*|\d{4}-\d\d-\d\d|-\d\d-\d\d(?:\d\d)?\b|\d{3,}|\d+k\b"
     r"|\b(?:v\d+|0|latest|preview|exp|instruct|it|thinking|customtools)\b"
 )
 _WORD = re.compile(r"[a-z]+|\d+")

@@ -3,7 +3,7 @@
 import re
 
 from otel_tokens.model import Endpoint
-from otel_tokens.pricing.names import makers_name
+from otel_tokens.pricing.names import BEDROCK_PROFILES, makers_name
 
 # Behind an unknown host, such as a gateway, closed models can only come from these. Open weights can run anywhere.
 MAKERS = ("openai", "anthropic", "google", "x-ai")
@@ -36,10 +36,7 @@ _BY_PREFIX = {
     "vertex_ai": "google",
 }
 _LOCAL = ("ollama", "llamacpp")
-_PROFILES = {"global": "global", "us-gov": "us-gov", "us": "us", "eu": "eu"} | dict.fromkeys(
-    ("apac", "jp", "au", "in"), "ap"
-)
-_AWS_REGION = re.compile(r"\b(us-gov|[a-z]{2})-[a-z]+-\d\b")
+_AWS_REGION = re.compile(r"\b[a-z]{2}(?:-gov)?-[a-z]+-\d\b")
 
 
 def seller_of(endpoint: Endpoint, name: str) -> tuple[str, str]:
@@ -72,26 +69,24 @@ def is_open_weights(name: str) -> bool:
 def profile_of(name: str) -> str:
     """Return the prefix of a Bedrock inference profile, such as "eu", or ""."""
     prefix, _, rest = name.rpartition("/")[2].partition(".")
-    return prefix if prefix in _PROFILES and "." in rest else ""
+    return prefix if prefix in BEDROCK_PROFILES and "." in rest else ""
 
 
 def bedrock_spellings(name: str, region: str) -> list[str]:
     """Return the ids under which to look for a model on Bedrock. Where its profile is not listed, another serves."""
     name = name.rpartition("/")[2] if "foundation-model/" in name or profile_of(name) else name
     base = name.removeprefix(f"{profile_of(name)}.")
-    if region == "us-gov":  # Its surcharge is on the global price.
+    if "us-gov" in (profile_of(name), region[:6]):  # Its surcharge is on the global price.
         return [f"global.{base}", base]
-    return [name] if region == "global" else [name, f"us.{base}", base]
+    return [name] if profile_of(name) == "global" else [name, f"us.{base}", base]
 
 
 def region_of(endpoint: Endpoint, seller: str, name: str) -> str:
-    """Return the region that the address or the model's id ties a call to. On Bedrock it is one such as "eu"."""
+    """Return the region that the address or the model's id ties a call to."""
     host = endpoint.host
     if seller == "aws":
-        if profile := profile_of(name):
-            return _PROFILES[profile]
-        found = _AWS_REGION.search(f"{name} {endpoint.url or host}")
-        return found[1] if found else ""
+        found = _AWS_REGION.search(f"{endpoint.url or host} {name}")
+        return found[0] if found else profile_of(name)
     if host.endswith(".api.openai.com"):
         return host.partition(".")[0]
     if host.endswith("-aiplatform.googleapis.com"):

@@ -22,13 +22,13 @@ def load() -> dict[str, Any]:
     return table
 
 
-def look_up(sellers: Set[str], model: str) -> Entry:
+def look_up(sellers: Set[str], spellings: list[str]) -> Entry:
     """Merge the rows that fit a model. A later row wins, and a name that ends in * fits all that start with it."""
-    name = makers_name(model)
-    spellings = {model, name, undated(name)}
+    name = makers_name(spellings[0])
+    names = {*spellings, name, undated(name)}
     entry: Entry = {}
     for row in load()["rows"]:
         exact, starts = row["models"]
-        if (name.startswith(starts) or spellings & exact) and not sellers.isdisjoint(row.get("sellers", sellers)):
+        if (name.startswith(starts) or names & exact) and not sellers.isdisjoint(row.get("sellers", sellers)):
             entry = merged(entry, {key: value for key, value in row.items() if key not in _ABOUT_A_ROW})
     return entry

@@ -38,10 +38,10 @@ def tariff_of(model: KnownModel, at: float, tier: str, region: str) -> Tariff:
             unknown.append(f"the tier {tier!r}")
     region = model.region if region in _NO_REGION else region
     if region not in _NO_REGION and (factors := entry.get("regions")):
-        if (factor := factors.get(region, factors.get("*"))) is None:
-            unknown.append(f"the region {region!r}")
+        if fitting := [key for key in factors if key == region or (key[-1:] == "*" and region.startswith(key[:-1]))]:
+            scale *= Fraction(factors[region if region in factors else max(fitting, key=len)])
         else:
-            scale *= Fraction(factor)
+            unknown.append(f"the region {region!r}")
     fees = {name: round(Fraction(price) * _PER_THOUSAND) for name, price in entry.get("fees", {}).items()}
     if "audio_hour" in entry:
         fees[AUDIO_SECOND] = round(Fraction(entry["audio_hour"]) * scale * PICO * FINE / 3600)
@@ -57,7 +57,7 @@ def tariff_of(model: KnownModel, at: float, tier: str, region: str) -> Tariff:
 
 def _entry(model: KnownModel, listed: Entry) -> Entry:
     """The table fills the list's gaps, so that a newer list wins. The user's entry goes over both."""
-    if model.is_local:
+    if model.is_free:
         entry: Entry = {"input": 0, "output": 0}
     elif model.listing and model.listing.is_borrowed:  # The table knows this seller, and the list does not.
         entry = merged(listed, model.bundled)
@@ -71,7 +71,8 @@ def _entry(model: KnownModel, listed: Entry) -> Entry:
 
 
 def _scaled(entry: Entry, ratio: Fraction) -> Entry:
-    return entry | {key: Fraction(entry[key]) * ratio for key in TOKEN_PRICES if key in entry}
+    prices = {key: Fraction(entry[key]) * ratio for key in TOKEN_PRICES if key in entry}
+    return entry | prices | {"long_context": [_scaled(longer, ratio) for longer in entry.get("long_context", ())]}
 
 
 def _unpriced_details(name: str, entry: Entry) -> frozenset[str]:
