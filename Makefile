@@ -22,3 +22,4 @@ test-compat-all: setup
 bench: setup
 	$(VENV) -m benchmarks.overhead
 	$(VENV) -m benchmarks.scale
+	$(VENV) -m benchmarks.prices
