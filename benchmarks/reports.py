@@ -2,11 +2,11 @@
 
     python benchmarks/reports.py [CALLS ...]
 
-It records a real agent against a loopback server, then writes that trace again and again under new ids. The file has
-the spans of the calls, the runs and the tools.
+It records a real agent against a loopback server with `save=`, then writes that trace again and again under new ids,
+for 50 tenants over 30 days. The file has the spans of the calls, the runs and the tools. Memory is the most that the
+command and its worker processes held together, read from /proc, so this needs Linux.
 """
 
-import json
 import os
 import re
 import statistics
@@ -15,59 +15,83 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import otel_tokens
 from otel_tokens.conversations.blocks import next_serial
-from otel_tokens.testing import capture
-from tests.report.support import TOOLS, otlp, source_code, work
+from tests.report.support import TOOLS, source_code, work
 from tests.support.model_server import ModelServer
 
-# Calls in a run, tokens that its first call reads from a cache, and tools. Each run's first call lists every tool.
+# Calls in a run, and tools. Each run's first call lists every tool.
 SHAPES = {
-    "in runs of 25": (25, 0, TOOLS),
-    "in runs of one": (1, 0, TOOLS),
-    "in runs of one, cached": (1, 2048, TOOLS),
-    "in runs of one, with 20 tools": (1, 0, [f"{name}_{n}" for name in TOOLS for n in range(4)]),
+    "in runs of 25, with 5 tools": (25, TOOLS),
+    "in runs of one, with 20 tools": (1, [f"{name}_{n}" for name in TOOLS for n in range(4)]),
 }
+TENANTS, DAYS, RUNS_IN_A_CONVERSATION = 50, 30, 4
+TENANT, CONVERSATION = "tenant-000000", "chat-000000"
 COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
 
 
-def record(turns: int, cached: int, tools: Sequence[str]) -> tuple[str, set[str]]:
-    """One run as a line of OTLP JSON, and the ids in it."""
+def record(path: Path, turns: int, tools: Sequence[str]) -> tuple[str, set[str]]:
+    """Return the saved spans of one run, and the ids in them."""
     fetch = otel_tokens.tool(source_code)
     steps = [
         (TOOLS[n % 3], f"file {n % 10}", lambda n=n: fetch(f"f{n % 10}", 5 + n * 7 % 90)) for n in range(turns - 1)
     ]
     for _ in range(1000):
         next_serial()  # Python shares small integers, and the blocks of a long recording have large ids.
-    with ModelServer() as server, capture() as captured, otel_tokens.run("coder") as run:
-        if cached:
-            server.script(input=cached + 300, cache_read=cached)
+    path.unlink(missing_ok=True)
+    os.environ.update({f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")})
+    otel_tokens.instrument(save=str(path))
+    with (
+        ModelServer() as server,
+        otel_tokens.run("coder", labels={"tenant": TENANT}, conversation_id=CONVERSATION) as run,
+    ):
         work(server, steps, tools=tools)
-    conversations = {turn.delta.conversation for turn in run.turns if turn.delta}
-    return otlp(captured.spans), {run.id, f"{captured.spans[0].context.trace_id:032x}", *conversations}
+    otel_tokens.uninstrument()
+    text = path.read_text()
+    followed = {turn.delta.conversation for turn in run.turns if turn.delta}
+    return text, {run.id, *re.findall(r'"traceId":"(\w+)"', text), *followed}
 
 
-def write(path: Path, line: str, ids: set[str], copies: int) -> None:
-    pieces = re.split(f"({'|'.join(ids)})", json.dumps(json.loads(line), separators=(",", ":")) + "\n")
+def write(path: Path, text: str, ids: set[str], copies: int) -> None:
+    times = set(re.findall(r'(?<=TimeUnixNano":")\d{10}', text))
+    pieces = re.split(f'({"|".join([*ids, TENANT, CONVERSATION])}|(?<=TimeUnixNano":")\\d{{10}})', text)
     originals = pieces[1::2]
     with path.open("w") as file:
         for copy in range(copies):
-            pieces[1::2] = [f"{original[:-6]}{copy:06x}" for original in originals]
+            conversation, earlier = copy // RUNS_IN_A_CONVERSATION, (copies - copy) * DAYS * 86_400 // copies
+            new = {TENANT: f"tenant-{conversation % TENANTS}", CONVERSATION: f"chat-{conversation}"}
+            new |= {each: f"{each[:-6]}{copy:06x}" for each in ids} | {each: str(int(each) - earlier) for each in times}
+            pieces[1::2] = map(new.__getitem__, originals)
             file.write("".join(pieces))
 
 
+def held(pid: int) -> int:
+    """Return the kilobytes of a process and its children. Pages that they share count once."""
+    with suppress(OSError, TypeError):
+        own = int(re.search(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+        children = [
+            child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
+        ]
+        return own + sum(held(int(child)) for child in children)
+    return 0
+
+
 def measure(*arguments: str) -> tuple[float, float, float, str]:
-    """Seconds of CPU, seconds on the clock, peak megabytes, and the output."""
-    started = time.perf_counter()
+    """Seconds of CPU in all processes, seconds on the clock, peak megabytes, and the output."""
+    started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen([COMMAND, *arguments], stdout=output, stderr=output)
-        _, _, usage = os.wait4(process.pid, 0)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak = max(peak, held(process.pid))
+            time.sleep(0.1)
+        usage = ended[2]
         output.seek(0)
-        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        megabytes = max(peak, usage.ru_maxrss) / 1e3
         return usage.ru_utime + usage.ru_stime, time.perf_counter() - started, megabytes, output.read(2000)
 
 
@@ -84,16 +108,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, page = Path(folder, "spans.jsonl"), str(Path(folder, "page.html"))
         for calls in map(int, sys.argv[1:] or [100_000]):
-            for shape, (turns, cached, tools) in list(SHAPES.items())[: None if calls <= 100_000 else 1]:
-                run, expect = record(turns, cached, tools), f"in {calls:,} calls"
+            for shape, (turns, tools) in SHAPES.items():
+                run, expect = record(path, turns, tools), f"in {calls:,} calls"
                 write(path, *run, calls // turns)
                 print(f"{calls:,} calls {shape}, {path.stat().st_size / 1e6:,.0f} MB")
+                show("  --by tenant --by day", "report", str(path), "--by", "tenant", "--by", "day", expect=expect)
                 show("  report", "report", str(path), expect=expect)
                 if calls <= 100_000:
                     show("  with --html", "report", str(path), "--html", page, expect=expect)
                     show("  with --json", "report", str(path), "--json", expect=f'"calls":{calls},')
-                    write(path, *run, calls // turns // 2)
-                    show("  diff, half on each side", "diff", str(path), str(path), expect="as many tokens")
+                    show("  diff, half on each side", "diff", str(path), "--at", f"{DAYS // 2}d", expect="the noise")
         path.write_text("[" * 10_000_000)
         show("refusing ten million brackets", "report", str(path), expect="nested too deeply")
         os.truncate(path, 2_000_000_000)

@@ -19,12 +19,17 @@ processors:
   filter/only_budget_spans:
     trace_conditions:
       - span.name != "budget.exceeded" and span.name != "budget.warning"
+  filter/only_runs_with_waste: # A top-level run's figure covers its sub-agents.
+    trace_conditions:
+      - span.attributes["otel_tokens.run.waste_usd"] == nil or span.attributes["otel_tokens.run.parent_id"] != nil
+      - span.attributes["otel_tokens.run.waste_usd"] <= 0
   filter/only_trips:
     metric_conditions:
       - metric.name != "otel_tokens.budget.trips"
   filter/only_totals:
     metric_conditions:
-      - scope.name != "otel_tokens" or metric.type == METRIC_DATA_TYPE_GAUGE
+      - scope.name != "otel_tokens" and metric.name != "otel_tokens.sure_savings"
+      - metric.type == METRIC_DATA_TYPE_GAUGE
   filter/no_totals:
     metric_conditions:
       - scope.name == "otel_tokens" and metric.type != METRIC_DATA_TYPE_GAUGE
@@ -80,6 +85,21 @@ connectors:
         conditions: ['datapoint.attributes["otel_tokens.budget.event"] == "exceeded" and datapoint.value_int > 0']
       - <<: *last_warning
         conditions: ['datapoint.attributes["otel_tokens.budget.event"] == "warning" and datapoint.value_int > 0']
+  signal_to_metrics/savings:
+    spans:
+      - name: otel_tokens.sure_savings
+        description: What the runs could have saved without the model seeing less.
+        unit: "{USD}"
+        sum:
+          value: Double(span.attributes["otel_tokens.run.waste_usd"])
+          monotonic: true
+        include_resource_attributes:
+          - key: service.name
+          - key: service.namespace
+          - key: deployment.environment.name
+        attributes:
+          - key: gen_ai.agent.name
+            optional: true
 
 exporters:
   otlp_grpc/jaeger:
@@ -108,12 +128,16 @@ service:
       receivers: [otlp]
       processors: [memory_limiter, filter/only_budget_spans]
       exporters: [signal_to_metrics]
+    traces/savings:
+      receivers: [otlp]
+      processors: [memory_limiter, filter/only_runs_with_waste]
+      exporters: [signal_to_metrics/savings]
     metrics/trips:
       receivers: [otlp]
       processors: [memory_limiter, filter/only_trips, cumulative_to_delta]
       exporters: [signal_to_metrics]
     metrics/totals:
-      receivers: [otlp]
+      receivers: [otlp, signal_to_metrics/savings]
       processors:
         - memory_limiter
         - filter/only_totals

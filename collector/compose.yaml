@@ -50,6 +50,25 @@ services:
     ports: [127.0.0.1:9093:9093]
     restart: unless-stopped
 
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_PATHS_PROVISIONING: /config/grafana
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /config/grafana/dashboards/otel-tokens.json
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      # It calls nothing outside.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+    volumes: [".:/config:ro"]
+    ports: [127.0.0.1:3000:3000]
+    depends_on: [prometheus]
+    restart: unless-stopped
+
 volumes:
   prometheus:
   alertmanager:

@@ -9,7 +9,9 @@ import click
 from otel_tokens.cli.reporting import Amount, Options, file_name, label_filter, shared_options, working, written
 from otel_tokens.runtime import outputs
 
-DETAIL = 100_000  # Calls. Following their contexts takes seconds, and a million would take minutes and gigabytes.
+# The calls that are analysed. Following a million contexts would take minutes and gigabytes. Sources over LARGE bytes
+# hold more calls than either figure, so they get the smaller.
+DETAIL, DETAIL_IF_LARGE, LARGE = 100_000, 20_000, 10**9
 
 
 @click.command()
@@ -24,7 +26,7 @@ DETAIL = 100_000  # Calls. Following their contexts takes seconds, and a million
 @click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Only the calls that have this label.")
 @shared_options
 @click.option("--csv", metavar="FILE", callback=file_name, help="Also write the groups as CSV; without --by, the days.")
-@click.option("--detail", type=Amount("CALLS"), help=f"Look for waste in so many calls. [default: {DETAIL:,}]")
+@click.option("--detail", type=Amount("CALLS"), help="How many calls of a large source to search for waste.")
 @click.option("--max-tokens", type=Amount("N"), help="Fail above this many tokens, input and output together.")
 @click.option("--max-cost", type=Amount("USD", "$"), help="Fail above this cost, or if a part of it is unknown.")
 @click.option("--max-context", type=Amount("N"), help="Fail if any call's context is larger.")
@@ -51,6 +53,7 @@ def report(
     from otel_tokens.report.render import csv_output, json_output, page_contents
     from otel_tokens.report.render.contents import Projection, grouped_document, report_document
     from otel_tokens.report.render.layout import Document
+    from otel_tokens.report.sources.folders import size_of
 
     if not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Name a SOURCE, such as a file from `otel-tokens run --save FILE`.")
@@ -63,7 +66,7 @@ def report(
     if projector or limits.need_every_call or (not keys and (options.as_json or options.everything)):
         detail = math.inf
     elif detail is None:
-        detail = 0 if keys and not options.html else DETAIL
+        detail = 0 if keys and not options.html else DETAIL_IF_LARGE if size_of(sources) > LARGE else DETAIL
     recording = options.load(sources or ["-"], label_filter(labels), detail)
     summary, projection = Summary(recording, keys), None
     if projector and summary.turns:

@@ -96,7 +96,9 @@ def test_a_limit_holds_up_to_its_value(record, gate, met, failed):
 
 
 def test_the_waste_limit(coder):
-    share = 100 * sum(finding.saving_tokens for finding in coder.run.findings) / coder.run.usage.input_tokens
+    share = 100 * max(
+        coder.run.analysis.waste_tokens / coder.run.usage.input_tokens, coder.run.analysis.waste_cost / coder.run.cost
+    )
     assert [cli("report", coder.path, "--max-waste", share + step).exit_code for step in (0.1, -0.1)] == [0, 1]
 
 

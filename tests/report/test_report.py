@@ -41,19 +41,21 @@ class Terminal(io.StringIO):
 
 def test_it_leads_with_the_bill_and_the_saving(coder):
     sent, received = sum(bill.input for bill in coder.bills), sum(bill.output for bill in coder.bills)
-    saving = sum(finding.saving_tokens for finding in coder.run.findings)
+    saving = coder.run.analysis.waste_cost
     lines = coder.run.report().splitlines()
     assert lines[0] == "coder · design=naïve · gpt-4o and gpt-4o-mini"
     assert lines[1] == f"${coder.run.cost:.4f} for {sent + received:,} tokens in 12 calls"
     assert lines[2] == f"{sent:,} in, {received} out (100 reasoning)."
-    assert lines[4].startswith(f"You could save {saving:,} tokens ({saving / sent:.0%} of the input)")
+    assert lines[4].startswith(f"You could save ${saving:.4f} ({saving / coder.run.cost:.0%})")
 
 
-def test_findings_come_by_saving_each_with_its_cut(coder):
-    cuts = " ".join(section(coder.run.report(), "What to cut"))
-    positions = [cuts.index(f"{finding.saving_tokens:,} tokens, $") for finding in coder.run.findings[:3]]
-    assert positions == sorted(positions)
-    assert all(finding.cut in cuts for finding in coder.run.findings[:3])
+def test_sure_savings_and_bets_stand_apart_each_with_its_cut(coder):
+    for risk, title in (("none", "What to change"), ("behavior", "Worth a test")):
+        text = " ".join(section(coder.run.report(), title))
+        findings = [finding for finding in coder.run.findings if finding.risk == risk]
+        positions = [text.index(f", {finding.saving_tokens:,} tokens") for finding in findings]
+        assert positions and positions == sorted(positions)
+        assert all(finding.cut in text for finding in findings)
 
 
 def test_sub_agents_stand_apart(coder):
@@ -138,7 +140,7 @@ def test_a_long_run_with_many_tools_stays_short_and_narrow(server, captured, tmp
         work(server, steps, tools=tools)
     lines = run.report().splitlines()
     assert len(lines) < 80 and max(map(cell_len, lines)) <= 80
-    assert "21 tools of warehouse are never called" in run.report()
+    assert "never called" not in run.report()  # One conversation does not show that.
     assert any(line.startswith(f"22 {server.bills[21].input:,} ") for line in section(run.report(), "Turns"))
     everything = cli("report", save(tmp_path / "f", captured.spans), "--all").stdout
     assert len(section(everything, "Turns")) == 2 + 41

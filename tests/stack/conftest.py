@@ -3,17 +3,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.stack.servers import Alertmanager, Collector, Jaeger, Prometheus, Webhook
+from tests.stack.servers import Alertmanager, Balancer, Collector, Jaeger, Prometheus, Webhook
 
 
 @contextmanager
-def _stack(folder, jaeger, overlays=(), rule_edits=None, **variables):
+def _stack(folder, jaeger, overlays=(), rule_edits=None, behind=0, **variables):
     with ExitStack() as running:
         webhook = running.enter_context(Webhook())
-        collector = running.enter_context(Collector(folder, jaeger, *overlays, **variables))
+        collectors = [
+            running.enter_context(Collector(folder, jaeger, *overlays, **variables)) for _ in range(behind or 1)
+        ]
+        collector = running.enter_context(Balancer(folder, collectors)) if behind else collectors.pop()
         alertmanager = running.enter_context(Alertmanager(folder, webhook))
-        prometheus = running.enter_context(Prometheus(folder, collector, alertmanager, rule_edits or {}))
-        yield SimpleNamespace(collector=collector, prometheus=prometheus, webhook=webhook)
+        prometheus = running.enter_context(Prometheus(folder, collector, alertmanager, rule_edits or {}, collectors))
+        yield SimpleNamespace(collector=collector, behind=collectors, prometheus=prometheus, webhook=webhook)
 
 
 @pytest.fixture(scope="session")

@@ -126,6 +126,14 @@ class Collector(OtlpServer):
         super().__init__(folder, command, self.metrics, METRICS=self.metrics, JAEGER=jaeger.otlp["grpc"], **variables)
 
 
+class Balancer(OtlpServer):
+    def __init__(self, folder, collectors):
+        self.metrics = free_address()
+        backends = json.dumps([collector.otlp["grpc"] for collector in collectors])
+        command = [program("otelcol"), f"--config={CONFIG / 'balancer.yaml'}"]
+        super().__init__(folder, command, self.metrics, METRICS_PORT=self.metrics.split(":")[1], COLLECTORS=backends)
+
+
 class Alertmanager(Server):
     def __init__(self, folder, webhook):
         self.address = free_address()
@@ -141,13 +149,15 @@ class Alertmanager(Server):
 
 
 class Prometheus(Server):
-    def __init__(self, folder, collector, alertmanager, rule_edits):
+    def __init__(self, folder, collector, alertmanager, rule_edits, behind=()):
         self.address = free_address()
         addresses = {"collector:8889": collector.metrics, "alertmanager:9093": alertmanager.address}
+        addresses |= {f"collector-{number}:8889": each.metrics for number, each in enumerate(behind, 1)}
+        config = edited_copy("prometheus.balanced.yaml" if behind else "prometheus.yaml", folder, addresses)
         edited_copy("rules.yaml", folder, rule_edits)
         command = [
             program("prometheus"),
-            f"--config.file={edited_copy('prometheus.yaml', folder, addresses)}",
+            f"--config.file={config}",
             f"--storage.tsdb.path={folder / 'prometheus'}",
             f"--web.listen-address={self.address}",
         ]

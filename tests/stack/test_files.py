@@ -29,21 +29,31 @@ def test_promtool_sees_every_alert_fire_and_not_fire():
     assert seen == {(alert, fires) for alert in alerts for fires in (True, False)}
 
 
-@pytest.mark.parametrize("files", [["compose.yaml"], ["compose.yaml", "compose.sampling.yaml"]], ids=len)
-def test_compose_publishes_on_loopback_and_names_files_that_exist(files):
-    services = compose(*files)
-    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
-    named = [
-        name for service in services.values() for name in re.findall(r"=/config/(\S+)", " ".join(service["command"]))
-    ]
-    assert len(named) == 3 + len(files)
-    assert all((CONFIG / name).is_file() for name in named)
+@pytest.mark.parametrize(
+    ("overlays", "count"), [([], 5), (["compose.sampling.yaml"], 5), (["compose.balanced.yaml"], 7)]
+)
+def test_compose_publishes_on_loopback_and_names_files_that_exist(overlays, count):
+    services = compose("compose.yaml", *overlays)
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    named = [re.findall(r'/config/([^"]+)', json.dumps(service)) for service in services.values()]
+    assert len(named) == count and all(named)
+    assert all((CONFIG / name).exists() for names in named for name in names)
+
+
+def test_grafana_is_given_the_dashboard_and_the_services_of_the_compose_file():
+    services, grafana = compose("compose.yaml"), CONFIG / "grafana"
+    for source in yaml.safe_load((grafana / "datasources/otel-tokens.yaml").read_text())["datasources"]:
+        name, port = source["url"].removeprefix("http://").split(":")
+        assert int(port) in [each["target"] for each in services[name]["ports"]]
+    [provider] = yaml.safe_load((grafana / "dashboards/provider.yaml").read_text())["providers"]
+    assert (CONFIG / provider["options"]["path"].removeprefix("/config/") / "otel-tokens.json").is_file()
 
 
 def test_compose_pins_the_versions_that_are_built_here():
-    services = compose("compose.yaml")
+    services = compose("compose.yaml", "compose.balanced.yaml")
     version = {name: service["image"].partition(":")[2] for name, service in services.items()}
     assert all(re.fullmatch(r"v?\d+\.\d+\.\d+", pinned) for pinned in version.values())
+    assert version["collector"] == version["collector-1"] == version["collector-2"]
     assert f"collector/otelcol v{version['collector']}\n" in (HERE / "programs/otelcol/go.mod").read_text()
     # Jaeger 2.x is published to Go as v1.(x + 63).
     minor = int(version["jaeger"].split(".")[1])

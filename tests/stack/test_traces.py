@@ -56,7 +56,7 @@ def assert_tells_the_story(jaeger, service, bills):
     assert heading.startswith(f"{totals['otel_tokens.run.input_tokens']:,} tokens in")
     assert largest.split()[::2] == [f"{totals['otel_tokens.run.tokens.file_reads']:,}", "file_reads"]
     findings = {text.partition(":")[0] for key, text in totals.items() if key.startswith("otel_tokens.run.finding.")}
-    assert {"duplicate read_file", "unused_tool search_web"} <= findings
+    assert "duplicate read_file" in findings
 
     assert len(jaeger.search(service, operation="budget.exceeded")) == 1
     assert len(jaeger.search(service, tag="otel_tokens.budget.name:per-task")) == 1

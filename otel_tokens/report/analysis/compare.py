@@ -78,7 +78,7 @@ class Side:
         self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
         self.tools = {tool.name: tool.lifetime_tokens / self.runs for tool in summary.analysis.tools}
         waste = Counter[str]()
-        for finding in summary.analysis.findings:
+        for finding in summary.analysis.sure:
             waste[finding.kind] += finding.saving_tokens
         self.waste = {kind: tokens / self.runs for kind, tokens in waste.items()}
 

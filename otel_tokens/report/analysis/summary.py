@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from otel_tokens.advice.analysis import Analysis, Growth, growth
-from otel_tokens.advice.findings import Finding
 from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
 from otel_tokens.formats.mcp_names import server_of
-from otel_tokens.model import STATIC, BudgetEvent, CallRecord, Totals
+from otel_tokens.model import PICO, STATIC, BudgetEvent, CallRecord, Totals
 from otel_tokens.report.analysis import samples
 from otel_tokens.report.analysis.bill import Bill
 from otel_tokens.report.recording import Recording
@@ -69,11 +68,6 @@ def totals_of(turns: list[CallRecord]) -> Totals:
     return totals
 
 
-def saved_dollars(findings: Sequence[Finding]) -> float | None:
-    costs = [finding.saving_cost for finding in findings]
-    return None if None in costs else sum(filter(None, costs), 0.0)
-
-
 def categories_of(totals: Totals) -> dict[str, int]:
     """Largest first. They add up to the input, because what has no category is listed too."""
     found = totals.categories | {UNCLASSIFIED: totals.usage.input_tokens - sum(totals.categories.values())}
@@ -91,7 +85,7 @@ class Summary:
         self.is_sampled = len(self.turns) < self.bill.totals.calls
         self.analysed = totals_of(self.turns) if self.is_sampled else self.bill.totals
         self.categories = categories_of(self.totals)
-        self.analysis = Analysis(self.turns)
+        self.analysis = Analysis(self.turns, recording.prices)
 
     @cached_property
     def growth(self) -> Growth | None:
@@ -129,17 +123,23 @@ class Summary:
 
     @cached_property
     def waste_tokens(self) -> int:
-        return sum(finding.saving_tokens for finding in self.analysis.findings)
+        return self.analysis.waste_tokens
 
     @cached_property
     def waste_cost(self) -> float | None:
-        return saved_dollars(self.analysis.findings) if self.analysis.histories else None
+        return self.analysis.waste_cost if self.analysis.histories else None
 
     @property
     def waste_share(self) -> float | None:
-        """Of the input. None where no call says what was in its context."""
-        sent = self.analysed.usage.input_tokens
-        return self.waste_tokens / sent if sent and self.analysis.histories else None
+        """Of the input or of the cost, whichever is larger: a cache saves dollars and no tokens.
+
+        None where no call says what was in its context.
+        """
+        sent, cost = self.analysed.usage.input_tokens, self.analysed.known_cost / PICO
+        if not (sent and self.analysis.histories):
+            return None
+        saved = sum(finding.saving_cost or 0 for finding in self.analysis.sure)
+        return max(self.waste_tokens / sent, saved / cost if cost else 0)
 
     @cached_property
     def conversations(self) -> dict[str, str]:

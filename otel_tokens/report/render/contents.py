@@ -1,14 +1,16 @@
 """What the report of one recording says, and in which order: the answer first, then the evidence."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from otel_tokens.model import PICO
+from otel_tokens.pricing import list_date
 from otel_tokens.report.analysis import gates
 from otel_tokens.report.analysis.projection import DAYS_A_MONTH, Outlook
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render import advice, spending, tables
-from otel_tokens.report.render.layout import Document, Element, Line, Section, Table, without_empty_columns
+from otel_tokens.report.render.layout import Document, Line, Section, Table, without_empty_columns
 from otel_tokens.report.wording import (
     UNCLASSIFIED,
     about,
@@ -52,7 +54,7 @@ def report_document(
             *extras.leading,
             tables.categories(summary),
             tables.sections(summary, rows),
-            _cuts(summary, rows),
+            *advice.sections(summary, rows),
             *sections,
             _projection(projection),
             *spending.dearest(summary.bill, rows, extras.wide),
@@ -141,7 +143,7 @@ def _context_lead(summary: Summary) -> list[Line]:
         lines.append(
             Line(f"Savings, tools and turns are those of the first {plural(len(summary.turns), 'call')}{cost}:")
         )
-    lines += _savings(summary)
+    lines += advice.lead(summary)
     if (grown := summary.growth) and (grown.peak_utilization or 0) >= _WINDOW_WORRY:
         left = "" if grown.turns_left is None else f"; at its last pace, full in {plural(grown.turns_left, 'turn')}"
         lines.append(Line(f"The context reached {percent(grown.peak_utilization)} of the window{left}.", "bad"))
@@ -160,33 +162,6 @@ def warnings(summary: Summary) -> list[Line]:
 
 def _cached(summary: Summary) -> bool:
     return bool(summary.totals.usage.cache_read_tokens and summary.totals.usage.input_tokens)
-
-
-def _savings(summary: Summary) -> list[Line]:
-    if not summary.analysis.histories:
-        return []
-    savings, cost = [], summary.waste_cost or 0
-    if summary.waste_tokens:
-        savings.append(f"{plural(summary.waste_tokens, 'token')} ({percent(summary.waste_share)} of the input)")
-    if cost < 0:
-        return [
-            Line(f"You could save {''.join(savings)}, but under the prompt cache that would cost {price(-cost)} more.")
-        ]
-    if cost:
-        savings.append(price(cost) + (f" ({percent(cost / summary.analysed.cost)})" if summary.analysed.cost else ""))
-    return [Line(f"You could save {' and '.join(savings)}." if savings else "No waste was found.", "good")]
-
-
-def _cuts(summary: Summary, rows: int | None) -> Section:
-    groups = advice.groups_of(summary.analysis.findings)
-    if rows is None:
-        groups = [[finding] for group in groups for finding in group]
-    shown = groups if rows is None or len(groups) <= rows + 1 else groups[:rows]
-    elements: list[Element] = [advice.item_of(group, summary) for group in shown]
-    if rest := [finding for group in groups[len(shown) :] for finding in group]:
-        saving = advice.saving_of(rest)
-        elements.append(Line(f"{plural(len(rest), 'smaller finding')}{saving and f' would save {saving}'}.", "quiet"))
-    return Section("What to cut", elements, "largest saving first")
 
 
 def _projection(projection: Projection | None) -> Section | None:
@@ -230,6 +205,9 @@ def _notes(summary: Summary) -> list[str]:
             f"> marks costs that are too low: a part of the bill of {plural(totals.partial_calls, 'call')} to "
             f"{listing(summary.partly_priced_models)} has no price."
         )
+    if totals.calls and (listed := list_date()):
+        age = plural(max(0, (datetime.now(UTC).date() - listed).days), "day")
+        notes.append(f"The installed price list is from {listed}, {age} ago.")
     return notes
 
 

@@ -9,10 +9,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from otel_tokens.model import Json, Totals, Usage, dollars
+from otel_tokens.pricing import list_date
 from otel_tokens.report.analysis.bill import Figures, Spender, Spread
 from otel_tokens.report.analysis.compare import Comparison, Shift, Side
 from otel_tokens.report.analysis.gates import GateResult
 from otel_tokens.report.analysis.summary import Summary, categories_of, totals_of
+from otel_tokens.report.render.advice import findings_json
 from otel_tokens.report.render.contents import Projection
 from otel_tokens.report.render.diff_contents import headline, reasons
 
@@ -74,6 +76,7 @@ def _bill_json(summary: Summary, projection: Projection | None, gate_results: Se
         "gates": [result._asdict() for result in gate_results],
         "incomplete": summary.recording.incomplete or bool(summary.uncounted),
         "uncounted": _uncounted(summary),
+        "price_list_date": str(list_date() or "") or None,
         "notes": summary.recording.notes,
     }
 
@@ -104,14 +107,13 @@ def _spender(each: Spender) -> Json:
 
 
 def report_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
-    grown, names = summary.growth, summary.conversations
+    grown = summary.growth
     runs, conversations = summary.bill.dearest(MAX_DEAREST)
     analysis = {
         "context": grown and grown._asdict() | {"input_growth": grown.input_growth},
         "waste": {"tokens": summary.waste_tokens, "cost_usd": summary.waste_cost, "share": summary.waste_share},
-        "findings": [
-            _fields(each) | {"conversation": names.get(each.conversation, "")} for each in summary.analysis.findings
-        ],
+        "findings": findings_json(summary),
+        "openings": [each._asdict() for each in summary.analysis.openings],
         "sections": [{"name": name, "tokens": tokens} for name, tokens in summary.sections.items()],
         "consumers": [_fields(each) for each in summary.consumers],
         "tools": [_fields(each) for each in summary.analysis.tools],

@@ -2,7 +2,7 @@
 
 from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, TIME_KEYS, Bill
 from otel_tokens.report.analysis.summary import Summary
-from otel_tokens.report.render import charts, spending, traffic_charts
+from otel_tokens.report.render import charts, spending, traffic_charts, whatif
 from otel_tokens.report.render.contents import Extras
 
 _MOST_LABELS = 3
@@ -16,16 +16,17 @@ def extras(summary: Summary, rows: int | None) -> Extras:
     bills = [bill] if bill.keys else [Bill(summary.recording, [key]) for key in _telling_keys(summary)]
     groups = [spending.groups(each, rows and max(1, rows // 4), wide=True) for each in bills]
     flames = list(charts.flame_graphs(summary))
+    ranking = whatif.ranking(summary.turns, summary.recording.prices)
     if summary.turns and _is_one_job(summary):
         return Extras(
             [charts.context(summary), *groups, *flames],
-            [*charts.lifespans(summary), charts.cumulative_cost(summary)],
+            [ranking, *charts.lifespans(summary), charts.cumulative_cost(summary)],
             True,
         )
     keys = [key for each in bills for key in each.keys if key not in (*TIME_KEYS, "run", "conversation")]
     return Extras(
         [traffic_charts.over_time(bill, keys[0] if keys else "agent"), *groups, *flames],
-        [traffic_charts.dearest(summary, rows), *charts.lifespans(summary, 1)],
+        [ranking, traffic_charts.dearest(summary, rows), *charts.lifespans(summary, 1)],
         True,
     )
 

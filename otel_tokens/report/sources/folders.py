@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from otel_tokens.report.recording import SourceError
@@ -38,6 +38,11 @@ def expand(source: str) -> list[str] | None:
         raise SourceError(f"{source}: {'holds no JSON files' if os.path.isdir(path) else 'no file matches'}")
     # A sub-agent's log makes sense only after its session's.
     return [str(file) for file in sorted(files, key=lambda file: (file.name.startswith("agent-"), file))]
+
+
+def size_of(sources: Iterable[str]) -> int:
+    """Return the bytes of those sources that are on disk."""
+    return sum(os.path.getsize(file) for each in sources for file in expand(each) or [each] if os.path.isfile(file))
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
