@@ -3,7 +3,6 @@
 from typing import Any
 
 from otel_tokens.formats.mcp_names import qualified
-from otel_tokens.formats.openai_usage import read_usage as read_usage
 from otel_tokens.formats.parsing import parse_object
 from otel_tokens.formats.values import as_text, mapping, mappings, text
 from otel_tokens.model import (

@@ -4,8 +4,9 @@ from otel_tokens.formats import gateways
 from otel_tokens.formats.openai_common import tool_parts
 from otel_tokens.formats.openai_completions import message_parts, prompts
 from otel_tokens.formats.openai_options import read_options
+from otel_tokens.formats.openai_usage import read_bill
 from otel_tokens.formats.values import count, error_code, mapping, text
-from otel_tokens.model import Format, Json, Reply, Request, Usage
+from otel_tokens.model import Format, Json, Reply, Request
 
 
 def read_request(body: Json) -> Request:
@@ -15,10 +16,8 @@ def read_request(body: Json) -> Request:
 def read_reply(body: Json) -> Reply:
     counts = mapping(body.get("usage"))
     tokens = count(counts.get("prompt_tokens") or counts.get("total_tokens"))
-    usage = Usage(tokens) if tokens else None
-    return Reply(
-        "", text(body.get("model")), usage, error=error_code(body.get("error")), cost=gateways.host_cost(counts)
-    )
+    reply = Reply(model=text(body.get("model")), error=error_code(body.get("error")))
+    return read_bill(reply, counts | {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens})
 
 
 FORMAT: Format = Format(

@@ -119,8 +119,8 @@ def test_modalities_thoughts_and_cache_reads_are_priced_each_at_its_rate(server,
     [span], [call] = captured.spans, captured.calls
     conventions.check(span)
     assert (call.usage.input_tokens, call.usage.output_tokens, call.usage.reasoning_tokens) == (3000, 100, 60)
-    assert span.attributes["gen_ai.usage.audio.input_tokens"] == 2000
-    assert span.attributes["gen_ai.usage.audio.cache_read.input_tokens"] == 1000
+    assert span.attributes["otel_tokens.usage.audio.input_tokens"] == 2000
+    assert span.attributes["otel_tokens.usage.audio.cache_read.input_tokens"] == 1000
     assert captured.cost == pytest.approx((500 * 0.1 + 500 * 0.01 + 1000 * 0.3 + 1000 * 0.03 + 100 * 0.4) / 1e6)
     assert call.categories["media"] >= 2000
 

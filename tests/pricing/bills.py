@@ -45,6 +45,7 @@ def chat(model, url=OPENAI, usage=(), headers=None, asked=None, options=None, pr
 
 
 def respond(model, *items, url=OPENAI, headers=None, options=None, prices=None, **more):
+    pytest.importorskip("openai.resources.responses")
     usage = {"input_tokens": 1000, "output_tokens": 100}
     body = {"id": "r", "model": model, "status": "completed", "output": items, "usage": usage}
     with capture(prices=prices) as captured:
