@@ -19,6 +19,7 @@ from tests.support.providers import ProviderServer
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 CHAT = "/v1/chat/completions"
+_KEPT_OPEN = []  # aiohttp complains of a session that is dropped.
 
 
 def _start_server(words):
@@ -171,15 +172,18 @@ CLIENTS = {name: _posting(post) for name, post in (POSTS | {"DSPy's lm15": _lm15
 
 
 def calls(client, turns, stream):
-    """Each call ends a history of that many turns with a new question."""
+    """With `turns`, a conversation that starts that long and grows for 30 more. Else each call is a new question."""
     call = client(_start_server(500 if stream else 10))
-    history = [{"role": role, "content": text(400)} for _ in range(turns) for role in ("user", "assistant")]
+    _KEPT_OPEN.append(call)
+    texts = [{"role": role, "content": text(400)} for _ in range(turns + 31) for role in ("user", "assistant")]
     while True:
-        call([*history, {"role": "user", "content": text(12)}], stream)
-        yield 1
+        opening = [{"role": "user", "content": text(12)}]
+        for turn in range(turns, turns + 30) if turns else [0]:
+            call(opening + texts[1 : 2 * turn + 1], stream)
+            yield 1
 
 
-SIZES = {"small": (0, False), "400 KB": (90, False), "500 chunks": (0, True)}
+SIZES = {"small": (0, False), "400 KB": (75, False), "500 chunks": (0, True)}
 WORKLOADS = {
     f"{name}, {size}": partial(calls, client, *shape)
     for name, client in CLIENTS.items()

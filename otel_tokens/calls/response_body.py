@@ -22,9 +22,8 @@ from otel_tokens.runtime.guard import fault
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
 _EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
-_LAST_FRAME = re.compile(
-    b"|".join(map(re.escape, (b":exception-type", b"\x08metadata", *in_any_encoding(b"bedrock-invocationMetrics"))))
-)
+# What a stream's last frame has, and no model's text can have.
+_LAST_FRAME = (b":exception-type\x07", b"\x00\x08metadata", *in_any_encoding(b'k-invocationMetrics":{"')[1:])
 _GZIP = b"\x1f"  # No text starts with this byte.
 _MAX_INFLATED_BYTES = 2**26
 
@@ -176,7 +175,7 @@ class _FramedBody(ResponseBody):
     def take(self, chunk: bytes) -> bytes:
         self._filters = False  # It has no lines.
         super().take(chunk)
-        self._is_ending = self._is_ending or bool(_LAST_FRAME.search(chunk))
+        self._is_ending = self._is_ending or any(map(chunk.__contains__, _LAST_FRAME))
         if self._is_ending and frame_edges(self._kept)[-1] == len(self._kept):
             self.end()
         return chunk

@@ -82,6 +82,14 @@ def test_a_stream_ends_at_its_last_event_though_the_app_reads_no_further(server,
     assert captured.usage.output_tokens == server.bills[0].output
 
 
+@pytest.mark.parametrize("path", ["converse-stream", "invoke-with-response-stream"])
+def test_a_reply_that_quotes_a_last_event_is_read_to_its_end(server, captured, path):
+    server.script(text=':exception-type \0\bmetadata "amazon-bedrock-invocationMetrics":{"a":1} and more')
+    body = {"messages": QUESTION} if "converse" in path else CLAUDE_BODY
+    list(requests.post(f"{server.url}/model/{CLAUDE}/{path}", json=body, stream=True).iter_content(None))
+    assert captured.spans[0].attributes["gen_ai.usage.output_tokens"] == server.bills[0].output
+
+
 FAMILIES = {
     "amazon.nova-lite-v1:0": ("chat", {"messages": QUESTION}, "inferenceConfig", "maxTokens"),
     "amazon.titan-text-express-v1": ("text_completion", {"inputText": "a"}, "textGenerationConfig", "maxTokenCount"),

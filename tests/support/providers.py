@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from otel_tokens.formats.values import compact
 from tests.support import payloads
 from tests.support.model_server import Bill, ModelServer, Received, _Handler
 
@@ -66,7 +67,7 @@ def aws_frame(kind, payload, message_type="event"):
 def aws_frames(events, is_converse):
     if is_converse:
         return [aws_frame(*next(iter(event.items()))) for event in events]
-    return [aws_frame("chunk", {"bytes": b64encode(json.dumps(event).encode()).decode()}) for event in events]
+    return [aws_frame("chunk", {"bytes": b64encode(compact(event).encode()).decode()}) for event in events]
 
 
 def metered(script, bill):
