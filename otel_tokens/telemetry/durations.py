@@ -1,5 +1,7 @@
 """The conventions' duration metrics for agents, workflows and tools."""
 
+from typing import NamedTuple
+
 from opentelemetry.metrics import Meter
 
 from otel_tokens.telemetry import names
@@ -7,11 +9,23 @@ from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
 MAX_SERIES = 500  # Combinations of names and error type. Later ones are counted under "other".
 
-# For each operation: the attributes of its span that label the metric, and the bucket bounds in seconds.
-TIMED_OPERATIONS: dict[object, tuple[tuple[str, ...], list[float]]] = {
-    "invoke_agent": ((names.AGENT_NAME,), [0.1 * 2**n for n in range(13)]),
-    "invoke_workflow": ((names.WORKFLOW_NAME,), [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200]),
-    "execute_tool": ((names.TOOL_NAME, "gen_ai.tool.type", names.AGENT_NAME), [0.01 * 2**n for n in range(14)]),
+
+class _Metric(NamedTuple):
+    name: str
+    labels: tuple[str, ...]  # Attributes of the span.
+    bounds: list[float]
+
+
+TIMED_OPERATIONS: dict[object, _Metric] = {
+    "invoke_agent": _Metric("gen_ai.invoke_agent.duration", (names.AGENT_NAME,), [0.1 * 2**n for n in range(13)]),
+    "invoke_workflow": _Metric(
+        "gen_ai.invoke_workflow.duration", (names.WORKFLOW_NAME,), [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200]
+    ),
+    "execute_tool": _Metric(
+        "gen_ai.execute_tool.duration",
+        (names.TOOL_NAME, "gen_ai.tool.type", names.AGENT_NAME),
+        [0.01 * 2**n for n in range(14)],
+    ),
 }
 
 
@@ -19,19 +33,19 @@ class Durations:
     def __init__(self, meter: Meter) -> None:
         self._histograms = {
             operation: meter.create_histogram(
-                f"gen_ai.{operation}.duration",
+                name,
                 "s",
                 f"Duration of {operation} operations.",
                 explicit_bucket_boundaries_advisory=bounds,
             )
-            for operation, (_, bounds) in TIMED_OPERATIONS.items()
+            for operation, (name, _, bounds) in TIMED_OPERATIONS.items()
         }
         self._series: dict[tuple[object, ...], Attributes] = {}
 
     def record(self, span: OpenSpan, error: str, end_time: int) -> None:
         attributes = span.attributes
         operation = attributes[names.OPERATION]
-        keys = TIMED_OPERATIONS[operation][0]
+        keys = TIMED_OPERATIONS[operation].labels
         series = (operation, error, *map(attributes.get, keys))
         if (labels := self._series.get(series)) is None:
             has_room = len(self._series) < MAX_SERIES

@@ -27,12 +27,16 @@ ENVIRONMENTS = {
     "neighbours": "tests/compat/test_neighbours.py",
     "install": "tests/compat/test_install.py",
     "litellm": "tests/compat/test_litellm.py",
-    "crewai": "tests/compat/test_crewai.py",
-    "llama-index": "tests/compat/test_llama_index.py",
-    "pydantic-ai": "tests/compat/test_pydantic_ai.py",
+    "agents": "tests/compat/test_agents.py tests/compat/test_pydantic_ai.py",
+    "crewai": "tests/compat/test_crewai.py tests/compat/test_agents.py -k crew",
+    "llama-index": "tests/compat/test_llama_index.py tests/compat/test_agents.py -k llama_index",
     "temporal": "tests/compat/test_runtimes.py -k temporal",
 }
-SLOW = {"frozen": "tests/compat/test_runtimes.py -k frozen"}  # Run only when named, or with --all.
+SLOW = {  # Run only when named, or with --all.
+    "frozen": "tests/compat/test_runtimes.py -k frozen",
+    "more-agents": "tests/compat/test_claude_agent.py tests/compat/test_refusals.py tests/compat/test_langchain_mcp.py",
+}
+PARTLY_USED = ("agents", "more-agents", "crewai", "llama-index")  # Compiling all that they install would take longer.
 
 
 def execute(*command):
@@ -65,9 +69,10 @@ def passes(name, available):
     python, started = folder / "bin/python", time.monotonic()
     packages = ["--group", "test"] if name == "newest" else ["pytest", "hypothesis", "pyyaml"]
     packages += ["--requirement", pins] if pins.exists() else []
+    packages += [] if name in PARTLY_USED else ["--compile-bytecode"]
     for command in (
         ("uv", "venv", "--clear", "--python", available[version], folder),
-        ("uv", "pip", "install", "--compile-bytecode", "--python", python, "--editable", ".", *packages),
+        ("uv", "pip", "install", "--python", python, "--editable", ".", *packages),
         (
             python,
             "-m",
@@ -89,7 +94,7 @@ def passes(name, available):
 
 def main(names):
     if unknown := set(names) - ENVIRONMENTS.keys() - SLOW.keys():
-        sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS)}.")
+        sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS | SLOW)}.")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and some tests send it.
     available = pythons("newest" in names)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -1,12 +1,7 @@
-import os
-import tempfile
-
 import pytest
 
 from tests.compat.checks import INSTRUCTIONS, TASK, check_agent, check_refusal, read_file
 
-_storage = tempfile.TemporaryDirectory()
-os.environ["XDG_DATA_HOME"] = os.environ["CREWAI_STORAGE_DIR"] = _storage.name  # CrewAI keeps a database.
 crewai = pytest.importorskip("crewai")
 
 

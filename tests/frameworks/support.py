@@ -4,6 +4,7 @@ import asyncio
 
 # A connection that is kept would outlive the event loop that opened it.
 NO_KEEP_ALIVE = {"default_headers": {"connection": "close"}}
+_CALLS = "otel_tokens.run.calls"
 
 
 def tree(captured):
@@ -42,3 +43,19 @@ def drain(stream):
         return [item async for item in stream]
 
     return asyncio.run(read()) if hasattr(stream, "__aiter__") else list(stream)
+
+
+def structure(captured):
+    """The tree of agents and tools alone, without a framework's other spans between them."""
+    paths = (path.split(" > ") for path in tree(captured))
+    return [" > ".join(filter(_is_agent_or_tool, names)) for names in paths if _is_agent_or_tool(names[-1])]
+
+
+def _is_agent_or_tool(name):
+    return name.startswith(("invoke_agent", "execute_tool"))
+
+
+def runs(captured):
+    """The name and the number of calls of each span that has a run's totals, in the order in which they started."""
+    spans = sorted(captured.spans, key=lambda span: span.start_time)
+    return [(span.name, span.attributes[_CALLS]) for span in spans if _CALLS in span.attributes]

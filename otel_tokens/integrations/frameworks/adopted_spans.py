@@ -52,17 +52,20 @@ class _LentSpan(_SilentSpan):
 
     end_time: int | None = None
 
-    def __init__(self, span: trace.Span, given: Mapping[str, Any]) -> None:
+    def __init__(self, span: trace.Span) -> None:
         super().__init__(span.get_span_context())
-        self._span, self._kept = span, {*given, names.ERROR_TYPE}
+        self._span = span
+        self.added: Attributes = {}  # They are written at the end, when it is sure that the span is a run's.
 
     def is_recording(self) -> bool:
         return self._span.is_recording()
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        self._span.set_attributes({key: value for key, value in attributes.items() if key not in self._kept})
+        self.added.update(attributes)
 
     def end(self, end_time: int | None = None) -> None:
+        kept = getattr(self._span, "attributes", None) or ()
+        self._span.set_attributes({key: value for key, value in self.added.items() if key not in kept})
         self._span.end(self.end_time or end_time)
 
 
@@ -71,8 +74,8 @@ class Adoption:
     span: OpenSpan
     has_ended = False
 
-    def __init__(self, traced: trace.Span | None, given: Mapping[str, Any]) -> None:
-        self.lent = _LentSpan(traced, given) if traced else None
+    def __init__(self, traced: trace.Span | None) -> None:
+        self.lent = _LentSpan(traced) if traced else None
         self.span_context = traced.get_span_context() if traced else None
         self.context_values: dict[str, object] = {}  # They go into every context that the span is put in.
 
@@ -109,7 +112,7 @@ class ToolAdoption(Adoption):
     def __init__(
         self, name: str, scope: Scope, context: Context, traced: trace.Span | None, given: Mapping[str, Any]
     ) -> None:
-        super().__init__(traced, given)
+        super().__init__(traced)
         with Frame(scope, context):
             self.frame = frame = ToolFrame(name, adopted=self.lent)
         frame.captures = False  # We have neither its arguments nor its result.
@@ -129,7 +132,7 @@ class AgentAdoption(Adoption):
         traced: trace.Span | None,
         given: Mapping[str, Any],
     ) -> None:
-        super().__init__(traced, given)
+        super().__init__(traced)
         self.outer, self.run = scope, _AdoptedRun(name, workflow, self)
         self.frame = self.run.open(scope, context)
         self.context_values = {_AGENT: self}
@@ -144,11 +147,17 @@ class AgentAdoption(Adoption):
     def scope_under(scope: Scope, context: Context | None = None) -> Scope:
         """Return the scope with the agent that the trace context is in, unless a run has been opened since."""
         agent: Any = otel_context.get_value(_AGENT, context)
-        if agent is None or agent.has_ended or agent.has_given_way or scope is DETACHED:
+        if agent is None or agent.has_ended or scope is DETACHED:
             return scope
         if scope.run is None or (scope.run is not agent.run and scope.run in agent.run.lineage()):
-            return joined(agent.frame.scope, scope)
+            return joined(agent.outer if agent.has_given_way else agent.frame.scope, scope)
         return scope
+
+    @staticmethod
+    def is_needed(name: str, workflow: bool, scope: Scope, context: Context) -> bool:
+        """An agent that has a run gets no second, unless that run is a workflow named after it, as in Google ADK."""
+        takes_over = isinstance(scope.run, _AdoptedRun) and scope.run.workflow and not workflow
+        return takes_over or not is_same_agent(scope.run, name, context)
 
 
 class _AdoptedRun(Run):
@@ -156,18 +165,33 @@ class _AdoptedRun(Run):
         super().__init__(name, workflow=workflow)
         self._adoption = adoption
 
+    def open(self, scope: Scope, context: Context) -> Frame:
+        """After a workflow has given way, its agents still share its budget, and their spans take its span's place."""
+        around: Any = otel_context.get_value(_AGENT, context)
+        if around and not around.has_ended:
+            if around.run is scope.run:
+                scope = around.run.scope_for(self, scope)
+            if around.has_given_way:
+                self._budget = around.run._budget
+                context = trace.set_span_in_context(trace.get_current_span(around.span.parent), context)
+        return super().open(scope, context)
+
     def start_span(self, emitter: Emitter, name: str, context: Context, opening: Attributes) -> OpenSpan:
         self._adoption.span = emitter.start(name, context, opening, adopted=self._adoption.lent)
         return self._adoption.span
 
     def scope_for(self, inner: Run, scope: Scope) -> Scope:
-        """An app that starts both a span and a run for one agent means the run, so we leave that span as it is."""
+        """Give way to a run of the same name that starts at once, such as the app's own. The span stays as it is."""
         adoption = self._adoption
         if self.totals.calls or not is_same_agent(self, inner.name):
             return scope
         if not adoption.has_given_way:
             adoption.has_given_way = True
             adoption.span.sinks, adoption.span.on_end = (), None
+            if adoption.lent:
+                adoption.lent.added.clear()
+            else:
+                adoption.span.span = trace.INVALID_SPAN  # Ours is never ended, and so never exported.
             for run in self.lineage()[1:]:
                 run.described.pop(self.id, None)
         budgets = tuple(budget for budget in scope.budgets if budget is not self._budget)

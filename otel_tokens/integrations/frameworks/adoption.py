@@ -22,7 +22,6 @@ from otel_tokens.integrations.frameworks.adopted_spans import (
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.runtime.patching import undo
 from otel_tokens.scope.current import current
-from otel_tokens.scope.tools import is_same_agent
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import OWN_SPAN
 from otel_tokens.telemetry.otel_internals import scope_name_of, watch_contexts
@@ -65,10 +64,10 @@ def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpa
     adoption: Adoption
     if operation == "execute_tool":
         adoption = ToolAdoption(name, scope, context, traced, attributes)
-    elif is_same_agent(scope.run, name, context):
-        return None
+    elif AgentAdoption.is_needed(name, is_workflow := operation == "invoke_workflow", scope, context):
+        adoption = AgentAdoption(name, is_workflow, scope, context, traced, attributes)
     else:
-        adoption = AgentAdoption(name, operation == "invoke_workflow", scope, context, traced, attributes)
+        return None
     shown = FrameworkSpan(span if traced and span.is_recording() else adoption.stand_in(), adoption)
     _open[id(shown.get_span_context())] = adoption
     return shown

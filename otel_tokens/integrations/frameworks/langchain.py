@@ -5,13 +5,16 @@ from typing import Any
 
 from otel_tokens import engine
 from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.conversations import sections
+from otel_tokens.formats.mcp_names import qualified, server_of
 from otel_tokens.integrations.frameworks import langchain_models
+from otel_tokens.integrations.frameworks.langchain_mcp import server_of_tool
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import is_wrapped, wrap
 from otel_tokens.scope import current as scope
 from otel_tokens.scope import lazy_streams
 from otel_tokens.scope.tools import SpanFrame, ToolFrame
-from otel_tokens.telemetry import agents, content
+from otel_tokens.telemetry import agents, content, names
 from otel_tokens.telemetry.spans import Attributes
 
 _LAZY_METHODS = (
@@ -26,10 +29,7 @@ _LAZY_METHODS = (
 
 
 def patch(module: ModuleType) -> None:
-    if module.__name__.endswith("runnables.retry"):
-        wrap(module, "RunnableRetry._sync_retrying", _stop_at_refusal)
-        wrap(module, "RunnableRetry._async_retrying", _stop_at_refusal)
-    elif ".runnables." in module.__name__:
+    if ".runnables." in module.__name__:
         _patch_runnables(module)
     elif module.__name__.endswith("tools.base"):
         wrap(module, "BaseTool.run", _run_tool)
@@ -52,14 +52,6 @@ def _patch_runnables(module: ModuleType) -> None:
             for method in _LAZY_METHODS:
                 if method in vars(kind) and not is_wrapped(vars(kind)[method], lazy_streams.bind):
                     wrap(kind, method, lazy_streams.bind)
-
-
-def _stop_at_refusal(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """`with_retry` would sleep and ask again, as it does for a rate limit."""
-    retrying = wrapped(*args, **kwargs)
-    stop = retrying.stop
-    retrying.stop = lambda state: isinstance(state.outcome.exception(), BudgetExceeded) or stop(state)
-    return retrying
 
 
 def _unless_refused(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -88,7 +80,8 @@ def _tool_frame(tool: Any, args: Any, kwargs: Any) -> ToolFrame | None:
             arguments = args[0] if args else kwargs.get("tool_input")
             if isinstance(arguments, dict):  # Without the state and stores that LangGraph hands to a tool.
                 arguments = {key: value for key, value in arguments.items() if key in tool.args}
-        return _ToolFrame(tool.name, arguments, kwargs.get("tool_call_id") or "", by_framework=True)
+        server = {names.MCP_SERVER: server_of(qualified(found, tool.name))} if (found := server_of_tool(tool)) else None
+        return _ToolFrame(tool.name, arguments, kwargs.get("tool_call_id") or "", by_framework=True, attributes=server)
     except Exception:
         fault("reading a tool call")
         return None
@@ -105,12 +98,19 @@ async def _run_tool_async(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> An
 
 
 class _RetrievalFrame(SpanFrame):
-    __slots__ = ("query",)
+    __slots__ = ("name", "query")
 
     def __init__(self, retriever: Any, args: Any, kwargs: Any) -> None:
         self.query = args[0] if args else kwargs.get("input")
-        name = getattr(retriever, "name", None) or type(retriever).__name__
-        super().__init__(scope.current.get(), *agents.retrieval_opening(name))
+        self.name = getattr(retriever, "name", None) or type(retriever).__name__
+        super().__init__(scope.current.get(), *agents.retrieval_opening(self.name))
+
+    def end(self, error: BaseException | None, result: Any) -> None:
+        """The documents are a section of each prompt that they turn up in."""
+        super().end(error, result)
+        for document in result if isinstance(result, list) else ():
+            if isinstance(found := getattr(document, "page_content", None), str):
+                sections.remember(self.name, found)
 
     def content(self, result: Any) -> Attributes:
         documents = result and [{"id": each.id, "content": each.page_content} for each in result]

@@ -63,6 +63,8 @@ class FallbackCall(driver.Adapter):
         self.needs_admission = not delegates
         self._cap_field = next((name for name in _CAP_FIELDS if name in vars(model)), "")
         self.can_change_body = bool(self._cap_field)
+        # A cap on a wrapper would reach the call inside it as the app's own, so that call is capped in its turn.
+        self.is_soft = delegates is None and holds_client_or_model(model)
         return request
 
     def endpoint(self, match: object) -> Endpoint:

@@ -60,7 +60,8 @@ class _Answer:
     body: Json  # As the API returned it. It comes a block at a time.
     start: float
     end: float
-    prompt: list[Json] | None = None
+    prompt: list[Json] | None = None  # Kept from when it has a place in the history until it is counted.
+    has_place: bool = False
     is_counted: bool = False
 
 
@@ -99,7 +100,8 @@ class AgentCalls:
             answer = self._answers[identity] = _Answer({"content": []}, self._clock, at)
             if len(self._answers) > _MAX_REMEMBERED:
                 self._count(self._answers.pop(next(iter(self._answers))))
-            self._context_tokens = anthropic_messages.read_usage(mapping(message.get("usage"))).input_tokens
+            if usage := anthropic_messages.read_reply(message).usage:
+                self._context_tokens = usage.input_tokens
             self.model, self.is_due = text(message.get("model")), True
         body, answer.end = answer.body, max(answer.end, at)
         body["content"] += [block for block in mappings(message.get("content")) if block not in body["content"]]
@@ -126,12 +128,19 @@ class AgentCalls:
     def forget_history(self) -> None:
         self._history = []
 
+    def start_over(self) -> None:
+        """The log has begun, and will repeat what the live messages have shown."""
+        self.forget_history()
+        for answer in self._answers.values():
+            answer.prompt, answer.has_place = None, False
+
     def _place(self, answer: _Answer) -> None:
-        if answer.prompt is None and not answer.is_counted:
+        if not answer.has_place:
             for earlier in self._answers.values():
-                if earlier.prompt is not None:
+                if earlier.has_place:
                     self._count(earlier)
-            answer.prompt, answer.start = self._history.copy(), self._clock
+            answer.has_place, answer.start = True, self._clock
+            answer.prompt = None if answer.is_counted else self._history.copy()
             self._history.append({"role": "assistant", "content": answer.body["content"]})
         if answer.body.get("stop_reason"):
             self._count(answer)

@@ -31,7 +31,7 @@ class Session:
         self._started_by: dict[str, str] = {}  # Their ids, by the tool calls that started them.
         self._tools: dict[str, ToolFrame] = {}
         self._session_id = ""
-        self._has_log = self._has_live_history = self._is_working = False
+        self._has_log = self._is_working = False
 
     @property
     def awaits_bills(self) -> bool:
@@ -90,11 +90,10 @@ class Session:
 
     def _take_log(self, lines: list[Json]) -> None:
         """The log has every reply with its final counts, a moment after the live message."""
-        if self._has_live_history:
-            return
         if not self._has_log:
             self._has_log = True
-            self.main.forget_history()
+            for each in (self.main, *self._sub_agents.values()):
+                each.start_over()
         for line in lines:
             identity = text(line.get("agentId"))
             if line.get("type") == "assistant":
@@ -104,12 +103,10 @@ class Session:
         self._end_finished()
 
     def _take_live(self, message: Json) -> None:
-        is_reply = message.get("type") == "assistant"
-        if is_reply and self._has_log:
-            self.agent_of(message).note_reply(message)
-        elif not self._has_log:
-            self._has_live_history |= is_reply
+        if not self._has_log:
             self.agent_of(message).add(message)
+        elif message.get("type") == "assistant":
+            self.agent_of(message).note_reply(message)
         for block in mappings(mapping(message.get("message")).get("content")):
             if block.get("type") == "tool_use" and len(self._tools) < _MAX_OPEN:
                 frame, call_id = self.agent_of(message).frame, text(block.get("id"))
