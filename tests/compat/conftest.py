@@ -1,9 +1,14 @@
+import os
+import tempfile
+
 import pytest
 
 from tests.compat import offline
 from tests.support.model_server import ModelServer, _Handler
 
 offline.go_offline()
+_storage = tempfile.TemporaryDirectory()
+os.environ["CREWAI_STORAGE_DIR"] = os.environ["DSPY_CACHEDIR"] = _storage.name  # Each keeps a database.
 
 
 @pytest.fixture(autouse=True)
