@@ -5,6 +5,7 @@ otel-tokens run -- python examples/agent.py
 
 import inspect
 import json
+from datetime import datetime
 
 import repository
 import stand_in
@@ -36,6 +37,7 @@ def solve(client, model, system, task, tools=(), max_turns=20):
     offered = {"tools": [definition(tool) for tool in tools]} if tools else {}
     messages = [{"role": "system", "content": system}, {"role": "user", "content": task}]
     for _ in range(max_turns):
+        messages[0]["content"] = system.replace("{now}", datetime.now().isoformat(timespec="microseconds"))
         reply = client.chat.completions.create(model=model, messages=messages, **offered).choices[0].message
         if not reply.tool_calls:
             return reply.content
@@ -51,4 +53,4 @@ def solve(client, model, system, task, tools=(), max_turns=20):
 
 if __name__ == "__main__":
     client, model = stand_in.connect(SCRIPT)
-    print(solve(client, model, "You are a careful coding agent.", repository.TASK, repository.TOOLS))
+    print(solve(client, model, "You are a careful coding agent. It is {now}.", repository.TASK, repository.TOOLS))

@@ -1,11 +1,11 @@
-"""A LangGraph coding agent and its sub-agent, run twice: as first written, then with the report's cuts applied."""
+"""A LangGraph coding agent and its sub-agent, run as first written and with two changes, against what was foretold."""
 
 import langsmith
 import repository
 import stand_in
 from common import instrument, money, table
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, wrap_model_call
 from langchain_openai import ChatOpenAI
 
 import otel_tokens
@@ -36,48 +36,33 @@ SCRIPTS = {
 FIXER, INVESTIGATOR = SCRIPTS
 
 
-def trim(messages, cuts):
-    """Applies cuts, given as (kind of finding, tool), to what is about to be sent. The agent's state keeps it all."""
-    targets = {call["id"]: (call["name"], call["args"]) for m in messages if m.type == "ai" for call in m.tool_calls}
-    trimmed = []
-    for at, message in enumerate(messages):
-        if message.type == "tool":
-            later, target = messages[at + 1 :], targets.get(message.tool_call_id)
-            newer = [m for m in later if m.type == "tool" and targets.get(m.tool_call_id) == target]
-            note = None
-            if ("duplicate", message.name) in cuts and any(m.content == message.content for m in trimmed):
-                note = "Unchanged since the earlier result above."
-            elif ("stale", message.name) in cuts and any(m.content != message.content for m in newer):
-                note = "Outdated; see the later result."
-            elif ("long_lived", message.name) in cuts and any(m.type == "ai" for m in later):
-                note = f"Trimmed. It ended: {message.content.splitlines()[-1]}"
-            message = message.model_copy(update={"content": note or message.content})
-        trimmed.append(message)
-    return trimmed
+@wrap_model_call
+def point_to_duplicates(request, send):
+    """The report's sure saving. It changes what is about to be sent; the agent's state keeps everything."""
+    seen, messages = set(), []
+    for message in request.messages:
+        if message.type == "tool" and len(message.content) > 500 and message.content in seen:
+            message = message.model_copy(update={"content": "Unchanged since the earlier result above."})
+        seen.add(message.content)
+        messages.append(message)
+    return send(request.override(messages=messages))
 
 
-def build(name, system, tools, findings):
-    cuts = {(finding.kind, finding.subject) for finding in findings if finding.agent == name}
+def fix_the_bug(version, *middleware):
+    def build(name, system, tools):
+        return create_agent(chat, tools, system_prompt=system, middleware=middleware, name=name)
 
-    @wrap_model_call
-    def follow_advice(request, send):
-        return send(request.override(messages=trim(request.messages, cuts)))
-
-    tools = [tool for tool in tools if ("unused_tool", tool.__name__) not in cuts]
-    return create_agent(chat, tools, system_prompt=system, middleware=[follow_advice], name=name)
-
-
-def fix_the_bug(version, findings=()):
     def investigate(question: str) -> str:
         """Have a sub-agent find the cause of a bug."""
-        investigator = build("investigator", INVESTIGATOR, repository.TOOLS, findings)
+        investigator = build("investigator", INVESTIGATOR, repository.TOOLS)
         return investigator.invoke({"messages": question}, {"recursion_limit": 60})["messages"][-1].text
 
     repository.reset()
-    fixer = build("fixer", FIXER, [*repository.TOOLS, investigate], findings)
+    stand_in.empty_cache()
+    fixer = build("fixer", FIXER, [*repository.TOOLS, investigate])
     with otel_tokens.run("coding-agent", labels={"version": version}) as run:
         fixer.invoke({"messages": repository.TASK}, {"recursion_limit": 60})
-    return run, repository.run_tests().splitlines()[-1]
+    return run
 
 
 instrument()
@@ -92,15 +77,20 @@ chat = ChatOpenAI(
     use_responses_api=False,
 )
 
-before, tests_before = fix_the_bug("before")
+before = fix_the_bug("before")
 print(before.report())
-after, tests_after = fix_the_bug("after", before.findings)
+pointers = fix_the_bug("pointers", point_to_duplicates)
+clearing = fix_the_bug("clearing", ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=0, keep=3)]))
 
+[bet] = before.whatif(keep_results=3).options
+waste = before.analysis.waste_cost
+sure = None if None in (before.cost, waste) else before.cost - waste
 table(
-    ("Version", "calls", "tokens", "cost", "tests"),
-    ("before", before.calls, before.usage.total_tokens, money(before.cost), tests_before),
-    ("after", after.calls, after.usage.total_tokens, money(after.cost), tests_after),
+    ("Version", "calls", "input", "cached", "foretold", "billed"),
+    *(
+        (run.labels["version"], run.calls, run.usage.input_tokens, run.usage.cache_read_tokens, *map(money, costs))
+        for run, foretold in ((before, before.cost), (pointers, sure), (clearing, bet.cost))
+        for costs in [(foretold, run.cost)]
+    ),
 )
-promised = sum(finding.saving_tokens for finding in before.findings)
-saved = before.usage.total_tokens - after.usage.total_tokens
-print(f"The report promised {promised:,} tokens; the cuts saved {saved:,}.")
+print("Clearing old results sends far fewer tokens, but each clearing has what follows it billed in full again.")

@@ -13,6 +13,8 @@ import openai
 
 MODEL = "stand-in/gpt-4o"  # The part after the slash selects a list price and a context window.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}| ?\d{1,3}| ?[^A-Za-z\d\s]{1,2}|\s+")
+_SHORTEST_CACHED, _PAGE = 1024, 128
+_cache = set()  # The hashes of the starts of earlier prompts, a page at a time.
 
 
 def connect(script):
@@ -26,7 +28,7 @@ def connect(script):
     if options.base_url:
         key = os.environ.get("OPENAI_API_KEY") or "none"
         return openai.OpenAI(base_url=options.base_url, api_key=key), options.model
-    print("The model is a local stand-in: scripted replies, no prompt cache, priced as gpt-4o.\n", flush=True)
+    print("The model is a local stand-in: scripted replies, priced and cached as gpt-4o is.\n", flush=True)
     return start(script), MODEL
 
 
@@ -47,13 +49,30 @@ def in_order(*replies):
     return lambda request: replies[sum(message["role"] == "assistant" for message in request["messages"])]
 
 
-def _tokens(text):
-    return len(_TOKEN.findall(text or ""))
+def empty_cache():
+    """So that one version of an agent does not profit from the prompts of another."""
+    _cache.clear()
 
 
 def _message_tokens(message):
-    calls = [call["function"] for call in message.get("tool_calls") or ()]
-    return 4 + _tokens(message.get("content")) + sum(_tokens(call["name"] + call["arguments"]) + 4 for call in calls)
+    tokens = ["<start>", message["role"], "<text>", *_TOKEN.findall(message.get("content") or ""), "<end>"]
+    for call in message.get("tool_calls") or ():
+        tokens += ["<call>"] * 4 + _TOKEN.findall(call["function"]["name"] + call["function"]["arguments"])
+    return tokens
+
+
+def _usage(request, reply):
+    """As OpenAI bills: the longest start that an earlier prompt had too is read from the cache, in whole pages."""
+    prompt = _TOKEN.findall("".join(json.dumps(tool["function"]).replace('"', "") for tool in request.get("tools", ())))
+    prompt += [token for message in request["messages"] for token in _message_tokens(message)] + ["<reply>"] * 3
+    start, cached = 0, 0
+    for end in range(_PAGE, len(prompt) + 1, _PAGE):
+        start = hash((start, *prompt[end - _PAGE : end]))
+        cached = end if start in _cache and end >= _SHORTEST_CACHED else cached
+        _cache.add(start)
+    written = len(_message_tokens(reply)) - 3
+    counts = {"prompt_tokens": len(prompt), "completion_tokens": written, "total_tokens": len(prompt) + written}
+    return counts | {"prompt_tokens_details": {"cached_tokens": cached}}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -69,9 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         choice = {"index": 0, "message": message, "finish_reason": reason}
         body = {"id": f"chatcmpl-{identity}", "object": "chat.completion", "model": MODEL, "choices": [choice]}
         if self.server.reports_usage:
-            tools = sum(_tokens(json.dumps(tool["function"]).replace('"', "")) for tool in request.get("tools", ()))
-            sent, written = 3 + tools + sum(map(_message_tokens, request["messages"])), _message_tokens(message) - 3
-            body["usage"] = {"prompt_tokens": sent, "completion_tokens": written, "total_tokens": sent + written}
+            body["usage"] = _usage(request, message)
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()

@@ -60,7 +60,9 @@ def test_the_plain_agent_gets_a_bill_without_knowing_of_us(execute):
     done = execute(COMMAND, "run", "--", sys.executable, EXAMPLES / "agent.py")
     assert "stand-in" in done.stdout and "rounds half up" in done.stdout
     assert re.search(r"\$0\.\d+ for [\d,]+ tokens in 9 calls", done.stderr)
-    assert "run_tests output stays in the context" in done.stderr
+    assert "The prompt cache breaks at system prompt" in done.stderr
+    readme = (EXAMPLES.parent / "README.md").read_text(encoding="utf-8")
+    assert re.search(r"You could save \S+", done.stderr)[0] in readme
 
 
 def test_context_is_what_costs(example):
@@ -97,11 +99,11 @@ def test_state_in_code_stays_flat_and_a_scratchpad_grows(example):
 
 def test_following_the_advice_saves_what_the_report_said(example):
     output = example("coding_agent")
-    (promised, saved), before, after = (figures(output, start) for start in ("The report promised", "before", "after"))
-    assert saved == before[1] - after[1] > before[1] / 3
-    assert saved == pytest.approx(promised, rel=0.10)
-    assert f"save {promised:,.0f} tokens" in output and "investigator" in output
-    assert before[0] == after[0] and len(re.findall(r" 80 passed$", output, re.MULTILINE)) == 2
+    before, pointers, clearing = (figures(output, version) for version in ("before", "pointers", "clearing"))
+    assert before[0] == pointers[0] == clearing[0] and "investigator" in output
+    assert before[-1] - pointers[-1] == pytest.approx(before[-1] - pointers[-2], rel=0.15)
+    assert clearing[-1] == pytest.approx(clearing[-2], rel=0.03)
+    assert clearing[1] / before[1] < 0.8 * clearing[-1] / before[-1]  # Fewer tokens is not as much less money.
 
 
 def test_one_tenant_runs_out_and_the_other_is_served(example):

@@ -15,6 +15,7 @@ from otel_tokens.pricing.rates import Tariff
 
 # For a host that has reported cache reads, and whose rules we do not know.
 _UNKNOWN_CACHE = ModelFacts(cache_lifetimes=(CacheLifetime("", 10**9, 1.0, ""),), caches_unasked=True)
+_A_HIT = 0.8  # Of what could be read. Our sizes are estimates, so a call that read this much missed nothing.
 
 
 @dataclass(slots=True)
@@ -129,10 +130,10 @@ class Conversation:
             got = usage.cache_read_tokens
             if turn == last_turn:
                 read = readable * hits
+            elif readable > could and got >= _A_HIT * could:
+                read = max(readable * hits, got * size / (was.size or 1))
             elif got < could:
                 read = _in_proportion(got, was.set_up, could, prompt.set_up, readable)
-            elif readable > could:
-                read = max(readable * hits, got * size / (was.size or 1))
             else:  # What it read beyond our model came from elsewhere, and lasts until an edit.
                 read = readable + ((got - could) * size / (was.size or 1) if prompt.intact >= was.intact else 0)
             cached = read

@@ -219,7 +219,10 @@ def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
         resent = min(before.size, prompt.size, timeline.history.resent[turn])
         if turn and setting and timeline.gaps[turn] > setting.lifetime.seconds:
             cached = resent if setting.marks_history else prompt.set_up
-            if 2 * read < (min(before.size, prompt.size) if setting.marks_history else cached):
+            whole = min(before.size, prompt.size) if setting.marks_history else cached
+            if timeline.gaps[turn] < facts.cache_lingers:  # It may have lasted, so an edit may be the whole cause.
+                cached = whole = prompt.stable
+            if 2 * read < whole:
                 yield turn, "expired", "cache", cached
                 continue
         if change:

@@ -19,8 +19,9 @@ def run(captured):
     with otel_tokens.run("fixer") as running:
         yield running
     assert captured.findings == running.findings  # Saved spans give the same analysis.
-    assert sum(finding.saving_tokens for finding in running.findings) <= running.usage.total_tokens
-    assert sum(finding.saving_cost for finding in running.findings) <= running.cost
+    assert 0 <= running.analysis.waste_tokens <= running.usage.input_tokens
+    assert 0 <= running.analysis.waste_cost <= running.cost
+    assert all(finding.saving_cost >= 0 for finding in running.findings)
 
 
 def of_kind(run, kind):
@@ -43,7 +44,9 @@ def test_a_result_sent_fifteen_times(run):
     assert (finding.kind, finding.subject, finding.turns) == ("long_lived", "search", (2, 16))
     assert finding.tokens == near(60_000)
     assert finding.cost == near(60_000 * FULL)
-    assert finding.saving_tokens == near(56_000)
+    assert (finding.risk, finding.policy) == ("behavior", "--clear-old results --after 3 --every 5")
+    assert finding.saving_tokens == near(48_000)
+    assert run.analysis.waste_tokens == 0
 
 
 def test_money_is_at_the_cached_price_where_the_cache_served_it(run):
@@ -77,7 +80,10 @@ def test_a_file_that_was_edited_in_between_is_stale_and_no_duplicate(run):
     agent.use("read_file", words(1200, 1), path="a.py")
     agent.use("read_file", words(1200, 1).replace("order", "mended", 1), path="a.py")
     agent.idle(2)
-    assert [finding.kind for finding in run.findings] == ["stale"]
+    assert {(finding.kind, finding.risk) for finding in run.findings} == {
+        ("stale", "behavior"),
+        ("overlap", "behavior"),
+    }
 
 
 def test_lists_of_different_ids_are_not_duplicates(run):
@@ -114,7 +120,7 @@ def test_pages_are_not_stale(run):
         agent.use("search", words(800, page + 30), description=f"topic {page}", limit=5)
         agent.use("read_file", words(800, page + 10), path="a.py", offset=page)
     agent.send()
-    assert run.findings == []
+    assert of_kind(run, "stale") == []
 
 
 @pytest.mark.parametrize(("size", "turns_away", "won"), [(1000, 0, False), (5000, 6, True)])
@@ -128,21 +134,26 @@ def test_an_eviction_and_what_it_gained(run, size, turns_away, won):
     agent.use("read_file", words(size, 1), path="a.py")
     extra_call = model.bills[-1] + 10
     agent.send()
+    if won:
+        assert of_kind(run, "refetch") == []
+        return
     [finding] = of_kind(run, "refetch")
     assert finding.tokens == near(size)
     assert finding.net_tokens == pytest.approx(size * turns_away - extra_call, rel=0.02)
-    assert (finding.net_tokens > 0, finding.saving_tokens == 0) == (won, won)
+    assert finding.saving_tokens == -finding.net_tokens
 
 
-def test_each_unused_tool_is_a_finding(run):
-    agent = Agent(Model(), tools=["think", "deploy", "email", "finish"])
-    agent.idle(7)
-    agent.send(tool_calls=[("finish", {})])
-    assert sorted((finding.kind, finding.subject) for finding in run.findings) == [
-        ("unused_tool", "deploy"),
-        ("unused_tool", "email"),
-    ]
-    assert run.findings[0].tokens == pytest.approx(55 * 8, rel=0.2)
+@pytest.mark.parametrize("conversations", [4, 25])
+def test_unused_tools_take_many_conversations_to_show_and_are_one_bet(run, conversations):
+    model = Model()
+    for customer in range(conversations):
+        agent = Agent(model, f"I am customer {customer}.", tools=["think", "deploy", "email", "refund"])
+        agent.idle(1)
+    found = [(finding.kind, finding.risk, finding.conversations) for finding in run.findings]
+    assert found == ([("unused_tool", "behavior", 25)] if conversations == 25 else [])
+    for finding in run.findings:
+        assert finding.tokens == pytest.approx(3 * 55 * 25, rel=0.2)
+        assert "on demand" in finding.cut and "deploy" in finding.detail and "think" not in finding.detail
 
 
 def test_a_tool_that_another_conversation_calls_is_in_use(run):
@@ -165,7 +176,7 @@ def test_a_clock_in_the_system_prompt(run, captured, continues):
     [finding] = run.findings
     assert (finding.kind, finding.subject, finding.cause) == ("cache_break", "system", "system_numbers")
     assert finding.tokens == pytest.approx(3010, rel=0.02)
-    assert finding.saving_cost == pytest.approx(3010 * (FULL - CACHED), rel=0.02)
+    assert finding.saving_cost == pytest.approx(2944 * (FULL - CACHED), rel=0.04)  # In whole pages.
     assert "10:31" not in "".join(span.to_json() for span in captured.spans)
 
 
@@ -186,7 +197,6 @@ def test_a_tool_dropped_for_one_turn(run):
         (lambda agent: agent.tools.reverse(), "tools_reordered"),
         (lambda agent: agent.tools[0]["function"].update(description="Changed"), "tool_changed"),
         (lambda agent: agent.messages[0].update(content="Be brief."), "system_changed"),
-        (lambda agent: agent.messages[3].update(content="[trimmed]"), "history_edited"),
     ],
 )
 def test_the_first_block_that_changed_is_named(run, change, cause):
@@ -220,13 +230,94 @@ def test_a_host_without_a_cache_has_none_to_break(run):
     assert run.findings == []
 
 
-def test_a_token_is_claimed_by_one_finding(run):
+def test_many_blocks_that_one_change_fixes_are_one_finding(run):
+    model = Model()
+    for task in range(3):
+        agent = Agent(model, f"Task {task}")
+        for path in "abab":
+            agent.use("read_file", words(1000, f"{task}{path}"), path=path)
+        agent.send()
+    [finding] = run.findings
+    assert (finding.kind, finding.conversations, finding.tokens) == ("duplicate", 3, near(3 * 3000))
+
+
+def test_a_changed_line_makes_no_sure_duplicate(run):
     agent = Agent(Model())
-    for seed in (1, 1, 2):
-        agent.use("read_file", words(3000, seed), path="a.py")
-        agent.idle(7)
-    assert {finding.kind for finding in run.findings} == {"long_lived", "duplicate", "stale"}
-    assert sum(finding.tokens for finding in run.findings) == run.categories["file_reads"]
+    agent.use("bash", words(1200, 1) + "\nparser 1.4", command="pip list")
+    agent.use("bash", words(1200, 1) + "\nparser 2.0", command="pip freeze")
+    agent.idle(2)
+    [finding] = run.findings
+    assert (finding.kind, finding.risk, finding.saving_tokens) == ("overlap", "behavior", near(2 * 1195))
+
+
+def test_reads_that_overlap(run):
+    lines, agent = words(2400, 1).splitlines(), Agent(Model())
+    for start in (0, 50):
+        numbered = [f"{n:>5}\t{lines[n]}" for n in range(start, start + 100)]
+        agent.use("read_file", "\n".join(numbered), path="a.py", offset=start)
+    agent.send()
+    [finding] = run.findings
+    assert (finding.kind, finding.subject, finding.saving_tokens) == (
+        "overlap",
+        "read_file",
+        pytest.approx(650, rel=0.05),
+    )
+
+
+def test_a_list_that_the_model_writes_out_on_every_turn(run):
+    agent, items = Agent(Model()), words(600, "todo").splitlines()
+    for done in range(4):
+        agent.use("write_todos", "Saved.", todos=[{"text": item, "done": n < done} for n, item in enumerate(items)])
+    agent.send()
+    assert [(finding.subject, finding.risk) for finding in of_kind(run, "rewritten")] == [("write_todos", "behavior")]
+
+
+@pytest.mark.parametrize(("kind", "subject"), [("large_arguments", "write_file"), ("long_lived", "user")])
+def test_any_large_block_can_be_waste(run, kind, subject):
+    agent = Agent(Model())
+    if subject == "user":
+        agent.chat(words(3000, 1))
+    else:
+        agent.use("write_file", "ok", content=words(3000, 1).replace("\n", " "))
+    agent.idle(12)
+    assert [(finding.kind, finding.subject, finding.risk) for finding in run.findings] == [(kind, subject, "behavior")]
+
+
+@pytest.mark.parametrize(("quoted_on", "share"), [(1, 0.0), (8, 0.5)])
+def test_a_bet_says_how_much_of_what_it_removes_was_quoted_afterwards(run, quoted_on, share):
+    agent, source = Agent(Model()), words(3000, 1)
+    agent.use("read_file", source, path="a.py")
+    agent.use("read_file", words(3000, 2), path="b.py")
+    for turn in range(15):
+        if turn == quoted_on:
+            agent.use("edit", "ok", old="\n".join(f"    {line}" for line in source.splitlines()[40:42]))
+        agent.idle(1)
+    assert [finding.needed_later for finding in of_kind(run, "long_lived")] == [share]
+
+
+def test_results_of_one_line_give_no_evidence_of_being_unneeded(run):
+    agent = Agent(Model())
+    agent.use("search", words(4000, 1).replace("\n", " "), query="orders")
+    agent.idle(15)
+    assert [finding.needed_later for finding in run.findings] == [None]
+
+
+@pytest.mark.parametrize(
+    ("steps", "loops"),
+    [
+        ([("get", "No such ticket.")] * 8, True),
+        ([("edit", "No match."), ("test", "1 failed")] * 5, True),
+        ([("get", "No such ticket.")] * 3, False),
+        ([("get", f"{done} of 8 are done.") for done in range(8)], False),
+        ([step for n in range(5) for step in ((f"edit_{n}", "ok"), ("test", "1 failed"))], False),
+    ],
+)
+def test_a_loop_is_the_same_call_with_the_same_result(run, steps, loops):
+    agent = Agent(Model())
+    for tool, result in steps:
+        agent.use(tool, result, id="T-404")
+    agent.send()
+    assert len(of_kind(run, "loop")) == loops
 
 
 def test_tool_by_tool(run):
@@ -259,16 +350,6 @@ def test_the_agent_span_answers_by_itself(captured):
     assert any(str(value).startswith("long_lived read_file") for value in attributes.values())
 
 
-def test_the_copy_that_a_duplicate_should_point_to_is_kept_until_then(run):
-    agent = Agent(Model())
-    for _ in range(2):
-        agent.use("read_file", words(3000, 1), path="a.py")
-        agent.idle(6)
-    [finding] = of_kind(run, "long_lived")
-    assert (finding.tokens, finding.saving_tokens) == (near(13 * 3000), near(5 * 3000))
-    assert "after turn 9" in finding.cut
-
-
 def test_a_saving_is_net_of_the_cache_that_the_cut_breaks(run):
     def cost_of_loop(follows_advice):
         with otel_tokens.run(f"loop {follows_advice}") as loop:
@@ -282,7 +363,7 @@ def test_a_saving_is_net_of_the_cache_that_the_cut_breaks(run):
         return loop
 
     before, after = cost_of_loop(False), cost_of_loop(True)
-    [finding] = before.findings
+    [finding] = of_kind(before, "stale")
     assert finding.saving_cost == pytest.approx(before.cost - after.cost, rel=0.1)
 
 
@@ -313,18 +394,6 @@ def test_a_pointer_to_the_earlier_copy_does_not_make_it_stale(run):
     agent.use("read_file", "Unchanged; see above.", path="a.py")
     agent.idle(2)
     assert run.findings == []
-
-
-def test_a_result_carried_by_many_branches(run):
-    model = Model()
-    trunk = Agent(model)
-    trunk.use("search", words(4000, 1), query="orders")
-    for _ in range(7):
-        branch = Agent(model)
-        branch.messages = trunk.messages.copy()
-        branch.idle(3)
-    [finding] = run.findings
-    assert (finding.kind, finding.tokens, finding.saving_tokens) == ("long_lived", near(84_000), near(80_000))
 
 
 def test_different_documents_in_the_system_prompt_break_no_cache(run):

@@ -99,7 +99,7 @@ def test_a_summary_replaces_the_history(captured, kept):
         agent.use("read_file", words(2000, 1), path="a.py")
         agent.send()
     assert lengths(captured) == [6]
-    assert [finding.kind for finding in run.findings] == ["refetch"]
+    assert sends_of(run.analysis.histories[0], "file_reads") == [3, 1]
 
 
 def test_a_retry_and_a_failed_call_keep_the_conversation(captured):
@@ -296,5 +296,7 @@ def test_categories_and_lifetimes_add_up_to_the_bill_under_any_edit(edits, cache
     assert lifetimes + run.categories.get("overhead", 0) + run.categories.get("server", 0) == run.usage.input_tokens
     assert not analysis.partial
     assert analysis.findings == run.findings
-    assert sum(finding.saving_tokens for finding in run.findings) <= run.usage.total_tokens
-    assert sum(finding.saving_cost for finding in run.findings) <= run.cost
+    assert 0 <= analysis.waste_tokens <= run.usage.input_tokens
+    assert 0 <= analysis.waste_cost <= run.cost
+    for policy in ({}, {"cache": "on"}, {"keep_results": 1, "compact_at": 3000, "tools_on_demand": True}):
+        assert all(option.cost > 0 and option.input_tokens >= 0 for option in run.whatif(**policy).options)

@@ -9,6 +9,7 @@ from tests.support.model_server import ModelServer, Script
 
 SHORTEST, PAGE, LOOKBACK = 1024, 128, 20
 PREAMBLE = 500  # What Anthropic adds to a prompt that has tools.
+TOOL_FRAMING = 22  # And around each call and result.
 
 
 class Piece(NamedTuple):
@@ -18,17 +19,20 @@ class Piece(NamedTuple):
 
 def pieces_of(body):
     """The prompt's blocks, in the order that a cache sees them."""
+    body = json.loads(json.dumps(body))
     system = [{"role": "system", "content": body["system"]}] if "system" in body else []
-    blocks = [{"text": "Use tools. " * (PREAMBLE // 2)}] * ("claude" in body["model"]) + body["tools"]
+    blocks = [{"text": "Use tools. " * (PREAMBLE // 2)}] * ("claude" in body["model"]) + body.get("tools", [])
     for message in system + body["messages"]:
         content = message.get("content") or []
         blocks += [{"role": message["role"], "text": content}] if isinstance(content, str) else content
         blocks += message.get("tool_calls", ())
     marks = [block.pop("cache_control", None) for block in blocks]
-    return [
-        Piece(tuple(json.dumps(block).replace("\\n", " ").split()), bool(mark))
-        for block, mark in zip(blocks, marks, strict=True)
-    ]
+    return [Piece(tokens_of(block), bool(mark)) for block, mark in zip(blocks, marks, strict=True)]
+
+
+def tokens_of(block):
+    framing = TOOL_FRAMING if block.get("type", "").startswith("tool_") else 0
+    return ("<tool>",) * framing + tuple(json.dumps(block).replace("\\n", " ").split())
 
 
 def joined(pieces):
@@ -44,6 +48,9 @@ class CachingServer(ModelServer):
         super().__init__()
         self.respond, self.tool_calls = self._respond, []
         self._stored = set()
+
+    def expire(self):
+        self._stored.clear()
 
     def _respond(self, body):
         pieces = pieces_of(body)

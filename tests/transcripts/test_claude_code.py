@@ -258,3 +258,44 @@ def test_a_long_history_is_analysed_in_full():
     log.reply()
     analysis = Analysis(read(log.lines).turns)
     assert not analysis.partial and len(analysis.histories[0].lifetimes) == 501
+
+
+def in_progress_lines(side, call_id):
+    """As some versions log a sub-agent: each of its lines inside one of the session's."""
+    inner = ({key: line[key] for key in ("type", "uuid", "timestamp", "message")} for line in side.lines)
+    head = {"type": "progress", "sessionId": "s1", "parentToolUseID": call_id}
+    return [
+        head | {"uuid": f"p{line['uuid']}", "data": {"type": "agent_progress", "agentId": "a1", "message": line}}
+        for line in inner
+    ]
+
+
+@pytest.mark.parametrize("has_own_lines", [False, True])
+def test_a_sub_agent_in_progress_lines_counts_once(has_own_lines):
+    main, side = delegation(agentId="a1")
+    call_id = next(block["id"] for line in main.lines for block in line["message"]["content"] if "input" in block)
+    recording = read([*main.lines, *in_progress_lines(side, call_id), *side.lines * has_own_lines])
+    assert [turn.agent for turn in recording.turns] == ["claude-code", "Explore", "Explore", "claude-code"]
+    assert bills(recording) == [main.bills[0], *side.bills, main.bills[1]]
+    assert "file_reads" in recording.turns[2].categories and not recording.incomplete
+
+
+def test_the_history_of_a_resumed_session_is_no_system_prompt():
+    log = ClaudeLog()
+    log.tip, log.context = "in another file", 90_000
+    log.user("Go on.")
+    log.reply()
+    log.compact(prose(200, "summary"))
+    log.reply()
+    resumed, compacted = (turn.categories for turn in read(log.lines).turns)
+    assert resumed["server"] > 89_000 and "system" not in resumed
+    assert compacted["system"] == pytest.approx(UNWRITTEN, rel=0.05) and "server" not in compacted
+
+
+def test_a_pause_before_a_reply_is_seen_as_an_expiry():
+    log = session()
+    log.user("And now?")
+    log.seconds, log.cached = log.seconds + 36_000, 0
+    log.reply()
+    [finding] = Analysis(read(log.lines).turns).findings
+    assert (finding.cause, finding.turns, finding.saving_cost) == ("expired", (4,), 0)

@@ -125,3 +125,17 @@ def test_a_count_that_cannot_be_read_is_named(tokens):
     log.line("event_msg", {"type": "token_count", "info": {"total_token_usage": {"input_tokens": tokens}}})
     with pytest.raises(SourceError, match=rf"log\.jsonl, line {len(log.lines)}: .*input_tokens"):
         read(log.lines)
+
+
+def test_a_compaction_that_moves_the_instructions_is_no_changed_system_prompt():
+    log, rules = CodexLog(), message("developer", prose(900, "rules"))
+    log.line("response_item", rules)
+    log.context += tokens(prose(900, "rules"))
+    log.user("Fix the rounding.")
+    log.reply("Looking.", ("cat tax.py", FILE))
+    log.reply()
+    log.line("compacted", {"replacement_history": [message("user", prose(100, "summary")), rules]})
+    log.context, log.cached = log.context - tokens(FILE), 4096
+    log.reply()
+    analysis = Analysis(read(log.lines).turns)
+    assert len(analysis.histories) == 1 and analysis.findings == []

@@ -66,7 +66,7 @@ def sections(summary: Summary, rows: int | None) -> list[Section]:
     sure = _items([finding for finding in findings if finding.risk == SURE], summary, rows)
     bets = _items([finding for finding in findings if finding.risk != SURE], summary, rows)
     if bets:
-        bets.append(Line("Bets overlap, so they do not add up. `otel-tokens whatif` compares them.", "quiet"))
+        bets.append(Line("Savings here overlap, so do not add them. `otel-tokens whatif` compares them.", "quiet"))
     if findings and summary.analysis.is_sampled:
         (sure or bets).append(Line(f"The figures come from a sample of about {MAX_CALLS:,} calls.", "quiet"))
     return [
@@ -113,15 +113,3 @@ def _openings(summary: Summary, rows: int | None) -> Section:
     lines = [[each.agent or "-", *(f"{number:,}" for number in each[1:])] for each in summary.analysis.openings]
     table = Table(["Agent", "Conversations", "Fixed", "Varying", "Fixed, and first"], first_rows(lines, rows))
     return Section("How conversations open", [table] if lines else [], "tokens of a typical first prompt")
-
-
-def groups_of(findings: Sequence[Finding]) -> list[list[Finding]]:
-    return [[finding] for finding in findings]
-
-
-def item_of(group: Sequence[Finding], summary: Summary) -> Item:
-    return _item(group[0], summary)
-
-
-def saving_of(findings: Sequence[Finding]) -> str:
-    return saving_text(sum(each.saving_tokens for each in findings), sum(each.saving_cost or 0 for each in findings))

@@ -58,11 +58,19 @@ def whatif_json(result: WhatIf, notes: Sequence[str] = ()) -> Json:
 
 
 def _elements(result: WhatIf) -> list[Element]:
+    """What an earlier option has said or shown, a later one does not repeat."""
     elements: list[Element] = []
+    base, shown = "", set[str]()
     for option in result.options:
-        elements.append(Item(option.policy, _figure(option, result), _detail(option), describe(option.settings)))
-        if code := code_for(option.settings, result.app):
+        action = describe(option.settings)
+        if base and action.startswith(base):
+            action = f"As the first, and: {action.removeprefix(base).lstrip()}"
+        base = base or (action if option.risk == SURE else "")
+        elements.append(Item(option.policy, _figure(option, result), _detail(option), action))
+        code = code_for(option.settings, result.app)
+        if code and not shown.issuperset(lines := code.split("\n")):
             elements.append(Code(code))
+            shown.update(lines)
     return elements
 
 

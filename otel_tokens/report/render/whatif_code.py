@@ -130,7 +130,8 @@ def _langchain(policy: Policy, app: App) -> list[str]:
             ' keep=("messages", 2))'
         )
     if policy.tools_on_demand:
-        middleware.append("middleware.ProviderToolSearchMiddleware(searchable_tools=tools)")
+        lines.append('names = [getattr(tool, "name", None) or tool.__name__ for tool in tools]')
+        middleware.append("middleware.ProviderToolSearchMiddleware(searchable_tools=names)")
     if app.is_claude and policy.cache in ("on", "1h"):
         middleware.append(f'AnthropicPromptCachingMiddleware(ttl="{"1h" if policy.cache == "1h" else "5m"}")')
     if not middleware:
