@@ -167,8 +167,8 @@ class _AdoptedRun(Run):
 
     def open(self, scope: Scope, context: Context) -> Frame:
         """After a workflow has given way, its agents still share its budget, and their spans take its span's place."""
-        around: Any = otel_context.get_value(_AGENT, context)
-        if around and not around.has_ended:
+        around = otel_context.get_value(_AGENT, context)
+        if isinstance(around, AgentAdoption) and not around.has_ended:
             if around.run is scope.run:
                 scope = around.run.scope_for(self, scope)
             if around.has_given_way:
