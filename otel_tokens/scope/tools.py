@@ -31,6 +31,11 @@ def is_same_agent(run: RunState | None, name: str, context: Context | None = Non
     return run is not None and run.name == name and otel_context.get_value(TOOL_OF, context) is not run
 
 
+def is_same_tool(run: RunState | None, name: str, context: Context | None = None) -> bool:
+    """Return whether a framework has already opened a span for the tool that starts now."""
+    return otel_context.get_value(ANNOUNCED, context) == name and otel_context.get_value(TOOL_OF, context) is run
+
+
 class SpanFrame(Frame):
     """Work that has a span and no bill of its own."""
 
@@ -100,7 +105,7 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 def _open_frame(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Frame:
-    if otel_context.get_value(ANNOUNCED) == name:
+    if is_same_tool(scope.current.get().run, name):
         return Frame(scope.current.get(), otel_context.set_value(ANNOUNCED, None))
     frame = ToolFrame(name)
     if frame.captures:

@@ -90,6 +90,12 @@ def test_a_decorated_tool_has_one_span(captured, span):
     assert tree(captured) == ["execute_tool len"]
 
 
+def test_a_tool_that_two_layers_trace_is_timed_once(captured, span):
+    with span("execute_tool search"), span("execute_tool search"):
+        pass
+    assert [point.count for point in captured.metric("gen_ai.execute_tool.duration")] == [1]
+
+
 def test_agents_in_a_workflow_named_after_the_first_share_a_budget(ask):
     span = TracerProvider(sampler=ALWAYS_OFF).get_tracer("vendor").start_as_current_span
     with capture(budget_scope="run", budget_calls=1):

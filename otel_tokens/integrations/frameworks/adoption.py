@@ -22,6 +22,7 @@ from otel_tokens.integrations.frameworks.adopted_spans import (
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.runtime.patching import undo
 from otel_tokens.scope.current import current
+from otel_tokens.scope.tools import is_same_tool
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import OWN_SPAN
 from otel_tokens.telemetry.otel_internals import scope_name_of, watch_contexts
@@ -32,6 +33,7 @@ _NAMED_BY = {  # Each operation, and the attribute that holds its name.
     "execute_tool": names.TOOL_NAME,
 }
 _OTHER_WORKFLOWS = {"invoke_swarm": "swarm", "invoke_graph": "graph", "workflow.run": "workflow"}  # By span name.
+_TOOL_RUNNER = "anthropic.messages.tool_runner"  # `sdks.anthropic_runner` decides whether that is an agent.
 _PARAMETERS = ("name", "context", "kind", "attributes")
 _is_name = re.compile(r"(?!\()[^\n]{0,128}").fullmatch  # ADK's "execute_tool (merged)" stands for no tool.
 # The tracers of frameworks whose agents we follow with patches of our own.
@@ -55,7 +57,7 @@ def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpa
         return None
     attributes = given.get("attributes") or {}
     operation, name = _operation_and_name(str(given["name"]), attributes)
-    if not (operation in _NAMED_BY and _is_name(name)):
+    if operation not in _NAMED_BY or not _is_name(name) or given["name"] == _TOOL_RUNNER:
         return None
     _follow_contexts()
     context = otel_context.get_current() if context is None else context
@@ -63,6 +65,8 @@ def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpa
     traced = None if isinstance(tracer, trace.NoOpTracer) else span
     adoption: Adoption
     if operation == "execute_tool":
+        if is_same_tool(scope.run, name, context):
+            return None
         adoption = ToolAdoption(name, scope, context, traced, attributes)
     elif AgentAdoption.is_needed(name, is_workflow := operation == "invoke_workflow", scope, context):
         adoption = AgentAdoption(name, is_workflow, scope, context, traced, attributes)
