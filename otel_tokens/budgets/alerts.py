@@ -5,7 +5,7 @@ from typing import NamedTuple
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.budget import shown
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.budgets.ledger import UNITS, USD, Account, Limit, LimitStatus, StoreError
+from otel_tokens.budgets.ledger import UNITS, USD, Account, Limit, LimitStatus
 from otel_tokens.model import PICO, BudgetEvent
 
 
@@ -21,16 +21,19 @@ class BudgetAlert(NamedTuple):
         )
 
 
-def no_room(status: LimitStatus, needed: int) -> BudgetAlert:
+def no_room(status: LimitStatus, needed: int, uncapped_output: int = 0) -> BudgetAlert:
+    """`uncapped_output` is the longest reply of a call that takes no cap."""
     account, limit, used, held = status
     text = f"has used {_share(limit, used)}"
     if held:
         text += f", calls in flight hold {_amount(limit.unit, held)} more"
     text += f", and this call needs {_amount(limit.unit, needed)}."
     if account.terms.blocks:
-        waits = held and used + needed <= limit.most
-        text += f" Nothing was sent. {'Let those calls end' if waits else _advice(account, limit, used)}"
-        text += ", or raise the limit."
+        advice = "Let those calls end" if held and used + needed <= limit.most else _advice(account, limit, used)
+        if uncapped_output and used < limit.most:
+            text += f" Its reply cannot be capped, and may have {uncapped_output:,} tokens."
+            advice = "Give the request an output limit, set strict=False"
+        text += f" Nothing was sent. {advice}, or raise the limit."
     return _alert(account, limit, used + held, needed, text)
 
 
@@ -61,11 +64,25 @@ def unpriced(account: Account, limit: Limit, model: str) -> BudgetAlert:
     return _alert(account, limit, 0, 0, text, "unpriced")
 
 
-def store_down(account: Account, error: StoreError) -> BudgetAlert:
-    text = f"cannot be checked: {error}."
+def partly_priced(account: Account, limit: Limit, model: str) -> BudgetAlert:
+    text = (
+        f"limits dollars, and the bill for a call like this one to {model!r} holds a tier, tool or fee whose price is "
+        "unknown. Give that price in the file that OTEL_TOKENS_PRICES names, limit tokens or calls instead, or set "
+        "strict=False to count only what is priced."
+    )
+    return _alert(account, limit, 0, 0, text, "unpriced")
+
+
+def looping(account: Account, most: int, repeats: int, tool: str) -> BudgetAlert:
+    text = f"stopped a loop: tool {tool!r} had the same arguments and the same result {repeats} times in a row."
+    return _make(account, "exceeded", "repeats", (most, repeats, 1), "loop", text)
+
+
+def store_down(account: Account, cause: object) -> BudgetAlert:
+    text = f"cannot be checked: {cause}."
     if account.terms.blocks:
         text += ' Nothing was sent. To let calls through in this case, set on_store_error="allow".'
-    return _alert(account, account.terms.limits[0], 0, 0, text, "store_unavailable")
+    return _alert(account, account.limits[0], 0, 0, text, "store_unavailable")
 
 
 def _advice(account: Account, limit: Limit, used: int) -> str:

@@ -1,20 +1,26 @@
 """A budget's options, and what it has used."""
 
-import math
+import os
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote
 
-from otel_tokens.budgets import periods
-from otel_tokens.budgets.ledger import UNITS, USD, Account, Amounts, BudgetTerms, Ledger, Limit, StoreError
+from otel_tokens.budgets import ledger_ids, periods
+from otel_tokens.budgets.ledger import FIRST, UNITS, USD, Account, Amounts, BudgetTerms, Standing, StoreError, limits_of
+from otel_tokens.budgets.stores import memory
+from otel_tokens.budgets.stores.memory import MEMORY, Ledger
 from otel_tokens.budgets.stores.protocol import BudgetStore
 from otel_tokens.budgets.stores.remote import Pending
 from otel_tokens.budgets.stores.urls import open_store
 from otel_tokens.model import PICO, BudgetEvent, Spend
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.runtime.guard import LOCK
 from otel_tokens.settings import budget_option
+
+# `share` names an unshared budget's ledger in the store's URL, so that its name and key can stay as they are.
+_NAMED_LEDGER = re.compile(r"(.*)#ledger=([0-9a-f]{24})")
 
 
 class Remaining(NamedTuple):
@@ -45,55 +51,119 @@ class BudgetState:
         usd: float | Decimal | None = None,
         calls: int | None = None,
         call_input_tokens: int | None = None,
+        repeats: int | None = None,
         name: str = "budget",
         key: object = None,
         per: str | None = None,
+        ttl: int | None = None,
         store: str | None = None,
         warn_at: float | None = 0.8,
         action: str = "block",
-        strict: bool = False,
+        strict: bool = True,
+        wait: float = 60,
         on_store_error: str = "block",
         on_event: Callable[[BudgetEvent], object] | None = None,
     ) -> None:
-        self.options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        blocks, warning = budget_option("action", action) != "warn", budget_option("warn_at", warn_at)
         terms = BudgetTerms(
-            budget_option("name", name) or "budget",
-            budget_option("key", key) or "",
-            budget_option("per", per) or "",
-            _limits((tokens, input_tokens, output_tokens, usd, calls), budget_option("warn_at", warn_at)),
-            budget_option("call_input_tokens", call_input_tokens),
-            budget_option("action", action) != "warn",
-            bool(budget_option("strict", strict)),
-            budget_option("on_store_error", on_store_error) != "allow",
-            budget_option("on_event", on_event),
+            name=budget_option("name", name) or "budget",
+            key=budget_option("key", key) or "",
+            per=budget_option("per", per) or "",
+            ttl=budget_option("ttl", ttl) or 0,
+            limits=limits_of(exact_amounts((tokens, input_tokens, output_tokens, usd, calls)), warning),
+            warn_at=warning,
+            call_input=budget_option("call_input_tokens", call_input_tokens),
+            repeats=budget_option("repeats", repeats),
+            blocks=blocks,
+            strict=budget_option("strict", strict) is not False and blocks,
+            wait=float(budget_option("wait", wait) or 0),
+            needs_store=budget_option("on_store_error", on_store_error) != "allow",
+            on_event=budget_option("on_event", on_event),
         )
-        if not terms.limits and terms.call_input is None:
-            raise ConfigurationError(f"a budget needs a limit: {', '.join(UNITS)} or call_input_tokens")
-        if terms.strict and not terms.blocks:
-            raise ConfigurationError('a strict budget cuts replies short, so its action cannot be "warn"')
-        shared = key is not None or per is not None or store is not None
-        self._set_up(terms, open_store("memory" if store is None else budget_option("store", store)), shared)
+        if not terms.limits and terms.call_input is None and terms.repeats is None:
+            raise ConfigurationError(f"a budget needs a limit: {', '.join(UNITS)}, call_input_tokens or repeats")
+        is_shared = key is not None or per is not None or store is not None
+        if terms.ttl and (terms.per or not is_shared):
+            raise ConfigurationError("ttl is for a budget that has a key or a store, and no period")
+        url = "memory" if store is None else budget_option("store", store)
+        series = ledger_ids.series(terms.name, terms.key, terms.per) if is_shared else ""
+        if named := _NAMED_LEDGER.fullmatch(url):
+            url, series = named[1], ledger_ids.series(terms.name, named[2], terms.per)
+        self._set_up(terms, open_store(url), series)
 
-    def _set_up(self, terms: BudgetTerms, store: BudgetStore, shared: bool) -> None:
+    def _set_up(self, terms: BudgetTerms, store: BudgetStore, series: str) -> None:
         super().__init__()
-        self.name, self.terms, self.store, self._shared = terms.name, terms, store, shared
+        self.name, self.terms, self._store, self._series = terms.name, terms, store, series
         self.last_active: Any = None  # The ActiveBudgets of the last call that had this as its innermost budget.
-        self._account = self._account_at(periods.now()) if shared else Account(terms, ledger=Ledger())
+        self._moved_to = ""  # The URL of an unshared budget that has left memory.
+        self._account = self._new_account()
 
-    def _account_at(self, now: float) -> Account:
-        terms = self.terms
-        name = ":".join(quote(part, "", errors="surrogatepass") for part in (terms.name, terms.key))
-        if not terms.per:
-            return Account(terms, name)
-        starts, ends = periods.bounds(terms.per, now)
-        return Account(terms, f"{name}:{terms.per}:{periods.label(starts)}", starts, ends)
+    def _new_account(self, home: memory.SharedLedgers | None = None) -> Account:
+        account = Account(self.terms, self._store, self._series)
+        if not self._series:
+            account.ledger = Ledger()
+            return account
+        if self.terms.per:
+            account.starts, account.ends = periods.bounds(self.terms.per, periods.now())
+            account.id = ledger_ids.in_period(account.series, account.starts)
+        account.home, account.identity = home, (home or self._store, account.id)
+        if home and account.series in home.moved:
+            account.store = open_store(home.moved[account.series])
+        return account
 
     def account(self) -> Account:
         """The account that a call made now is charged to, however late it ends."""
         account = self._account
-        if account.ends and not account.starts <= (now := periods.now()) < account.ends:
-            account = self._account = self._account_at(now)
+        if self._series:
+            # With no engine it keeps to the last one's ledgers, so that it can be read after `capture()`.
+            home = (memory.current_ledgers() or account.home) if self._store is MEMORY else None
+            if (
+                home is not account.home
+                or (account.ends and not account.starts <= periods.now() < account.ends)
+                or (home and account.store is MEMORY and account.series in home.moved)
+            ):
+                account = self._account = self._new_account(home)
         return account
+
+    @property
+    def store(self) -> BudgetStore:
+        return self.account().store  # type: ignore[no-any-return]
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.store is MEMORY
+
+    @property
+    def has_own_store(self) -> bool:
+        """Whether the app gave it a store outside memory, as opposed to one that `share` moved it to."""
+        return self._store is not MEMORY and not _NAMED_LEDGER.fullmatch(self._options["store"])
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that make this budget again. Unless it is in memory, they work in any process."""
+        home = self.account().home
+        url = home.moved.get(self._series) if home else self._moved_to
+        return self._options | {"store": url} if url else self._options
+
+    def share(self, url: str) -> None:
+        """Move a budget from memory to that store, with its spend and its calls in flight, for child processes."""
+        if not self.is_in_memory:
+            return
+        store = open_store(url)
+        _answer(store.look(0, (), FIRST))  # Its thread is not to be started under the lock.
+        with LOCK:
+            if (old := self.account()).store is not MEMORY:
+                return
+            if old.home:
+                old.home.moved[old.series] = url
+            elif not self._series:
+                ledger_name = os.urandom(12).hex()
+                self._moved_to = f"{url}#ledger={ledger_name}"
+                self._account = Account(self.terms, store, ledger_ids.series(self.name, ledger_name, ""))
+                self._account.identity = old.identity
+            MEMORY.move(old, self.account())
+        _answer(store.look(0, (), FIRST))
 
     @property
     def used(self) -> Spend:
@@ -105,25 +175,30 @@ class BudgetState:
 
     def balance(self) -> Balance:
         """Asks the store, and raises RuntimeError if that is down."""
-        finalizers.drain()
-        answer = self.store.read(self.account())
-        return self._balance(answer.wait() if isinstance(answer, Pending) else answer)
+        return self._balance(_answer(self._look()))
 
     async def balance_async(self) -> Balance:
-        finalizers.drain()
-        answer = self.store.read(self.account())
+        answer = self._look()
         return self._balance(await answer.wait_async() if isinstance(answer, Pending) else answer)
 
-    def _balance(self, ledger: Ledger | StoreError) -> Balance:
-        if isinstance(ledger, StoreError):
-            raise StoreError(f"Budget {self.name!r} cannot be read: {ledger}")
-        left = {each.unit: shown(each.unit, max(0, each.most - ledger.used[each.unit])) for each in self.terms.limits}
-        return Balance(_spent(ledger.used), _spent(ledger.held), Remaining._make(map(left.get, range(len(UNITS)))))
+    def _look(self) -> list[Standing] | Pending[list[Standing]]:
+        finalizers.drain()
+        account = self.account()
+        store: BudgetStore = account.store
+        return store.look(0, (account,), FIRST)
+
+    def _balance(self, answer: list[Standing] | StoreError) -> Balance:
+        if isinstance(answer, StoreError) or answer[0].error:
+            cause = answer if isinstance(answer, StoreError) else answer[0].error
+            raise StoreError(f"Budget {self.name!r} cannot be read: {cause}")
+        account, used, held = answer[0][:3]
+        left = {each.unit: shown(each.unit, max(0, each.most - used[each.unit])) for each in account.limits}
+        return Balance(_spent(used), _spent(held), Remaining._make(map(left.get, range(len(UNITS)))))
 
     def fresh(self) -> Self:
         budget = object.__new__(type(self))
-        budget.options = self.options
-        budget._set_up(self.terms, self.store, self._shared)
+        budget._options = self._options
+        budget._set_up(self.terms, self._store, self._series)
         return budget
 
 
@@ -131,14 +206,18 @@ def shown(unit: int, amount: int) -> Any:
     return amount / PICO if unit == USD else amount
 
 
+def exact_amounts(given: tuple[Any, ...]) -> dict[int, int]:
+    """Return the limits that are not None, checked and by unit, with money in picodollars."""
+    return {
+        unit: round(budget_option(UNITS[unit], value) * (PICO if unit == USD else 1))
+        for unit, value in enumerate(given)
+        if value is not None
+    }
+
+
 def _spent(amounts: Amounts) -> Spend:
     return Spend._make(shown(unit, amount) for unit, amount in enumerate(amounts))
 
 
-def _limits(given: tuple[Any, ...], warn_at: Decimal | None) -> tuple[Limit, ...]:
-    limits = []
-    for unit, value in enumerate(given):
-        if value is not None:
-            most = round(budget_option(UNITS[unit], value) * (PICO if unit == USD else 1))
-            limits.append(Limit(unit, most, math.ceil(most * warn_at) if warn_at else most + 1))
-    return tuple(limits)
+def _answer(given: list[Standing] | Pending[list[Standing]]) -> list[Standing] | StoreError:
+    return given.wait() if isinstance(given, Pending) else given

@@ -5,10 +5,10 @@ from typing import Any
 
 
 class BudgetExceeded(RuntimeError):
-    """A call was refused before it was sent, or a strict budget cut its reply short.
+    """A call was refused before it was sent, or a budget cut its reply short.
 
-    `reason` is limit, cut_short, unpriced or store_unavailable. `used` includes what calls in flight hold. `reply` is
-    what a call that was cut short would have returned.
+    `reason` is limit, cut_short, loop, unpriced or store_unavailable. `used` includes what calls in flight hold.
+    `reply` is what a call that was cut short would have returned.
     """
 
     def __init__(

@@ -1,15 +1,18 @@
 """What every store keeps and decides. `stores/ledger.lua` is the same arithmetic for Redis."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from otel_tokens.model import BudgetEvent, Spend
 
 UNITS = Spend._fields
-USD = UNITS.index("usd")
+USD, CALLS = UNITS.index("usd"), UNITS.index("calls")
 Amounts = Sequence[int]  # One for each unit, with money in picodollars.
 NOTHING: Amounts = (0, 0, 0, 0, 0)
+Ticket = int | str  # Names one call's hold.
 
 
 @dataclass(slots=True, frozen=True)
@@ -19,71 +22,84 @@ class Limit:
     warn_from: int  # Above `most` when there is no warning.
 
 
-@dataclass(slots=True, eq=False)
+def limits_of(amounts: Mapping[int, int], warn_at: Decimal | None) -> tuple[Limit, ...]:
+    """Return a limit for each amount, which is given by its unit."""
+    return tuple(
+        Limit(unit, most, math.ceil(most * warn_at) if warn_at else most + 1) for unit, most in sorted(amounts.items())
+    )
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
 class BudgetTerms:
     """A budget's options, checked."""
 
     name: str
     key: str
     per: str
+    ttl: int  # Seconds for which a ledger without a period outlives its last call; 0 is for ever.
     limits: tuple[Limit, ...]
+    warn_at: Decimal | None
     call_input: int | None
+    repeats: int | None
     blocks: bool
     strict: bool
+    wait: float
     needs_store: bool  # Refuse calls while the store is down.
     on_event: Callable[[BudgetEvent], object] | None
 
 
-class Ledger:
-    __slots__ = ("used", "held")
-
-    def __init__(self, used: Amounts = NOTHING, held: Amounts = NOTHING) -> None:
-        self.used, self.held = used, held
-
-
-@dataclass(slots=True, eq=False)
 class Account:
     """A budget during one period. Accounts with the same id in the same store share a ledger."""
 
-    terms: BudgetTerms
-    id: str = ""
-    starts: int = 0
-    ends: int = 0  # 0: never.
-    ledger: Ledger | None = None  # Set in memory only.
+    __slots__ = ("terms", "store", "series", "id", "starts", "ends", "limits", "identity", "home", "ledger")
+
+    def __init__(self, terms: BudgetTerms, store: Any, series: str = "") -> None:
+        self.terms, self.store = terms, store
+        self.series = self.id = series  # A series is the same budget in all of its periods.
+        self.starts = self.ends = 0  # 0: never.
+        self.limits = terms.limits  # With an operator's changes, as the store last reported them.
+        self.identity: object = object()  # Equal for accounts that share a ledger.
+        self.home: Any = None  # The SharedLedgers of a shared budget in memory.
+        self.ledger: Any = None  # Its ledger in memory, once that is known to last.
+
+    def apply_overrides(self, overrides: Mapping[int, int]) -> None:
+        """Take the limits that an operator has set, by unit."""
+        terms = self.terms
+        own = {limit.unit: limit.most for limit in terms.limits}
+        self.limits = limits_of(own | dict(overrides), terms.warn_at) if overrides else terms.limits
 
 
 AccountTotals = list[tuple[Account, Amounts]]  # What each account has used.
+Claim = tuple[Account, Amounts, Amounts]  # What must fit in an account, and what to hold of it if that does.
 
 
-@dataclass(slots=True)
-class SpendEstimate:
-    """What a call asks of its budgets."""
+class Place(NamedTuple):
+    """A call's place among those that wait in other processes."""
 
-    need: Amounts  # Must fit.
-    input: int = 0
-    input_cost: int = 0
-    rate: int = 0  # Picodollars for an output token.
-    likely: int = 0  # Output tokens to hold.
-    priced: bool = True
-    # A strict budget holds between these many output tokens instead: as many as fit.
-    least: int = 0
-    most: int = 0
+    since: int  # Microseconds since the epoch.
+    lines: Collection[Account] = ()  # The accounts whose line it joins or stays in.
 
-    def amounts(self, output: int) -> Amounts:
-        return self.input + output, self.input, output, self.input_cost + self.rate * output, 1
 
-    def need_of(self, account: Account) -> Amounts:
-        return self.amounts(self.least) if self.least and account.terms.strict else self.need
+LAST, FIRST = Place(2**53), Place(0)
 
-    def shares(self, decision: "Decision") -> tuple[Amounts, Amounts]:
-        """What an admitted call holds of an ordinary budget, and of a strict one."""
-        output = decision.output or self.most or self.likely
-        most = self.amounts(output)
-        return self.amounts(self.likely) if self.likely < output else most, most
 
-    @property
-    def per_output_token(self) -> Amounts:
-        return 1, 0, 1, self.rate, 0
+class Standing(NamedTuple):
+    """An account as its store has it."""
+
+    account: Account
+    used: Amounts = NOTHING
+    held: Amounts = NOTHING
+    is_behind: bool = False  # A call in another process has waited longer.
+    is_contested: bool = False  # A call in another process is waiting.
+    error: str = ""  # Why its ledger cannot be used.
+
+
+class Decision(NamedTuple):
+    admitted: bool
+    standings: Sequence[Standing] = ()  # From before the call. Left out if it fits everywhere.
+
+
+FITS = Decision(True)
 
 
 class LimitStatus(NamedTuple):
@@ -95,50 +111,28 @@ class LimitStatus(NamedTuple):
     held: int
 
 
-class Decision(NamedTuple):
-    admitted: bool
-    shortfalls: tuple[LimitStatus, ...] = ()
-    tightest: LimitStatus | None = None  # The strict limit that lowers the output,
-    output: int = 0  # to this many tokens.
-
-
-FITS = Decision(True)
-
-
 class StoreError(RuntimeError):
     """A budget's store cannot be used now. The message says why, and never holds a password."""
 
 
-def judge(ledgers: Iterable[tuple[Account, Ledger]], expected: SpendEstimate) -> Decision:
-    decision = FITS
-    worst = expected.amounts(expected.most) if expected.most else expected.need
-    for account, ledger in ledgers:
-        terms, used, held = account.terms, ledger.used, ledger.held
-        wanted = worst if terms.strict else expected.need
-        for limit in terms.limits:
-            unit = limit.unit
-            if used[unit] + held[unit] + wanted[unit] > limit.most:
-                decision = _squeeze(decision, LimitStatus(account, limit, used[unit], held[unit]), expected)
-    return decision
+def fits(account: Account, used: Amounts, held: Amounts, need: Amounts) -> bool:
+    """A call that needs none of a unit fits even where that is overdrawn, so a free model runs on spent dollars."""
+    for limit in account.limits:
+        unit = limit.unit
+        if need[unit] and used[unit] + held[unit] + need[unit] > limit.most:
+            return False
+    return True
 
 
-def _squeeze(decision: Decision, status: LimitStatus, expected: SpendEstimate) -> Decision:
-    """For a limit without room for all that a call wants: a lower output, where that helps, or else a shortfall."""
-    account, limit, used, held = status
-    spare = limit.most - used - held - expected.need_of(account)[limit.unit]
-    if spare < 0:
-        admitted = decision.admitted and not account.terms.blocks
-        return Decision(admitted, (*decision.shortfalls, status), decision.tightest, decision.output)
-    output = expected.least + spare // expected.per_output_token[limit.unit]
-    is_tightest = output < (decision.output or expected.most)
-    return Decision(decision.admitted, decision.shortfalls, status, output) if is_tightest else decision
-
-
-def shares(accounts: Sequence[Account], expected: SpendEstimate, decision: Decision) -> list[Amounts]:
-    """What an admitted call holds of each account. Of those that share a ledger, a strict one decides."""
-    likely, most = expected.shares(decision)
-    strict = {account.id for account in accounts if account.terms.strict}
-    return [most if account.id in strict else likely for account in accounts]
+def judge(claims: Sequence[Claim], standings: Sequence[Standing]) -> Decision:
+    admitted = is_clear = True
+    for (account, need, _), standing in zip(claims, standings, strict=True):
+        terms = account.terms
+        if standing.error:
+            is_clear, admitted = False, admitted and not (terms.blocks and terms.needs_store and terms.limits)
+        elif (standing.is_behind and terms.strict) or not fits(account, standing.used, standing.held, need):
+            is_clear, admitted = False, admitted and not terms.blocks
+    return FITS if is_clear else Decision(admitted, standings)
 
 
 def plus(a: Amounts, b: Amounts) -> Amounts:

@@ -1,10 +1,11 @@
-"""Calendar periods in UTC."""
+"""Calendar periods in UTC. A week starts on Monday."""
 
 import time
 from datetime import UTC, datetime
 
 now = time.time
-_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
+_SECONDS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_A_MONDAY = 4 * 86400  # The epoch was a Thursday.
 
 
 def bounds(per: str, at: float) -> tuple[int, int]:
@@ -14,7 +15,7 @@ def bounds(per: str, at: float) -> tuple[int, int]:
         first = datetime(year, month, 1, tzinfo=UTC)
         following = first.replace(year=year + month // 12, month=month % 12 + 1)
         return int(first.timestamp()), int(following.timestamp())
-    start = int(at - at % _SECONDS[per])
+    start = int(at - (at - _A_MONDAY) % _SECONDS[per])
     return start, start + _SECONDS[per]
 
 

@@ -1,205 +1,323 @@
-"""One call's dealings with all of its budgets, whichever stores they are in."""
+"""Holds room for one call in all of its budgets, whichever stores they are in, and waits for it if need be."""
 
-import itertools
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any, Protocol
+import time
+from collections.abc import Generator, Sequence
+from typing import Any
 
-from otel_tokens.budgets import alerts
-from otel_tokens.budgets.active import ActiveBudgets
+from otel_tokens.budgets import alerts, holds, planning, waiting
+from otel_tokens.budgets.active import active_budgets_of
 from otel_tokens.budgets.alerts import BudgetAlert
+from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.budgets.holds import Hold, open_holds
 from otel_tokens.budgets.ledger import (
+    FIRST,
     FITS,
+    LAST,
     NOTHING,
-    UNITS,
     USD,
     Account,
-    AccountTotals,
-    Amounts,
+    Claim,
     Decision,
     LimitStatus,
-    SpendEstimate,
+    Place,
+    Standing,
     StoreError,
+    fits,
 )
-from otel_tokens.budgets.stores.remote import Pending, running_loop
+from otel_tokens.budgets.planning import Holds, Plan, Room
+from otel_tokens.budgets.settlement import Gauges, Settlement
+from otel_tokens.budgets.spend_estimates import SpendEstimate
+from otel_tokens.budgets.stores.memory import MEMORY
+from otel_tokens.budgets.stores.remote import Pending
+from otel_tokens.budgets.waiting import Waiter
 from otel_tokens.runtime import finalizers
-from otel_tokens.runtime.guard import after_fork, fault, warn_once
+from otel_tokens.runtime.guard import fault, warn_once
 
-_tickets = itertools.count(1)
-_first_own_ticket = 0
+# Admission is a generator of things to wait for, so that plain and async calls share it.
+Steps = Generator[Pending[Any] | Waiter, Any, None]
+Standings = dict[Account, Standing]
 
-
-def _disown_inherited_calls() -> None:
-    """A forked child can see the end of a stream that its parent pays for."""
-    global _first_own_ticket
-    _first_own_ticket = next(_tickets)
-
-
-after_fork(_disown_inherited_calls)
+_LONGEST_POLL = 0.1  # Another process cannot wake us.
+_DOUBT_SECONDS = 2.0  # After this long, what a caller with an open stream waits for may be waiting for it.
+_COLLECT_SECONDS = 5.0
 
 
-class Gauges(Protocol):
-    def note(self, totals: AccountTotals, agent: str) -> None: ...
+class StoreReservation(Settlement):
+    """Reserve at most once, then settle."""
 
+    tightest: LimitStatus | None = None  # The limit that lowered `output`.
+    waited = 0.0  # Seconds.
+    _has_left_trace = False  # A store may have a hold of its, or a place in line.
 
-class StoreReservation:
-    """Reserve at most once, then settle. A subclass says where the signals go."""
+    def __init__(
+        self, budgets: Sequence[BudgetState], expected: SpendEstimate, gauges: Gauges, agent: str, since: int
+    ) -> None:
+        """`since` is when the call began, in microseconds, which is its place in any line."""
+        Settlement.__init__(self, active_budgets_of(budgets), gauges, agent)
+        self.budgets, self.expected, self.since = budgets, expected, since
+        self.output = expected.most  # The output tokens that a strict budget holds.
+        self.hold = Hold()
 
-    __slots__ = ("active", "expected", "tightest", "_gauges", "_agent", "_ticket", "_alerts", "_in_async", "_unwritten")
+    def refine(self) -> None:
+        """Bring the input's cost in `expected` closer. That takes time, so it is done only where dollars are short."""
 
-    def __init__(self, active: ActiveBudgets, expected: SpendEstimate, gauges: Gauges, agent: str) -> None:
-        self.active, self.expected = active, expected
-        self.tightest: LimitStatus | None = None  # The strict limit that lowered `expected.most`.
-        self._gauges, self._agent = gauges, agent
-        self._ticket = next(_tickets)
-        self._alerts: tuple[BudgetAlert, ...] = ()
-        self._in_async = False
-        self._unwritten: tuple[Pending[AccountTotals], ...] = ()
+    def usual_output(self) -> int:
+        """Return an output that is very likely enough."""
+        return self.expected.likely
 
-    def announce(self, alert: BudgetAlert) -> None:
-        raise NotImplementedError
+    def smallest_share(self) -> int:
+        """Return the least output for which the call may run on a share; 0 if it may not."""
+        return 0
 
     def reserve(self, model: str) -> None:
         """Raises BudgetExceeded, and then holds nothing."""
-        asked = 0
+        steps = None
         try:
-            if self.expected.input > self.active.call_input or not self.expected.priced:
-                self._screen(model)
-            for store, accounts in self.active.groups:
-                asked += 1
-                answer = store.reserve(self._ticket, accounts, self.expected)
-                if answer is not FITS:
-                    self._accept(accounts, answer.wait() if isinstance(answer, Pending) else answer)
-            for alert in self._alerts:
-                self.announce(alert)
+            if steps := self._begin(model):
+                awaited = next(steps)
+                while True:
+                    awaited = steps.send(awaited.wait())
+        except StopIteration:
+            self._announce_all()
         except BaseException as error:
-            if self._withdraw(asked, error):
+            if self._withdraw(steps, error):
                 raise
 
     async def reserve_async(self, model: str) -> None:
-        self._in_async, asked = True, 0
+        self._in_async, steps = True, None
         try:
-            if self.expected.input > self.active.call_input or not self.expected.priced:
-                self._screen(model)
-            for store, accounts in self.active.groups:
-                asked += 1
-                answer = store.reserve(self._ticket, accounts, self.expected)
-                if answer is not FITS:
-                    self._accept(accounts, await answer.wait_async() if isinstance(answer, Pending) else answer)
-            for alert in self._alerts:
-                self.announce(alert)
+            if steps := self._begin(model):
+                awaited = next(steps)
+                while True:
+                    awaited = steps.send(await awaited.wait_async())
+        except StopIteration:
+            self._announce_all()
         except BaseException as error:
-            if self._withdraw(asked, error):
+            if self._withdraw(steps, error):
                 raise
 
-    def _screen(self, model: str) -> None:
-        """The checks that need no store."""
-        expected = self.expected
+    def _begin(self, model: str) -> Steps | None:
+        """Return None if the call is admitted at once, as one under roomy budgets in memory is."""
+        active, expected = self.active, self.expected
+        if self._alerts or expected.input > active.call_input or expected.is_partial or not expected.priced:
+            self._screen(model, active.accounts)
+        if active.is_in_memory and not waiting.lines:
+            claims = expected.claims(active.groups[0][1], expected.most)
+            if (decision := MEMORY.reserve(self._ticket, claims, LAST)).admitted:
+                self._admitted(claims, decision.standings)
+                if self._alerts:
+                    self._announce_all()
+                return None
+            return self._negotiate(model, {each.account: each for each in decision.standings})
+        return self._negotiate(model, {})
+
+    def _negotiate(self, model: str, standings: Standings) -> Steps:
+        """Ask for the worst case; if that is denied, plan from the stores' figures, and ask for that or wait."""
+        if not (standings or self._must_queue()) and (yield from self._ask(None, LAST, standings)):
+            return
+        own = holds.held_by(self.hold, self._in_async) if self._meets_others(standings) else []
+        inherited = holds.inherited()
+        waiter, began, denials = Waiter(self.since, [*own, *inherited]), time.monotonic(), 0
+        # The calls in line may be waiting for this one's stream, or for the event loop that it blocks.
+        jumps_line = bool(waiter.own or (self.hold.task and not self._in_async))
+        try:
+            while True:
+                active, waited = self.active, time.monotonic() - began
+                patience = min((each.terms.wait for each in waiter.accounts or active.strict), default=0) - waited
+                is_impatient = patience <= 0 and bool(waiter.accounts or not any(a.terms.wait for a in active.strict))
+                blockers = waiter.behind(() if jumps_line or is_impatient else active.strict)
+                if is_first := not blockers:
+                    place = FIRST if jumps_line or is_impatient else Place(self.since, waiter.accounts)
+                    if not standings:
+                        yield from self._look(place, standings)
+                    rooms = self._rooms(standings, own, inherited, waited, is_impatient)
+                    if (plan := self._plan(model, rooms, waiter, waited)) is None:
+                        standings = {}
+                        continue
+                    if not (blockers := list(plan.blockers)):
+                        if (yield from self._ask(plan, place, standings)):
+                            return
+                        denials += 1
+                        if denials % 4:  # Another call got there first.
+                            continue
+                if not waiter.stand_in(blockers if is_first and blockers else [*{*waiter.accounts, *blockers}]):
+                    poll = waiting.LONGEST_PAUSE
+                    if is_first:
+                        poll = 0.01 + min(waited / 10, _LONGEST_POLL)
+                    waiter.pause = max(0.001, min(poll, patience))
+                    yield waiter
+                    finalizers.drain()
+                    self.waited = time.monotonic() - began
+                standings = {}
+                self._follow_budgets(waiter)
+        finally:
+            waiter.stand_in(())
+
+    def _must_queue(self) -> bool:
+        return bool(waiting.lines) and any(account.identity in waiting.lines for account in self.active.strict)
+
+    def _meets_others(self, standings: Standings) -> bool:
+        return len(standings) < len(self.active.accounts) or any(any(each.held) for each in standings.values())
+
+    def _follow_budgets(self, waiter: Waiter) -> None:
+        """A period may have ended meanwhile, or a budget moved to another store."""
+        active = active_budgets_of(self.budgets)
+        if active.accounts != self.active.accounts:
+            self._release()
+            waiter.stand_in(())
+            self.active = active
+
+    def _ask(self, plan: Plan | None, place: Place, standings: Standings) -> Generator[Any, Any, bool]:
+        """Hold the plan, or the worst case, in every store. If one denies it, hold nothing and note its figures."""
+        claims, admitted = list[Claim](), list[Standing]()
+        had_left_trace, self._has_left_trace = self._has_left_trace, True
+        for index, (store, accounts) in enumerate(self.active.groups):
+            asked = self.expected.claims(accounts, plan.output if plan else self.expected.most)
+            if plan:
+                asked = [plan.claims.get(claim[0], claim) for claim in asked]
+            answer = store.reserve(self._ticket, asked, place)
+            decision: Decision | StoreError = (yield answer) if isinstance(answer, Pending) else answer
+            if isinstance(decision, StoreError):
+                self._judge_errors([Standing(account, error=str(decision)) for account in accounts])
+                decision, had_left_trace = FITS, True
+            if not decision.admitted:
+                for earlier, its_accounts in self.active.groups[:index]:
+                    earlier.settle(self._ticket, its_accounts, NOTHING)
+                standings.update({each.account: each for each in decision.standings})
+                if not decision.standings:  # The budget has just left memory.
+                    standings.clear()
+                    self.active = active_budgets_of(self.budgets)
+                self._has_left_trace = had_left_trace or bool(place.lines)
+                return False
+            claims += asked
+            admitted += decision.standings
+        if plan:
+            self.output, self.tightest, self.hold.is_share = plan.output, plan.tightest, plan.is_share
+        self._admitted(claims, admitted)
+        return True
+
+    def _look(self, place: Place, standings: Standings) -> Steps:
+        self._has_left_trace |= bool(place.lines)
+        for store, accounts in self.active.groups:
+            answer = store.look(self._ticket, accounts, place)
+            found = (yield answer) if isinstance(answer, Pending) else answer
+            if isinstance(found, StoreError):
+                found = [Standing(account, error=str(found)) for account in accounts]
+            standings.update({each.account: each for each in found})
+
+    def _rooms(
+        self, standings: Standings, own: list[Hold], inherited: list[Hold], waited: float, is_impatient: bool
+    ) -> list[Room]:
+        self._judge_errors(list(standings.values()))
+        expected, rooms = self.expected, []
+        # Where callers with open streams wait for each other, the last to come makes do.
+        stuck = {*own, *waiting.holds_of_waiters()} if own else ()
         for account in self.active.accounts:
+            if (standing := standings.get(account)) is None or standing.error:
+                continue
+            summary = Holds()
+            if is_impatient:
+                standing, summary = standing._replace(is_behind=False), Holds(standing.held, standing.held)
+            elif any(standing.held) and account.terms.strict:
+                if own or inherited:
+                    standing = standing._replace(is_behind=False)
+                summary = holds.summarise(standing, stuck, inherited, bool(own) and waited > _DOUBT_SECONDS)
+            rooms.append(Room(standing, summary))
+        dollars = (room.left(each, room.standing.held) for room in rooms for each in _dollars(room.standing.account))
+        if any(left < planning.SHARES * expected.input_cost for left in dollars):
+            self.refine()
+        return rooms
+
+    def _plan(self, model: str, rooms: Sequence[Room], waiter: Waiter, waited: float) -> Plan | None:
+        """Raises BudgetExceeded. Returns None if holds have ended since the stores were asked."""
+        expected = self.expected
+        if not expected.priced:
+            self._screen(model, [room.standing.account for room in rooms])
+        shortfalls = [status for room in rooms if (status := planning.shortfall(room, expected))]
+        if refusals := [status for status in shortfalls if status.account.terms.blocks]:
+            if all(status.held for status in refusals) and holds.collect_dropped_streams():
+                return None
+            self._refuse([self._no_room(status) for status in shortfalls])
+        strict = [room for room in rooms if room.standing.account.terms.strict]
+        plan = planning.plan_whole(strict, expected, usual := self.usual_output())
+        is_squeezed = plan.tightest and plan.tightest.held and plan.output < usual and not plan.blockers
+        if (is_squeezed or (plan.blockers and waited > _COLLECT_SECONDS)) and holds.collect_dropped_streams():
+            return None
+        is_contested = any(room.standing.is_contested for room in strict) or waiter.has_company(self.active.strict)
+        if (plan.blockers or is_contested) and (smallest := self.smallest_share()):
+            return planning.plan_share(strict, expected, smallest, plan) or plan
+        return plan
+
+    def _admitted(self, claims: Sequence[Claim], standings: Sequence[Standing]) -> None:
+        self.hold.claims = claims
+        open_holds[self._ticket] = self.hold
+        if standings:
+            self._judge_errors(standings)
+            for standing in standings:
+                account, used, held = standing[:3]
+                if not (account.terms.blocks or fits(account, used, held, self.expected.need_of(account))):
+                    status = planning.shortfall(Room(standing, Holds()), self.expected)
+                    self._add([self._no_room(status)] if status else [])
+
+    def _no_room(self, status: LimitStatus) -> BudgetAlert:
+        expected, unit = self.expected, status.limit.unit
+        is_uncapped = status.account.terms.strict and expected.takes_no_cap and expected.per_output_token[unit]
+        return alerts.no_room(status, expected.need_of(status.account)[unit], expected.most if is_uncapped else 0)
+
+    def _screen(self, model: str, accounts: Sequence[Account]) -> None:
+        """The checks that need no store."""
+        expected, found = self.expected, []
+        for account in accounts:
             most = account.terms.call_input
             if most is not None and expected.input > most:
-                self._alerts += (alerts.too_large(account, most, expected.input),)
+                found.append(alerts.too_large(account, most, expected.input))
             elif not expected.priced:
-                limits = account.terms.limits
-                self._alerts += tuple(alerts.unpriced(account, limit, model) for limit in limits if limit.unit == USD)
-        self._refuse_if_blocked()
+                found += [alerts.unpriced(account, limit, model) for limit in _dollars(account)]
+            elif expected.is_partial and account.terms.strict:
+                found += [alerts.partly_priced(account, limit, model) for limit in _dollars(account)]
+        self._refuse(found)
 
-    def _accept(self, accounts: Sequence[Account], decision: Decision | StoreError) -> None:
-        if isinstance(decision, StoreError):
-            unchecked = [a for a in accounts if a.terms.needs_store and a.terms.limits and not a.ledger]
-            self._alerts += tuple(alerts.store_down(account, decision) for account in unchecked)
-            self._refuse_if_blocked()
-            warn_once(f"calls are going out unchecked by a budget, because {decision}.")
-        else:
-            for status in decision.shortfalls:
-                if not (self._alerts and self._alerts[-1].account is status.account):  # One trip for each budget.
-                    need = self.expected.need_of(status.account)
-                    self._alerts += (alerts.no_room(status, need[status.limit.unit]),)
-            if decision.tightest:
-                self.expected.most, self.tightest = decision.output, decision.tightest
-            self._refuse_if_blocked()
+    def _judge_errors(self, standings: Sequence[Standing]) -> None:
+        failed = [each for each in standings if each.error and each.account.terms.limits]
+        self._refuse([alerts.store_down(each.account, each.error) for each in failed if each.account.terms.needs_store])
+        for standing in failed:
+            warn_once(f"calls are going out unchecked by a budget, because {standing.error}.")
 
-    def _refuse_if_blocked(self) -> None:
+    def _add(self, found: Sequence[BudgetAlert]) -> None:
+        """One trip for each budget."""
+        for alert in found:
+            if not any(known.account is alert.account for known in self._alerts):
+                self._alerts += (alert,)
+
+    def _refuse(self, found: Sequence[BudgetAlert]) -> None:
+        """Note the alerts, and raise if any so far is of a budget that blocks."""
+        self._add(found)
         for alert in self._alerts:
             if alert.account.terms.blocks:
                 raise alert.error()
 
-    def _withdraw(self, asked: int, error: BaseException) -> bool:
-        """Whether the error is for the app: a refusal or a cancellation."""
-        reason = error.reason if isinstance(error, BudgetExceeded) else ""
-        if isinstance(error, Exception) and not reason:
+    def _announce_all(self) -> None:
+        for alert in self._alerts:
+            self.announce(alert)
+
+    def _release(self) -> None:
+        """Give up any hold and any place in line. A store that did not answer might have one."""
+        for store, accounts in self.active.groups if self._has_left_trace else ():
+            store.settle(self._ticket, accounts, NOTHING)
+
+    def _withdraw(self, steps: Steps | None, error: BaseException) -> bool:
+        """Return whether the error is for the app: a refusal or a cancellation."""
+        if steps:
+            steps.close()
+        if isinstance(error, Exception) and not isinstance(error, BudgetExceeded):
             fault("admitting a call")  # The call goes out, and is settled as any other.
             return False
-        if asked and reason == "limit":
-            asked -= 1  # A store that said no holds nothing, while one that did not answer might.
-        for store, accounts in self.active.groups[:asked]:
-            store.settle(self._ticket, accounts, NOTHING)
-        for alert in self._alerts if reason else ():
-            self.announce(alert)
+        self._release()
+        if isinstance(error, BudgetExceeded):
+            self._announce_all()
         return True
 
-    def expect(self, alert: BudgetAlert) -> None:
-        """The caller announces this one, so settling need not say that the same limit was crossed."""
-        self._alerts += (alert,)
 
-    def settle(self, spend: Amounts) -> None:
-        """Only the first settlement has a hold to drop; a further one is a further charge."""
-        if self._ticket < _first_own_ticket:
-            return
-        answers = []  # Every store is charged before anything is waited for or announced.
-        for store, accounts in self.active.groups:
-            answers.append(store.settle(self._ticket, accounts, spend))
-        for answer in answers:
-            for alert in self._crossings(answer if isinstance(answer, list) else self._wait_for(answer, spend), spend):
-                self.announce(alert)
-
-    def _wait_for(self, answer: Pending[AccountTotals], spend: Amounts) -> AccountTotals:
-        """Nothing, if the answer is left to be reported when it comes."""
-        loop = running_loop()
-        if not (loop or self._in_async or answer.store.failing):
-            answer.wait()
-        if answer.done():
-            return _totals(answer)
-        finalizers.watch()
-        self._unwritten += (answer,)
-        answer.add_done_callback(lambda _: self._announce_later(loop, self._crossings(_totals(answer), spend)))
-        return []
-
-    def _announce_later(self, loop: Any, crossings: list[BudgetAlert]) -> None:
-        """The store's thread must not run the app's callbacks, which may ask the store something."""
-        if crossings:
-            finalizers.pending.extend(partial(self.announce, alert) for alert in crossings)
-            with suppress(RuntimeError):  # The process is ending, and drains the queue as it does.
-                if loop and loop.is_running():
-                    loop.call_soon_threadsafe(finalizers.drain)
-                else:
-                    threading.Thread(target=finalizers.drain).start()
-
-    async def written(self) -> None:
-        """Wait until the stores have the settlement, as a synchronous call does."""
-        for answer in self._unwritten:
-            if not answer.store.failing:
-                await answer.wait_async()
-
-    def _crossings(self, totals: AccountTotals, spend: Amounts) -> list[BudgetAlert]:
-        self._gauges.note(totals, self._agent)
-        found = []
-        for account, used in totals:
-            for limit in account.terms.limits:
-                if used[limit.unit] >= limit.warn_from:
-                    unit, most, warn_from = limit.unit, limit.most, limit.warn_from
-                    before, after = used[unit] - spend[unit], used[unit]
-                    if before < warn_from <= most:
-                        found.append(alerts.crossed(account, limit, after, "warning"))
-                    said = any(alert.account is account and alert.event.unit == UNITS[unit] for alert in self._alerts)
-                    if before <= most < after and not said:
-                        found.append(alerts.crossed(account, limit, after, "exceeded"))
-        return found
-
-
-def _totals(answer: Pending[AccountTotals]) -> AccountTotals:
-    totals = answer.result()
-    return [] if isinstance(totals, StoreError) else totals
+def _dollars(account: Account) -> list[Any]:
+    return [limit for limit in account.limits if limit.unit == USD]

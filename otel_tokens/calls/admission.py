@@ -1,59 +1,188 @@
 """Joins a call to its budgets: estimates its spend, caps it, charges it, and sends out their signals."""
 
+import time
+from collections.abc import Sequence
 from copy import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 from opentelemetry.context import Context
 
-from otel_tokens.budgets import alerts
-from otel_tokens.budgets.active import ActiveBudgets, active_budgets_of
+from otel_tokens import engine as engines
+from otel_tokens.accounting import CallAccounting
+from otel_tokens.budgets import alerts, loops, spend_estimates
 from otel_tokens.budgets.alerts import BudgetAlert
+from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.budgets.ledger import NOTHING, SpendEstimate, minus
+from otel_tokens.budgets.history import remember
+from otel_tokens.budgets.ledger import NOTHING, minus
 from otel_tokens.budgets.reservation import StoreReservation
-from otel_tokens.budgets.spend_estimates import UNCOUNTED
+from otel_tokens.budgets.spend_estimates import SpendEstimate
+from otel_tokens.budgets.stores import memory
+from otel_tokens.calls import worst_case
 from otel_tokens.engine import Engine
-from otel_tokens.model import REPORTED, CallRecord, Endpoint, Json, Reply, Request
+from otel_tokens.formats import output_caps
+from otel_tokens.model import REPORTED, CallRecord, Json, Reply
 from otel_tokens.runtime.guard import fault, warn_once
 from otel_tokens.scope import current as scope
 from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.telemetry import budgets as signals
 
-_ONE_CALL = UNCOUNTED.amounts(0)
+_NO_LIMIT = float("inf")
+_ONE_CALL = (0, 0, 0, 0, 1)
+memory.current_ledgers = lambda: engines.active and engines.active.state(memory.SharedLedgers)
 
 
-def budgets_over(engine: Engine, current: scope.Scope) -> ActiveBudgets | None:
+def budgets_over(engine: Engine, current: scope.Scope) -> Sequence[BudgetState]:
     budgets = current.budgets
     if engine.process_budget:
         budgets = (engine.process_budget, *budgets)
     elif engine.run_budget and not current.run:
         warn_once("a model call was made outside any run, so it gets a whole per-run budget to itself.")
         budgets = (engine.run_budget.fresh(), *budgets)
-    return active_budgets_of(budgets) if budgets else None
+    return (*engine.imposed_budgets, *budgets) if engine.imposed_budgets else budgets
 
 
-class Reservation(StoreReservation):
-    """Keeps no part of the request, because it may have to wait for a store long after the call."""
+class Leeway(NamedTuple):
+    """What a budget may do with a request, which depends on the library that sends it."""
 
-    __slots__ = ("capped_fields", "_engine", "_run", "_context", "_charged", "_cap", "_cut")
+    can_cap: bool = False
+    can_resend: bool = False
+    is_soft: bool = False  # Only its likely spend is held.
+    may_be_unpriced: bool = False
+
+
+class SignalledReservation(StoreReservation):
+    def __init__(
+        self,
+        engine: Engine,
+        budgets: Sequence[BudgetState],
+        expected: SpendEstimate,
+        place: tuple[RunState | None, Context],
+        since: int,
+    ) -> None:
+        self._engine, (self._run, self._context) = engine, place
+        StoreReservation.__init__(
+            self, budgets, expected, engine.budget_metrics, place[0].name if place[0] else "", since
+        )
+
+    def announce(self, alert: BudgetAlert) -> None:
+        run, event = self._run, alert.event
+        run_id, agent = (run.id, run.name) if run else ("", "")
+        try:
+            if run:
+                run.note(event)
+            self._engine.budget_metrics.count(event, agent)
+            signals.emit(self._engine.emitter, event, alert.message, self._context, run_id, agent)
+        except Exception:
+            fault("reporting a budget")
+        if on_event := alert.account.terms.on_event:
+            try:
+                on_event(event)
+            except Exception as error:
+                warn_once(f"the on_event callback of budget {event.name!r} raised {type(error).__name__}.")
+
+
+class Reservation(SignalledReservation):
+    """One attempt at a model call. It lets go of the request once charged, as a store may answer long after that."""
+
+    capped_fields: Json = {}  # noqa: RUF012
+    is_superseded = False  # The call is being sent again, so this attempt's cap is no reason for an error.
+    _charged = NOTHING
+    _cap = 0  # For each reply.
+    _rejected_cap = 0
+    _cut: BudgetAlert | None = None
+    _kind: worst_case.CallKind | None = None
+    _streak: loops.Streak | None = None
+    _earlier: "Reservation | None" = None  # The attempt that an SDK is retrying.
+    _is_refined = False
 
     def __init__(
-        self, engine: Engine, active: ActiveBudgets, expected: SpendEstimate, run: RunState | None, context: Context
+        self,
+        engine: Engine,
+        budgets: Sequence[BudgetState],
+        call: CallAccounting,
+        leeway: Leeway,
+        place: tuple[RunState | None, Context],
+        since: int,
     ) -> None:
-        StoreReservation.__init__(self, active, expected, engine.budget_metrics, run.name if run else "")
-        self._engine, self._run, self._context = engine, run, context
-        self.capped_fields: Json = {}
-        self._charged = NOTHING
-        self._cap = 0  # For each reply.
-        self._cut: BudgetAlert | None = None
-
-    def cap(self, request: Request) -> None:
-        """After `reserve`, when a strict budget has lowered the output."""
+        self._call: CallAccounting | None = call
+        self._leeway, request, tokens = leeway, call.request, call.estimate
         try:
-            self.capped_fields = request.format.cap_output(request.body, self.expected.most)
-            self._cap = request.format.read_request(self.capped_fields).max_output
+            self._kind = kind = worst_case.CallKind(
+                vars(engine).get("spend_history") or vars(engine)["spend_estimator"], request, call.endpoint
+            )
+            expected = worst_case.estimate(engine, kind, request, call.endpoint, tokens, since / 1e6, leeway.can_cap)
+        except Exception:
+            fault("estimating a call's spend")
+            expected = SpendEstimate(tokens, 1, likely=1, least=1, most=1)
+        if leeway.is_soft:
+            expected.least, expected.most = min(1, expected.likely), expected.likely
+            expected.takes_no_cap, expected.is_stream, expected.extra = False, False, NOTHING
+        expected.priced |= leeway.may_be_unpriced
+        SignalledReservation.__init__(self, engine, budgets, expected, place, since)
+        if self.active.repeats < _NO_LIMIT:
+            self._look_for_a_loop(call)
+
+    def _look_for_a_loop(self, call: CallAccounting) -> None:
+        try:
+            held, limits = self._engine.state(loops.HeldConversations), self.active.accounts
+            self._streak = streak = loops.streak_of(call.request, held, max(a.terms.repeats or 0 for a in limits))
+            for account in limits:
+                if (most := account.terms.repeats) and streak.length >= most:
+                    self._add([alerts.looping(account, most, streak.length, streak.round[0][0])])
+        except Exception:
+            fault("looking for a loop")
+
+    def refine(self) -> None:
+        if self._call and not self._is_refined and self.expected.input_cost > 1:
+            self._is_refined = True
+            self.expected.input_cost = worst_case.input_cost(self._engine, self._call, self.since / 1e6) or 1
+
+    def usual_output(self) -> int:
+        return 2 * self._kind.replies.longest or self.expected.likely if self._kind else 0
+
+    def smallest_share(self) -> int:
+        leeway, expected = self._leeway, self.expected
+        if not (self._kind and self._call and leeway.can_resend) or leeway.is_soft or expected.is_stream:
+            return 0
+        return self._kind.smallest_share(self._call.request, expected)
+
+    def cap(self) -> None:
+        """After `reserve`, when a budget has lowered the output."""
+        try:
+            if self._call and not self._leeway.is_soft:
+                self.capped_fields = output_caps.cap(self._call.request, self._call.endpoint, self.output)
+                self._cap = output_caps.cap_in(self._call.request, self.capped_fields)
         except Exception:
             fault("capping a request")
+
+    def replace_cap(self, fields: Json) -> None:
+        """The server has rejected the cap. Without one, it either writes less than that, or takes no cap at all."""
+        self.capped_fields = fields
+        self._rejected_cap = 0 if fields else self._cap
+
+    def next_attempt(self, call: CallAccounting, is_sdk_retry: bool) -> "Reservation":
+        """Return a reservation, still to be made, for sending the call again. It keeps the call's place in line."""
+        # An SDK's retry has our earlier changes in it. A lower cap can go over those, unless the body is signed.
+        is_fixed = is_sdk_retry and (call.endpoint.provider == "aws.bedrock" or bool(self._rejected_cap))
+        leeway = self._leeway if is_sdk_retry else self._leeway._replace(can_resend=False)
+        following = Reservation(self._engine, self.budgets, call, leeway, (self._run, self._context), self.since)
+        following._alerts = tuple(each for each in following._alerts if each.account.terms.blocks)
+        if is_sdk_retry:
+            expected = following.expected
+            expected.calls, expected.most = 0, min(expected.most, self.output)
+            expected.least = expected.most if is_fixed else min(expected.least, expected.most)
+            following.output, following._earlier = expected.most, self
+        return following
+
+    def inherit_cap(self) -> None:
+        """After `reserve`, for an SDK's retry that has room for as much as the attempt before."""
+        if earlier := self._earlier:
+            self._earlier = None
+            if not self.tightest:
+                self.tightest, self.hold.is_share = earlier.tightest, earlier.hold.is_share
+                self.capped_fields, self._cap = earlier.capped_fields, earlier._cap
+                self._rejected_cap = earlier._rejected_cap
 
     def again(self) -> Self:
         """For a further bill of the same call, which goes to the same periods and was made under the same cap."""
@@ -75,70 +204,49 @@ class Reservation(StoreReservation):
         alert, self._cut = self._cut, None
         return alert.error() if alert else None
 
-    def charge(self, model: str, reply: Reply | None, turn: CallRecord | None, replaces: bool) -> None:
+    def probable_output(self, received: int, has_failed: bool, seconds: float) -> int:
+        """Return what a provider has probably billed for a reply that did not come whole."""
+        if not self._kind:
+            return received
+        replies = self._kind.replies
+        if not has_failed:  # The app left a stream, which stops it. The reasoning before that was not shown.
+            guess = received + replies.reasoning
+        elif received:
+            guess = replies.likely
+        else:
+            guess = replies.guess_lost(0 if self.expected.is_stream else seconds)
+        return max(received, min(guess, self.output))
+
+    def charge(self, reply: Reply | None, turn: CallRecord | None, replaces: bool) -> None:
         """`reply` is None when nothing was billed. `replaces`: in place of the charge made before `again()`."""
-        expected = self.expected
+        expected, call, self._call = self.expected, self._call, None
         if reply is None:
             spend = NOTHING
         elif turn is None or reply.pending:
-            spend = expected.amounts(expected.most or expected.likely)
+            spend = expected.amounts(self.output if self.active.strict else expected.likely)
         else:
             sent, written = turn.usage.input_tokens, turn.usage.output_tokens
-            if turn.source == REPORTED and written:
-                self._engine.spend_estimator.learn(model, written)
             if reply.advisor:
                 sent, written = sent + reply.advisor.input_tokens, written + reply.advisor.output_tokens
-            # A bill that cannot be priced is charged at the expected rates.
-            cost = (
-                turn.cost.total
-                if turn.cost
-                else expected.input_cost * sent // (expected.input or 1) + expected.rate * written
-            )
-            spend = (sent + written, sent, written, cost, 1)
-        if reply and self.tightest and self.has_cut(reply):
-            needed = expected.amounts(expected.most + 1)[self.tightest.limit.unit]
-            self._cut = alerts.cut_short(self.tightest, needed, expected.most)
+            if turn.cost:
+                cost = turn.cost.total + (expected.rate * worst_case.unpriced_tokens(reply) if turn.cost.partial else 0)
+            else:  # A bill that cannot be priced is charged at the expected rates.
+                cost = expected.rate and expected.input_cost * sent // (expected.input or 1) + expected.rate * written
+            spend = (sent + written, sent, written, cost, expected.calls)
+            if self._kind and turn.source == REPORTED:
+                if self._rejected_cap:  # With the prompt, since the limit may be one on both.
+                    remember(self._kind.history.ceilings, self._kind.server, self._rejected_cap + sent)
+                self._kind.learn(expected, self.output, reply, turn, spend)
+        if reply and self.tightest and not self.is_superseded and self.has_cut(reply):
+            needed = expected.amounts(self.output + 1)[self.tightest.limit.unit]
+            self._cut = alerts.cut_short(self.tightest, needed, self.output)
             self.expect(self._cut)
         before, self._charged = self._charged, spend
         self.settle(minus(spend, before) if replaces else spend)
         if self._cut:
             self.announce(self._cut)
-
-    def announce(self, alert: BudgetAlert) -> None:
-        run, event = self._run, alert.event
-        run_id, agent = (run.id, run.name) if run else ("", "")
-        try:
-            if run:
-                run.note(event)
-            self._engine.budget_metrics.count(event, agent)
-            signals.emit(self._engine.emitter, event, alert.message, self._context, run_id, agent)
-        except Exception:
-            fault("reporting a budget")
-        if on_event := alert.account.terms.on_event:
-            try:
-                on_event(event)
-            except Exception as error:
-                warn_once(f"the on_event callback of budget {event.name!r} raised {type(error).__name__}.")
-
-
-def spend_estimate_for(
-    engine: Engine, active: ActiveBudgets, request: Request, endpoint: Endpoint, estimate: int, at: float
-) -> SpendEstimate:
-    try:
-        options = request.format.read_options(request.body)
-        tariff = engine.prices.tariff(
-            endpoint, request.model, at, options.get("speed") or options.get("service_tier", "")
-        )
-        expected = engine.spend_estimator.estimate(request, estimate, tariff)
-    except Exception:
-        fault("estimating a call's spend")
-        return SpendEstimate((estimate, estimate, 1, 1, 1), estimate)
-    try:
-        if active.strict:
-            engine.spend_estimator.make_strict(expected, request, endpoint, tariff)
-    except Exception:
-        fault("capping a request")
-    return expected
+        if reply and call and self._streak is not None:
+            self._engine.state(loops.HeldConversations).note(call.request, reply, self._streak)
 
 
 def admit_uncounted(engine: Engine, name: str) -> None:
@@ -154,8 +262,10 @@ async def admit_uncounted_async(engine: Engine, name: str) -> None:
         reservation.settle(_ONE_CALL)
 
 
-def _uncounted(engine: Engine, name: str) -> Reservation | None:
+def _uncounted(engine: Engine, name: str) -> SignalledReservation | None:
     warn_once(f"uncounted: {name}. Totals and budgets miss what this is billed; a spent budget still refuses it.")
     current = scope.current.get()
-    active = budgets_over(engine, current)
-    return Reservation(engine, active, UNCOUNTED, current.run, context_under(current.run)) if active else None
+    if not (budgets := budgets_over(engine, current)):
+        return None
+    place = current.run, context_under(current.run)
+    return SignalledReservation(engine, budgets, spend_estimates.uncounted(), place, time.time_ns() // 1000)

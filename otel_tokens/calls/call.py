@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.calls.admission import Reservation, budgets_over, spend_estimate_for
+from otel_tokens.calls.admission import Leeway, Reservation, budgets_over
 from otel_tokens.engine import Engine
 from otel_tokens.formats import mcp_names
-from otel_tokens.model import CallRecord, Endpoint, Json, Reply, Request
+from otel_tokens.model import ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.run_state import RunState, context_under, labels_under, note_closed, note_open
 from otel_tokens.telemetry import calls as call_spans
-from otel_tokens.telemetry import content
+from otel_tokens.telemetry import content, names
 from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.otel_internals import is_suppressed
@@ -30,9 +31,10 @@ class Call:
 
     first_chunk: float | None = None  # Seconds from the start.
     record: CallRecord | None = None
-    capped_fields: Json = {}  # noqa: RUF012  # The body's fields that a strict budget overrides.
     _replaces: CallRecord | None = None  # The estimate that stood in for a background response.
-    _reservation: Reservation | None = None
+    reservation: Reservation | None = None  # Of the latest attempt.
+    _waited = 0.0  # Seconds, for room in a budget.
+    _attempt_started = 0.0  # Of a further attempt, in seconds since the epoch.
     _span: OpenSpan | None = None
     _duration: float | None = None  # Of a call that is reported afterwards.
     _content: Attributes | None = None
@@ -69,48 +71,48 @@ class Call:
         if has_prompt:
             self._accounting.size_prompt(scope.run.owner if scope.run else None, self._conversation_id)
 
-    def admit(self) -> None:
-        if reservation := self._new_reservation():
-            reservation.reserve(self.request.model)
-            self._admitted(reservation)
-
-    async def admit_async(self) -> None:
-        if reservation := self._new_reservation():
-            await reservation.reserve_async(self.request.model)
-            self._admitted(reservation)
-
-    def _admitted(self, reservation: Reservation) -> None:
-        self._reservation = reservation
-        if reservation.tightest:
-            reservation.cap(self.request)
-            self.capped_fields = reservation.capped_fields
-
-    def _new_reservation(self) -> Reservation | None:
-        if not (active := budgets_over(self.engine, self._scope)):
+    def prepare_admission(self, can_cap: bool, can_resend: bool, is_soft: bool) -> Reservation | None:
+        """Return the reservation to make, or None if there is no budget."""
+        if not (budgets := budgets_over(self.engine, self._scope)):
             return None
-        expected = spend_estimate_for(
-            self.engine, active, self.request, self.endpoint, self._accounting.estimate, self._started / 1e9
-        )
-        expected.priced |= self._may_be_unpriced
-        return Reservation(self.engine, active, expected, self._scope.run, self._context)
+        leeway, place = Leeway(can_cap, can_resend, is_soft, self._may_be_unpriced), (self._scope.run, self._context)
+        return Reservation(self.engine, budgets, self._accounting, leeway, place, self._started // 1000)
 
-    def replace_cap(self, fields: Json) -> None:
-        if self._reservation:
-            self.capped_fields = self._reservation.capped_fields = fields
+    def prepare_resending(self, reply: Reply | None, failure: str, is_sdk_retry: bool) -> Reservation | None:
+        """End an attempt, as a call of its own if it was billed. Return the reservation to make for the next."""
+        spent, self.reservation = self.reservation, None
+        if spent:
+            spent.is_superseded = True
+        if reply:
+            attempt = self.resume()
+            attempt.reservation = spent
+            attempt.backdate(self._attempt_started or self._started / 1e9, time.time())
+            attempt.finish(reply, failure)
+        elif spent:
+            spent.charge(None, None, False)
+        self._attempt_started = time.time()
+        return spent and spent.next_attempt(self._accounting, is_sdk_retry)
+
+    def admitted(self, reservation: Reservation) -> None:
+        self.reservation = reservation
+        if reservation.tightest:
+            reservation.cap()
+        if reservation.waited and not self._span:  # The wait is no part of the model's latency.
+            self._waited, self._started, self._clock = reservation.waited, time.time_ns(), time.perf_counter()
 
     def is_cut_short(self, reply: Reply | None) -> bool:
         """Return whether our cap ended `reply`, or else the reply that the call has finished with."""
-        reservation = self._reservation
+        reservation = self.reservation
         return bool(reservation and (reservation.has_cut(reply) if reply else reservation.has_refusal))
 
     def take_refusal(self) -> BudgetExceeded | None:
         """Return the error for a reply that our cap ended, once, after `finish`."""
-        return self._reservation.take_refusal() if self._reservation else None
+        return self.reservation.take_refusal() if self.reservation else None
 
     async def settled(self) -> None:
         """Wait until the budgets' stores have the bill, since `finish` never blocks an event loop."""
-        if self._reservation:
-            await self._reservation.written()
+        if self.reservation:
+            await self.reservation.written()
 
     def start_span(self, is_sending: bool = False) -> Context:
         """Return the context in which the span is current."""
@@ -124,6 +126,8 @@ class Call:
                 request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
             )
             add_labels(self._attributes, self._labels)
+            if self._waited:
+                self._attributes[names.BUDGET + "waited"] = self._waited
             if emitter.captures_content and request.format.operation != "embeddings":
                 self._content = content.read_input(request)
         except Exception:
@@ -176,9 +180,12 @@ class Call:
 
     def _account(self, reply: Reply, duration: float, failure: str) -> None:
         request, run = self.request, self._scope.run
-        self.record = record = self._accounting.record(reply, self._started / 1e9, duration)
-        record.error, record.labels = failure, self._labels
         is_whole = reply.finish_reasons or reply.pending or (reply.usage and reply.final)
+        if self.reservation and not (is_whole or reply.error) and (failure or request.stream or not reply.final):
+            record = self._probable_record(self.reservation, reply, duration, bool(failure))
+        else:
+            record = self._accounting.record(reply, self._started / 1e9, duration)
+        self.record, record.error, record.labels = record, failure, self._labels
         if not (is_whole or request.format.operation == "embeddings"):
             reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
         if run:
@@ -187,12 +194,22 @@ class Call:
             record.run_id, record.agent = run.id, run.name
             run.add(record, self._replaces)
 
+    def _probable_record(self, reservation: Reservation, reply: Reply, duration: float, has_failed: bool) -> CallRecord:
+        """Account for a reply that broke off or never came, with the output that was probably billed."""
+        usage = replace(reply.usage) if reply.usage else Usage()
+        received = max(usage.output_tokens, self._accounting.size_of(reply))
+        usage.output_tokens = reservation.probable_output(received, has_failed, duration)
+        probable = replace(reply, usage=usage, final=False)
+        record = self._accounting.record(probable, self._started / 1e9, duration, calibrates=bool(reply.usage))
+        record.source = record.source if reply.usage else ESTIMATED
+        return record
+
     def _settle(self, reply: Reply | None) -> None:
         try:
-            if self._reservation is None and reply:  # Billed without having been admitted.
-                self._reservation = self._new_reservation()
-            if self._reservation:
-                self._reservation.charge(self.request.model, reply, self.record, self._replaces is not None)
+            if self.reservation is None and reply:  # Billed without having been admitted.
+                self.reservation = self.prepare_admission(False, False, True)
+            if self.reservation:
+                self.reservation.charge(reply, self.record, self._replaces is not None)
         except Exception:
             fault("settling a budget")
 
@@ -231,13 +248,12 @@ class Call:
         """
         with Frame(self._scope._replace(on_call=None), self._context):
             call = Call(self.engine, self.request, self.endpoint)
-        call._reservation = self._reservation and self._reservation.again()
-        call.capped_fields = self.capped_fields
+        call.reservation = self.reservation and self.reservation.again()
         call._replaces = self.record if self.record and self.record.pending else None
         return call
 
     def forget_prompt(self) -> None:
         """Let go of the request's content. A later bill then has no categories but `server`."""
         self.request = self._accounting.request = Request(
-            self.request.format, self.request.model, (), hidden_input=True
+            self.request.format, self.request.model, (), hidden_input=True, terms=self.request.terms
         )

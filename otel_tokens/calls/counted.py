@@ -1,30 +1,36 @@
 """The exchange of a model call: changes its body, resends it, and ends its Call with whatever comes back."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, Self
 
 from opentelemetry import context as otel_context
 
+from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.calls.admission import Reservation
 from otel_tokens.calls.background import AwaitedBills
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.framings import framing_for
 from otel_tokens.calls.reply_reader import Reader, ReplyReader
+from otel_tokens.formats import output_caps
+from otel_tokens.formats.gateways import MAKERS_HOSTS
 from otel_tokens.model import Json, Reply
-from otel_tokens.runtime.guard import fault, warn_once
+from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry.failures import error_type
 
 # The request went out and no answer came back, so the provider may well have billed it.
 _LOST_REPLIES = {
     *("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"),  # httpx
-    *("TimeoutError", "ServerDisconnectedError", "ClientPayloadError"),  # aiohttp
+    *("TimeoutError", "SocketTimeoutError", "ServerDisconnectedError", "ClientPayloadError"),  # aiohttp
     *("ChunkedEncodingError", "ContentDecodingError"),  # requests
     *("ReadTimeoutError", "AioReadTimeoutError", "ConnectionClosedError", "ProtocolError"),  # botocore and urllib3
     *("RemoteDisconnected", "ConnectionResetError"),  # urllib
 }
-_BAD_REQUEST = (400, 422)
+_BAD_REQUEST = (400, 413, 422)
+_NOT_SENT = ConnectionError("The call ended while it waited for its next attempt.")
 _MAX_HOSTS = 1000
 
 ReplyObject = Callable[[Any, Json | None], Any]  # From the library's result and the reply's body.
@@ -42,7 +48,10 @@ class CountedExchange(Exchange):
     _is_tentative = False
     _outcome: tuple[Reply | None, BaseException | None] | None = None  # Held until the library returns.
     _further: "CountedExchange | None" = None  # Takes the latest reply, if the request was answered more than once.
-    _status, _complaint = 0, ""
+    _status = 0  # Of the last attempt, if it was rejected.
+    _failure: BaseException | None = None  # What ended the last attempt beneath an SDK, or kept the next from starting.
+    _untried: list[tuple[Json, Json]] | None = None  # Other caps and usage options for a server that rejected ours.
+    _needs_more_room = False  # A share was too small.
     _headers: Headers | None = None
     _truncated_body: Json | None = None
     _result: Callable[[], Any] | None = None
@@ -54,50 +63,115 @@ class CountedExchange(Exchange):
         self.is_streamed = call.request.stream
 
     def admit(self) -> None:
-        self._call.admit()
+        call = self._call
+        if reservation := call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft):
+            reservation.reserve(call.request.model)
+            call.admitted(reservation)
         self._plan_changes()
 
     async def admit_async(self) -> None:
-        await self._call.admit_async()
+        call = self._call
+        if reservation := call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft):
+            await reservation.reserve_async(call.request.model)
+            call.admitted(reservation)
         self._plan_changes()
 
     def _plan_changes(self) -> None:
         call = self._call
-        if not self._can_change_body:
-            if call.capped_fields:
-                warn_once(f"a strict budget cannot cap the replies of {call.endpoint.host or call.request.model}.")
-                call.replace_cap({})
-            return
-        if self.is_streamed and self.engine.settings.stream_usage:
+        if self.is_streamed and self._can_change_body and self.engine.settings.stream_usage:
             try:
                 if self.engine.state(UsageOptionHosts).get(call.endpoint[1:3], True):
                     self._usage_fields = call.request.format.ask_for_usage(call.request.body, call.endpoint.provider)
             except Exception:
                 fault("asking for a stream's usage")
-        if call.capped_fields or self._usage_fields:
+        if self._usage_fields or (call.reservation and call.reservation.tightest):
             self._set_changes(self._usage_fields)
 
     def _set_changes(self, usage_fields: Json) -> None:
-        cap = self._call.capped_fields
+        reservation = self._call.reservation
+        cap = reservation.capped_fields if reservation else {}
         self.changes, self.is_capped, self.hides_usage = cap | usage_fields, bool(cap), bool(usage_fields)
         self.trailer = self._call.request.format.trailer if cap else b""
+        self.needs_whole_reply = bool(reservation and reservation.hold.is_share)
+
+    def attempt_failed(self, error: BaseException) -> None:
+        self._failure = error
 
     def should_resend(self) -> bool:
-        if self._status not in _BAD_REQUEST or not self.changes or self.is_answered:
+        if isinstance(self._failure, BudgetExceeded):
+            raise self._failure from None  # In place of the connection error that the SDK has made of it.
+        if not self.changes:
             return False
-        call = self._call
-        if self.is_capped:
-            fields = self.engine.spend_estimator.recap(call.request, call.endpoint, call.capped_fields, self._complaint)
-            if fields is not None:
-                call.replace_cap(fields)
-                self._set_changes(self._usage_fields if self.hides_usage else {})
-                self._status = 0
-                return True
-        if self.hides_usage and call.endpoint[1:3] not in self.engine.state(UsageOptionHosts):
-            self._set_changes({})
-            self._status = 0
-            return True
-        return False
+        is_rejected = self._status in _BAD_REQUEST and not self.is_answered
+        if self.needs_whole_reply:
+            self._needs_more_room = is_rejected or (self.is_cut_short() and bool(self._outcome) and not self._further)
+            return self._needs_more_room
+        return is_rejected and self._try_other_changes()
+
+    def _try_other_changes(self) -> bool:
+        """Servers word a rejection as they like, so we find out what they take by trying, the safest first."""
+        call, reservation = self._call, self._call.reservation
+        if self._untried is None:
+            cap, usage = reservation.capped_fields if reservation else {}, self._usage_fields
+            may_refuse_usage = self.hides_usage and call.endpoint[1:3] not in self.engine.state(UsageOptionHosts)
+            usages = [usage, {}] if may_refuse_usage else [usage]
+            caps = [cap]
+            if cap and not call.request.max_output:  # Where we only lowered the app's own, that is not too high.
+                caps += [*filter(None, [output_caps.respelt(call.request, cap)]), {}]
+            self._untried = [(each, option) for each in caps for option in usages][1:]
+        if not self._untried:
+            return False
+        cap, usage = self._untried.pop(0)
+        if reservation and reservation.tightest:
+            reservation.replace_cap(cap)
+        self._set_changes(usage)
+        return True
+
+    def readmit(self) -> None:
+        self._status = 0
+        if (self._failure or self._needs_more_room) and (reservation := self._end_attempt()):
+            with self._between_attempts():
+                reservation.reserve(self._call.request.model)
+            self._readmitted(reservation)
+
+    async def readmit_async(self) -> None:
+        self._status = 0
+        if (self._failure or self._needs_more_room) and (reservation := self._end_attempt()):
+            with self._between_attempts():
+                await reservation.reserve_async(self._call.request.model)
+            self._readmitted(reservation)
+
+    def _end_attempt(self) -> Reservation | None:
+        """Charge the last attempt. Return the reservation to make for the next, unless it needs none."""
+        if isinstance(self._failure, BudgetExceeded):
+            raise self._failure
+        failure, outgrew_share = self._failure, self._needs_more_room
+        self._failure, self._needs_more_room = None, False
+        try:
+            if outgrew_share:
+                (reply, error), self._outcome, self.is_answered = self._outcome or (None, None), None, False
+                return self._call.prepare_resending(reply, error_type(error), False)
+            if failure and _may_be_billed(failure) and not self.is_answered:
+                self.is_retry = True
+                return self._call.prepare_resending(Reply(final=False), error_type(failure), True)
+        except Exception:
+            fault("charging an attempt")
+        return None
+
+    @contextmanager
+    def _between_attempts(self) -> Iterator[None]:
+        """Nothing is in flight, so a cancellation here is not billed. A refusal also stops the SDK's further tries."""
+        try:
+            yield
+        except BaseException as error:
+            self._failure = error if isinstance(error, BudgetExceeded) else _NOT_SENT
+            raise
+
+    def _readmitted(self, reservation: Reservation) -> None:
+        self._call.admitted(reservation)
+        reservation.inherit_cap()
+        self._untried = None
+        self._set_changes(self._usage_fields if self.hides_usage else {})
 
     def __enter__(self) -> None:
         if self._is_tentative:
@@ -118,12 +192,16 @@ class CountedExchange(Exchange):
         if self._outcome:
             self._finish(self._outcome[0], error or self._outcome[1])
         elif error:
-            self._finish(Reply(final=False) if _may_be_billed(error) else None, error)
+            is_billed = not status and _may_be_billed(self._failure or error)
+            self._finish(Reply(final=False) if is_billed else None, error)
+            self._failure = None
         elif not self.is_answered:
             # With no response in sight, the library may have one from a client that we do not hook.
             self._call.finish(None if status else Reply(), str(status or ""))
 
     def hand_over(self, result: Any) -> Any:
+        if (reservation := self._call.reservation) and reservation.hold.claims:
+            reservation.hold.leave_open(self._call.first_chunk is None)
         if self.is_capped:
             latest = self._further or self
             latest.raise_if_cut_short(result)
@@ -149,16 +227,17 @@ class CountedExchange(Exchange):
             latest._finish(*latest._outcome)
         further = type(self)(self._call.resume(), self._reply_object, False, False)
         further._set_changes(self._usage_fields if self.hides_usage else {})
+        further.needs_whole_reply = False
         further.is_answered, further.sender, self._further = True, self.sender, further
         return further
 
     def rejected(self, status: int, complaint: str = "") -> None:
-        self._status, self._complaint = status, complaint
+        self._status = status
 
     def reader(self, headers: Headers) -> Reader:
         request = self._call.request
         wire_format = request.format
-        if wire_format.read_headers:
+        if wire_format.read_headers and self._call.endpoint.host not in MAKERS_HOSTS:
             self._headers = headers
         if not self.is_streamed:
             return ReplyReader(wire_format)
@@ -170,6 +249,8 @@ class CountedExchange(Exchange):
         )
 
     def first_chunk(self) -> None:
+        if reservation := self._call.reservation:
+            reservation.hold.unread_since = 0.0
         if self.is_streamed:
             self._call.note_first_chunk()
 

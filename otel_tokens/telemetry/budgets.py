@@ -91,7 +91,7 @@ class BudgetMetrics(PerMeter):
         for (account, agent), used in recent.items():
             terms = account.terms
             self._start_at_zero(terms, agent)
-            for limit in terms.limits:
+            for limit in account.limits:
                 unit, most = limit.unit, limit.most
                 key = (terms.name, Spend._fields[unit])
                 level = self._levels.get(key)

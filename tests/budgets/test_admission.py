@@ -46,15 +46,15 @@ def test_a_smaller_closing_call_fits_after_a_refusal(budget, client, server):
     assert len(server.received) == 1
 
 
-def test_a_large_max_tokens_does_not_refuse_or_change_a_call(budget, client, server):
-    with budget(tokens=200, usd=0.001):
+def test_a_large_max_tokens_does_not_refuse_or_change_a_lenient_call(budget, client, server):
+    with budget(tokens=200, usd=0.001, strict=False):
         chat(client, max_tokens=64_000)
     assert server.received[0].body["max_tokens"] == 64_000
 
 
 def test_a_paid_reply_is_returned_and_the_crossing_reported(budget, client, server, captured):
     server.script(input=10, output=500)
-    with budget(tokens=100) as limited:
+    with budget(tokens=100, strict=False) as limited:
         assert chat(client).usage.completion_tokens == 500
     (span,) = captured.named("budget.exceeded")
     assert (attribute(span, "used"), attribute(span, "needed")) == (510, 0)
@@ -63,7 +63,7 @@ def test_a_paid_reply_is_returned_and_the_crossing_reported(budget, client, serv
 
 def test_a_call_in_flight_holds_the_room(budget, client, server):
     server.script(hold=(release := threading.Event()))
-    with budget(tokens=300) as limited, ThreadPoolExecutor() as pool:
+    with budget(tokens=300, wait=0.05) as limited, ThreadPoolExecutor() as pool:
         first = pool.submit(chat, client, 93, max_tokens=150)
         eventually(lambda: server.received)
         assert limited.balance().held.output_tokens == 150
@@ -77,7 +77,7 @@ def test_a_call_in_flight_holds_the_room(budget, client, server):
 
 def test_the_likely_output_follows_the_models_replies(client, server):
     server.respond = lambda body: Script(output=40)
-    with otel_tokens.budget(tokens=10_000) as limited:
+    with otel_tokens.budget(tokens=10_000, strict=False) as limited:
         chat(client)
         with chat(client, stream=True, max_tokens=64_000):
             assert limited.balance().held.output_tokens == 40
@@ -162,7 +162,7 @@ def test_a_refusal_is_not_retried_by_the_sdk(budget, server, captured):
 def test_money_is_exact(budget, client, server):
     """As floats, three times 0.1 is more than 0.3."""
     server.respond = lambda body: Script(input=100_000, output=0)
-    with budget(usd=0.3) as limited:
+    with budget(usd=0.3, strict=False) as limited:
         for _ in range(3):
             chat(client)
     assert (limited.used.usd, limited.remaining.usd) == (0.3, 0)

@@ -16,7 +16,7 @@ from tests.budgets.support import PASSWORD, attribute, chat, eventually, holds_n
 
 def test_a_hold_lasts_as_long_as_its_process_and_lapses_after_kill_9(outside_store, client, server, name):
     server.script(stall_after=0, body=[])
-    options = {"calls": 1, "name": name, "store": outside_store}
+    options = {"calls": 1, "name": name, "store": outside_store, "wait": 0}
     worker, limited = start_worker(server, "one_call", 1.5, **options), otel_tokens.budget(**options)
     try:
         eventually(lambda: server.received, 60)
@@ -210,8 +210,8 @@ def test_batches_that_arrive_again_late_change_nothing(own_redis, client, name, 
     with limited, chat(client, stream=True):
         eventually(lambda: '"renew"' in str(sent))
     assert limited.used.calls == 1
-    for keys, (steps, _) in reversed(sent):
-        script(keys, (steps, 60_000))
+    for keys, (steps, *_) in reversed(sent):
+        script(keys, (steps, 60_000, 60_000))
     assert limited.used.calls == 1
     assert holds_nothing(limited)
 
@@ -264,7 +264,7 @@ def test_a_sqlite_file_that_is_deleted_starts_from_zero(client, tmp_path):
 
 
 def test_a_fault_of_ours_does_not_reach_the_app(client, faults, monkeypatch):
-    monkeypatch.setattr(memory, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr(memory, "fits", lambda *_: 1 / 0)
     with otel_tokens.budget(calls=5) as limited:
         assert chat(client).choices
     assert ([stage for stage, _ in faults], limited.used.calls) == (["admitting a call"], 1)

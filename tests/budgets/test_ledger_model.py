@@ -16,14 +16,14 @@ from hypothesis.stateful import (
 )
 
 import otel_tokens
-from otel_tokens.budgets.ledger import UNITS, SpendEstimate
+from otel_tokens.budgets.ledger import LAST, UNITS
 from otel_tokens.budgets.stores.remote import Pending
 
 # Far past 2**53 picodollars, where a double would lose the last ones.
 ALREADY_SPENT = 123_456_789_000_000_000_001
 counts = st.integers(0, 60)
 limits = st.dictionaries(st.sampled_from(UNITS), st.integers(0, 300), min_size=1)
-terms = st.tuples(st.sampled_from("ab"), limits, st.sampled_from(["block", "strict", "warn"]))
+terms = st.tuples(st.sampled_from("ab"), limits, st.sampled_from(["block", "warn"]))
 tickets = itertools.count(10**9)
 
 
@@ -39,7 +39,7 @@ def total(rows):
     return tuple(map(sum, zip((0,) * 5, *rows, strict=True)))
 
 
-def test_the_ledger_agrees_with_a_simple_model(store, clock):
+def test_the_ledger_agrees_with_a_simple_model(store, clock, captured):
     class Machine(RuleBasedStateMachine):
         @initialize(given=st.lists(terms, min_size=1, max_size=3))
         def make_budgets(self, given):
@@ -48,7 +48,7 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock):
             for key, most, mode in given:
                 most = {unit: n + ALREADY_SPENT if unit == "usd" else n for unit, n in most.items()}
                 options = {unit: Decimal(n).scaleb(-12) if unit == "usd" else n for unit, n in most.items()}
-                options |= {"strict": True} if mode == "strict" else {"action": mode}
+                options |= {"action": mode}
                 self.given.append((key, most, mode))
                 self.budgets.append(otel_tokens.budget(**options, name=name, key=key, per="day", store=store))
             self.store = self.budgets[0].store
@@ -68,7 +68,9 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock):
 
         def fits(self, key, most, wanted):
             taken = total([self.used(key), self.held(key), wanted])
-            return all(taken[UNITS.index(unit)] <= limit for unit, limit in most.items())
+            return all(
+                taken[UNITS.index(unit)] <= limit or not wanted[UNITS.index(unit)] for unit, limit in most.items()
+            )
 
         @rule()
         def next_day(self):
@@ -80,26 +82,17 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock):
             answer(self.store.settle(next(tickets), self.accounts(), spend))
             self.charges.append((self.pots(), spend))
 
-        @rule(sent=counts, cost=counts, rate=st.integers(0, 5), likely=counts, least=st.integers(1, 16), more=counts)
-        def reserve(self, sent, cost, rate, likely, least, more):
-            def at(output):
-                return amounts(sent, output, cost + rate * output)
-
-            strict = [(key, most) for key, most, mode in self.given if mode == "strict"]
-            need, longest = (sent, sent, 1, cost, 1), least + more if strict else 0
+        @rule(need=st.builds(amounts, counts, counts, counts), hold=st.builds(amounts, counts, counts, counts))
+        def reserve(self, need, hold):
             ticket, accounts = next(tickets), self.accounts()
-            expected = SpendEstimate(need, sent, cost, rate, likely, True, least if strict else 0, longest)
-            decision = answer(self.store.reserve(ticket, accounts, expected))
+            decision = answer(self.store.reserve(ticket, [(account, need, hold) for account in accounts], LAST))
 
-            short = [not self.fits(key, most, at(least) if m == "strict" else need) for key, most, m in self.given]
-            assert [any(each.account is account for each in decision.shortfalls) for account in accounts] == short
+            short = [not self.fits(key, most, need) for key, most, _ in self.given]
             assert decision.admitted == all(mode == "warn" for _, _, mode in itertools.compress(self.given, short))
+            expected = [(self.used(key), self.held(key)) for key, _, _ in self.given] if any(short) else []
+            assert [(tuple(each.used), tuple(each.held)) for each in decision.standings] == expected
             if decision.admitted:
-                output = max(n for n in range(longest + 1) if all(self.fits(*each, at(n)) for each in strict))
-                assert (decision.output or longest, bool(decision.tightest)) == (output, output < longest)
-                likely = min(likely, output) if strict else likely
-                held = {pot: at(output if pot[0] in dict(strict) else likely) for pot in self.pots()}
-                self.calls[ticket] = accounts, held
+                self.calls[ticket] = accounts, dict.fromkeys(self.pots(), hold)
 
         @precondition(lambda self: self.calls)
         @rule(which=counts, spend=st.builds(amounts, counts, counts, counts) | st.just((0,) * 5))
@@ -112,7 +105,7 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock):
         @invariant()
         def agrees(self):
             for (key, _, _), account in zip(self.given, self.accounts(), strict=True):
-                ledger = answer(self.store.read(account))
+                (ledger,) = answer(self.store.look(0, [account], LAST))
                 assert (tuple(ledger.used), tuple(ledger.held)) == (self.used(key), self.held(key))
 
         def teardown(self):

@@ -13,7 +13,7 @@ from tests.budgets.support import chat, holds_nothing, start_worker
 from tests.support.model_server import Script
 
 OUTPUT = 40
-LIMITS = {"calls": {"calls": 37}, "strict": {"tokens": 4000, "strict": True}, "default": {"tokens": 4000}}
+LIMITS = {"calls": {"calls": 37}, "strict": {"tokens": 4000}, "lenient": {"tokens": 4000, "strict": False}}
 races = pytest.mark.parametrize("kind", LIMITS)
 
 

@@ -76,6 +76,7 @@ def test_a_period_ends_mid_call(budget, client, server, clock):
         ("minute", "2027-12-31T23:30Z", "2027-12-31T23:31Z"),
         ("hour", "2027-12-31T23:00Z", "2028-01-01T00:00Z"),
         ("day", "2027-12-31T00:00Z", "2028-01-01T00:00Z"),
+        ("week", "2027-12-27T00:00Z", "2028-01-03T00:00Z"),
         ("month", "2027-12-01T00:00Z", "2028-01-01T00:00Z"),
     ],
 )
@@ -85,7 +86,6 @@ def test_periods_are_in_utc(per, start, end):
 
 
 def test_memory_forgets_ended_periods_and_never_a_live_one(client, clock, monkeypatch, name):
-    monkeypatch.setattr(memory.MEMORY, "_shared", {})
     monkeypatch.setattr(memory, "MAX_SHARED", 2)
 
     def call_as(key, **options):
@@ -109,11 +109,11 @@ def test_redis_keys_carry_a_version_and_expire_after_their_period(redis_server, 
     key = f"otel_tokens:v1:ledger:{name}:a%20b:day:2096-01-02T00:00Z"
     assert redis.keys(f"*{name}*") == [key]
     assert redis.hget(key, "used:calls") == "1"
-    assert 3600 < redis.ttl(key) <= 7200
+    assert 35 * 86400 < redis.ttl(key) <= 35 * 86400 + 3600
 
 
 def test_a_call_costs_redis_two_commands(own_redis, client, name):
-    first, second, third = (otel_tokens.budget(usd=1, name=name, key=key, store=own_redis.url) for key in "abc")
+    first, second, third = (otel_tokens.budget(usd=100, name=name, key=key, store=own_redis.url) for key in "abc")
     with first, second, third, own_redis.client() as redis:
         chat(client)
         redis.config_resetstat()

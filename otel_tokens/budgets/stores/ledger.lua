@@ -1,19 +1,21 @@
 -- Takes a batch of budget steps atomically. ledger.py has the same arithmetic for the other stores.
 --
 -- KEYS[1]      the number of this writer's last step, so that a step which arrives twice counts once
--- KEYS[at]     an account's hash: used:<field>, held:<field>, and hold:<ticket> for each call in flight
+-- KEYS[at]     an account's hash: used:<field>, held:<field>, hold:<ticket> for each call in flight, line, limits, resets
 -- KEYS[at + 1] its tickets, scored by when they lapse
--- ARGV         the steps as JSON; a hold's lease in milliseconds
+-- KEYS[at + 2] the limits that an operator has set, by field
+-- ARGV         the steps as JSON; the leases of a hold and of a place in line, in milliseconds
 --
 -- Money is microdollars plus a count of picodollars. Each stays far below 2^53, so doubles hold both exactly.
 
 local FIELDS = { 'tokens', 'input_tokens', 'output_tokens', 'microdollars', 'calls', 'picodollars' }
-local USD, REST, MICRO = 4, 6, 1000000
+local UNITS, USD, REST, MICRO = 5, 4, 6, 1000000
+local NO_LIMIT, DAMAGED = -1, 0
 local WRITER_SECONDS = 7 * 86400
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local lease = tonumber(ARGV[2])
+local hold_lease, place_lease = tonumber(ARGV[2]), tonumber(ARGV[3])
 
 local function add(key, prefix, amounts, sign)
   for index, field in ipairs(FIELDS) do
@@ -23,18 +25,25 @@ local function add(key, prefix, amounts, sign)
   end
 end
 
-local function read(key, prefix)
+local function whole_number(text, default)
+  if not text then return default end
+  assert(text == '0' or text:match('^-?[1-9]%d*$'))
+  return tonumber(text)
+end
+
+local function read(key, prefix, default)
   local names = {}
   for index, field in ipairs(FIELDS) do names[index] = prefix .. field end
   local amounts = redis.call('HMGET', key, unpack(names))
-  for index = 1, #FIELDS do amounts[index] = tonumber(amounts[index]) or 0 end
+  for index = 1, #FIELDS do amounts[index] = whole_number(amounts[index], default) end
   return amounts
 end
 
-local function keep(account)
+local function keep(account, at_least)
   if account.keep > 0 then
-    redis.call('EXPIRE', KEYS[account.at], account.keep)
-    redis.call('EXPIRE', KEYS[account.at + 1], account.keep)
+    local seconds = math.max(account.keep, at_least)
+    redis.call('EXPIRE', KEYS[account.at], seconds)
+    redis.call('EXPIRE', KEYS[account.at + 1], seconds)
   end
 end
 
@@ -48,90 +57,110 @@ local function release(account, ticket)
   redis.call('ZREM', KEYS[account.at + 1], ticket)
 end
 
-local function hold(account, ticket, share)
-  redis.call('ZADD', KEYS[account.at + 1], now + lease, ticket)
-  if redis.call('HSETNX', KEYS[account.at], 'hold:' .. ticket, cjson.encode(share)) == 1 then
-    add(KEYS[account.at], 'held:', share, 1)
+local function hold(account, ticket)
+  local key = KEYS[account.at]
+  redis.call('ZADD', KEYS[account.at + 1], now + hold_lease, ticket)
+  if redis.call('HSETNX', key, 'hold:' .. ticket, cjson.encode(account.hold)) == 1 then
+    add(key, 'held:', account.hold, 1)
+    redis.call('HSET', key, 'limits', account.declared)
   end
-  keep(account)
+  keep(account, math.ceil(hold_lease / 1000))
 end
 
-local function standing(account)
+-- Reads all that a step may go on to write, so that a damaged key fails here and before any write.
+local function load(account)
+  local key = KEYS[account.at]
   for _, ticket in ipairs(redis.call('ZRANGEBYSCORE', KEYS[account.at + 1], '-inf', now)) do
     release(account, ticket)
   end
-  return read(KEYS[account.at], 'used:'), read(KEYS[account.at], 'held:')
+  local line, resets = unpack(redis.call('HMGET', key, 'line', 'resets'))
+  return {
+    used = read(key, 'used:', 0),
+    held = read(key, 'held:', 0),
+    overrides = read(KEYS[account.at + 2], '', NO_LIMIT),
+    resets = whole_number(resets, 0),
+    line = line and cjson.decode(line),
+  }
 end
 
-local function share_of(step, output)
-  local share = {}
-  for unit, base in ipairs(step.base) do share[unit] = base + step.slope[unit] * output end
-  local micro = math.floor(share[USD] / MICRO)
-  share[USD], share[REST] = micro, share[USD] - micro * MICRO
-  return share
+-- The line maps each waiting ticket to its place and to when that lapses.
+local function others_in_line(ledger, step)
+  local others, behind = {}, false
+  for ticket, entry in pairs(ledger.line or {}) do
+    if ticket ~= step.ticket and entry[2] > now then
+      others[ticket], behind = entry, behind or entry[1] < step.place
+    end
+  end
+  ledger.others, ledger.behind, ledger.contested = others, behind, next(others) ~= nil
+end
+
+local function write_line(account, ledger, step, joins)
+  if joins then ledger.others[step.ticket] = { step.place, now + place_lease } end
+  if next(ledger.others) then
+    redis.call('HSET', KEYS[account.at], 'line', cjson.encode(ledger.others))
+  elseif ledger.line then
+    redis.call('HDEL', KEYS[account.at], 'line')
+  end
+end
+
+local function fits(account, ledger)
+  local need, used, held = account.need, ledger.used, ledger.held
+  for unit = 1, UNITS do
+    local limits = ledger.overrides[unit] ~= NO_LIMIT and ledger.overrides or account.limits
+    local room, wanted = limits[unit] - used[unit] - held[unit] - need[unit], need[unit]
+    if unit == USD then
+      room = room * MICRO + (math.max(limits[REST], 0) - used[REST] - held[REST] - need[REST])
+      wanted = wanted + need[REST]
+    end
+    if limits[unit] ~= NO_LIMIT and wanted > 0 and room < 0 then return false end
+  end
+  return true
 end
 
 -- One string is quicker for the client to read than nested arrays, and cjson would round to 14 digits.
 local function to_json(value)
+  if type(value) == 'boolean' then return tostring(value) end
   if type(value) == 'number' then return string.format('%d', value) end
   local items = {}
   for index, item in ipairs(value) do items[index] = to_json(item) end
   return '[' .. table.concat(items, ',') .. ']'
 end
 
-local take = {}
-
-function take.reserve(step, is_new)
-  local output, admitted, shortfalls, tightest, strict = step.most, is_new, {}, {}, {}
+local function take(step, is_new)
+  local kind, ledgers = step.kind, {}
+  local admitted = is_new and (kind == 'reserve' or kind == 'renew')
   for a, account in ipairs(step.accounts) do
-    local used, held = standing(account)
-    strict[account.at] = strict[account.at] or account.strict
-    for l, limit in ipairs(account.limits) do
-      local unit = limit[1]
-      local room = limit[2] - used[unit] - held[unit]
-      if unit == USD then room = room * MICRO + (limit[3] - used[REST] - held[REST]) end
-      local spare = room - account.need[unit]
-      if spare < 0 then
-        shortfalls[#shortfalls + 1] = { a, l, used, held }
-        admitted = admitted and not account.blocks
-      elseif account.strict and step.slope[unit] > 0 then
-        local fits = step.least + math.floor(spare / step.slope[unit])
-        if fits < output then output, tightest = fits, { a, l, used, held } end
+    local is_whole, ledger = pcall(load, account)
+    if is_whole then
+      others_in_line(ledger, step)
+      ledgers[a] = ledger
+    end
+    if kind == 'reserve' and account.blocks then
+      if is_whole then
+        admitted = admitted and fits(account, ledger) and not (account.strict and ledger.behind)
+      else
+        admitted = admitted and not account.needs_store
       end
     end
   end
-  if admitted then
-    local likely = step.most > 0 and math.min(output, step.likely) or step.likely
-    for _, account in ipairs(step.accounts) do
-      hold(account, step.ticket, share_of(step, strict[account.at] and step.most > 0 and output or likely))
-    end
-  end
-  return { output, admitted and 1 or 0, shortfalls, tightest }
-end
-
-function take.renew(step, is_new)
-  if is_new then
-    for a, account in ipairs(step.accounts) do hold(account, step.ticket, step.shares[a]) end
-  end
-  return 0
-end
-
-function take.settle(step, is_new)
-  local totals, charged = {}, {}
+  local standings, written = {}, {}
   for a, account in ipairs(step.accounts) do
-    release(account, step.ticket)
-    if is_new and not charged[account.at] then
-      charged[account.at] = true
-      add(KEYS[account.at], 'used:', step.spend, 1)
-      keep(account)
+    local ledger = ledgers[a]
+    if ledger and is_new and not written[account.at] then
+      written[account.at] = true
+      if kind ~= 'renew' then write_line(account, ledger, step, account.waits and not admitted) end
+      if admitted then hold(account, step.ticket) end
+      if kind == 'settle' then add(KEYS[account.at], 'used:', step.spend, 1) end
     end
-    totals[a] = read(KEYS[account.at], 'used:')
+    if ledger and kind == 'settle' then
+      release(account, step.ticket)
+      keep(account, redis.call('EXISTS', KEYS[account.at + 1]) * math.ceil(hold_lease / 1000))
+      ledger.used = read(KEYS[account.at], 'used:', 0)
+    end
+    standings[a] = ledger and { ledger.used, ledger.held, ledger.behind, ledger.contested, ledger.overrides, ledger.resets }
+      or DAMAGED
   end
-  return totals
-end
-
-function take.read(step)
-  return step.accounts[1] and { standing(step.accounts[1]) } or 0
+  return { admitted, standings }
 end
 
 local last = tonumber(redis.call('GET', KEYS[1])) or 0
@@ -141,7 +170,7 @@ local answers = {}
 for index, step in ipairs(cjson.decode(ARGV[1])) do
   -- A batch that timed out can arrive after those that followed it. A renewal is stale once a later step is in.
   local is_renewal = step.kind == 'renew'
-  answers[index] = take[step.kind](step, step.number > last or (is_renewal and step.number == last))
+  answers[index] = take(step, step.number > last or (is_renewal and step.number == last))
   if step.number > last and not is_renewal then
     last = step.number
     redis.call('SET', KEYS[1], last, 'EX', WRITER_SECONDS)

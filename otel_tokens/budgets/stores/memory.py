@@ -1,87 +1,160 @@
 """Budgets inside one process."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Callable, Sequence
 
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
+    FIRST,
     FITS,
     NOTHING,
     Account,
     AccountTotals,
     Amounts,
+    Claim,
     Decision,
-    Ledger,
-    SpendEstimate,
-    StoreError,
+    Place,
+    Standing,
+    Ticket,
+    fits,
     judge,
     minus,
     plus,
 )
 from otel_tokens.runtime.guard import LOCK, after_fork
 
-MAX_SHARED = 100_000  # Forgetting one would hand out its budget again, so a further one is refused.
+MAX_SHARED = 100_000  # Forgetting a live one would hand out its budget again, so a further one is refused.
+_SWEPT_AT_ONCE = 8
+
+
+class Ledger:
+    __slots__ = ("used", "held", "expires", "moved")
+
+    def __init__(self) -> None:
+        self.used = self.held = NOTHING
+        self.expires = 0.0  # 0: never.
+        self.moved: Account | None = None  # Where calls that are still in flight must settle too.
+
+    def has_expired(self, now: float) -> bool:
+        return 0 < self.expires <= now and not any(self.held)
+
+
+class SharedLedgers:
+    """The ledgers that budgets find by name and key. Each engine has its own."""
+
+    def __init__(self) -> None:
+        self.moved: dict[str, str] = {}  # The URLs of those that have left memory, by series.
+        self._by_id: dict[str, Ledger] = {}
+        self._expiries: list[tuple[float, str]] = []  # A heap.
+
+    def find(self, account: Account) -> Ledger | None:
+        ledger = self._by_id.get(account.id)
+        if ledger and account.terms.ttl and ledger.has_expired(periods.now()):
+            ledger.used = NOTHING
+        return ledger
+
+    def open(self, account: Account) -> Ledger | None:
+        """Return the account's ledger, or None if there is no room for a new one."""
+        now, ttl, ledger = periods.now(), account.terms.ttl, self.find(account)
+        if ledger is None:
+            self._sweep(now)
+            if len(self._by_id) >= MAX_SHARED:
+                return None
+            ledger = self._by_id[account.id] = Ledger()
+            if ttl or account.ends:
+                ledger.expires = account.ends or now + ttl
+                heapq.heappush(self._expiries, (ledger.expires, account.id))
+        if ttl:
+            ledger.expires = now + ttl
+        else:
+            account.ledger = ledger
+            ledger.expires = account.ends
+        return ledger
+
+    def _sweep(self, now: float) -> None:
+        for _ in range(_SWEPT_AT_ONCE):
+            if not (self._expiries and self._expiries[0][0] <= now):
+                return
+            _, name = heapq.heappop(self._expiries)
+            if (ledger := self._by_id[name]).has_expired(now):
+                del self._by_id[name]
+            elif ledger.expires:
+                heapq.heappush(self._expiries, (max(ledger.expires, now + 1), name))
+
+
+current_ledgers: Callable[[], SharedLedgers | None] = lambda: None  # noqa: E731  # `engine.py` supplies it.
 
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._shared: dict[int, dict[str, Ledger]] = {}  # By the end of their period, then by id.
-        self._holds: dict[int, dict[Ledger, Amounts]] = {}
+        self.moves = 0  # How many ledgers have left it.
+        self._holds: dict[Ticket, dict[Ledger, Amounts]] = {}
 
-    def reserve(self, ticket: int, accounts: Sequence[Account], expected: SpendEstimate) -> Decision | StoreError:
+    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Decision:
+        decision, hold = FITS, dict[Ledger, Amounts]()
         with LOCK:
-            ledgers = []
-            for account in accounts:
-                if (ledger := account.ledger) is None:
-                    ledger, terms = self._open(account), account.terms
-                    if not account.ledger and terms.needs_store and terms.blocks and terms.limits:
-                        return StoreError(f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, or Redis")
-                ledgers.append((account, ledger))
-            decision = judge(ledgers, expected)
-            if decision is FITS or decision.admitted:
-                likely, most = expected.shares(decision)
-                hold = self._holds[ticket] = {}
-                for account, ledger in ledgers:
-                    if account.terms.strict:
-                        hold[ledger] = most
-                    elif ledger not in hold:
-                        hold[ledger] = likely
-                for ledger, share in hold.items():
-                    ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
+            for account, need, share in claims:
+                ledger = account.ledger or _open(account)
+                if ledger is None or ledger.moved or not fits(account, ledger.used, ledger.held, need):
+                    decision = Decision(False)
+                if ledger is not None and ledger not in hold:
+                    hold[ledger] = share
+            if decision is not FITS:
+                decision = judge(claims, [_standing(claim[0]) for claim in claims])
+                if any(ledger.moved for ledger in hold):
+                    return Decision(False)  # The caller asks again, and finds where it went.
+                if not decision.admitted:
+                    return decision
+            self._holds[ticket] = hold
+            for ledger, share in hold.items():
+                ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
         return decision
 
-    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> AccountTotals:
+    def look(self, ticket: Ticket, accounts: Sequence[Account], place: Place) -> list[Standing]:
+        with LOCK:
+            ledgers = [each.ledger or (each.home and each.home.find(each)) or Ledger() for each in accounts]
+            return [Standing(each, ledger.used, ledger.held) for each, ledger in zip(accounts, ledgers, strict=True)]
+
+    def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> AccountTotals:
         totals, charged = [], []
         with LOCK:
             if hold := self._holds.pop(ticket, None):
                 for ledger, share in hold.items():
                     ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
             for account in accounts:
-                ledger = account.ledger or self._open(account)
+                ledger = account.ledger or _open(account) or Ledger()
                 if ledger not in charged:
                     charged.append(ledger)
                     ledger.used = plus(ledger.used, spend)
+                    if moved := ledger.moved:
+                        moved.store.settle(f"{ticket}:{moved.id}", (moved,), spend)
                 totals.append((account, ledger.used))
         return totals
 
-    def read(self, account: Account) -> Ledger:
-        with LOCK:
-            ledger = account.ledger or self._shared.get(account.ends, {}).get(account.id) or Ledger()
-            return Ledger(ledger.used, ledger.held)
-
-    def _open(self, account: Account) -> Ledger:
-        ledger = self._shared.get(account.ends, {}).get(account.id)
-        if ledger is None:
-            now = periods.now()
-            self._shared = {ends: ledgers for ends, ledgers in self._shared.items() if not 0 < ends <= now}
-            if sum(map(len, self._shared.values())) >= MAX_SHARED:
-                return Ledger()  # Not kept, which `reserve` notices.
-            ledger = self._shared.setdefault(account.ends, {})[account.id] = Ledger()
-        account.ledger = ledger
-        return ledger
+    def move(self, old: Account, new: Account) -> None:
+        """Hand a ledger's spend and holds to an account in another store. The caller holds the lock."""
+        self.moves += 1
+        if ledger := old.ledger or _open(old):
+            ledger.moved = new
+            new.store.settle(f"moved:{new.id}", (new,), ledger.used)
+            for ticket, hold in self._holds.items():
+                if ledger in hold:
+                    new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST)
 
     def drop_holds(self) -> None:
         for ticket in list(self._holds):
             self.settle(ticket, (), NOTHING)
+
+
+def _open(account: Account) -> Ledger | None:
+    home: SharedLedgers | None = account.home
+    return home.open(account) if home else None
+
+
+def _standing(account: Account) -> Standing:
+    if ledger := account.ledger or _open(account):
+        return Standing(account, ledger.used, ledger.held)
+    return Standing(account, error=f"memory holds {MAX_SHARED:,} shared budgets already; use `per`, `ttl` or Redis")
 
 
 MEMORY = MemoryStore()

@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from otel_tokens.budgets.ledger import Account, AccountTotals, Amounts, Decision, Ledger, SpendEstimate, StoreError
+from otel_tokens.budgets.ledger import Account, AccountTotals, Amounts, Claim, Decision, Place, Standing, Ticket
 from otel_tokens.budgets.stores.remote import Pending
 
 
 class BudgetStore(Protocol):
     """Each method is one atomic step, and they take effect in the order of asking.
 
+    A store only checks amounts. What to ask for when the worst case does not fit is decided in `planning.py`.
     A store outside the process answers later. Failure is an answer too, so that it can cross threads as a value.
     """
 
-    def reserve(
-        self, ticket: int, accounts: Sequence[Account], expected: SpendEstimate
-    ) -> Decision | StoreError | Pending[Decision]:
-        """Judge a call, and hold its share of every account if it is admitted."""
+    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Decision | Pending[Decision]:
+        """Judge a call, and hold its claims if it is admitted. Of claims on one ledger, it holds the first."""
+
+    def look(
+        self, ticket: Ticket, accounts: Sequence[Account], place: Place
+    ) -> list[Standing] | Pending[list[Standing]]:
+        """Report the accounts, and keep the ticket's place in their lines."""
 
     def settle(
-        self, ticket: int, accounts: Sequence[Account], spend: Amounts
+        self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts
     ) -> AccountTotals | Pending[AccountTotals]:
-        """Drop the ticket's hold, if there is one, and charge `spend`."""
-
-    def read(self, account: Account) -> Ledger | Pending[Ledger]: ...
+        """Drop the ticket's hold and its place in line, if it has them, and charge `spend`."""

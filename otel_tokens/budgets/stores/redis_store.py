@@ -1,126 +1,187 @@
 """Budgets shared across machines, in Redis. `ledger.lua` takes each batch of steps atomically."""
 
 import hashlib
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
 
-import redis
 from pydantic_core import from_json, to_json
-from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError
-from redis.retry import Retry
+from redis.exceptions import NoScriptError, ResponseError
 
-from otel_tokens.budgets.ledger import USD, Amounts, Decision, Ledger, LimitStatus, StoreError
+from otel_tokens.budgets.ledger import NOTHING, UNITS, USD, Account, Amounts, Decision, Limit, Standing, judge
 from otel_tokens.budgets.stores import remote
+from otel_tokens.budgets.stores.redis_link import CONNECT_SECONDS, RedisLink, text
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
-from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.budgets.stores.stored import StoredLedger, declared_limits, place_name, read_limits, seconds_to_keep
+from otel_tokens.runtime.guard import warn_once
 
-PREFIX = "otel_tokens:v1:"
 _SCRIPT = (files("otel_tokens.budgets.stores") / "ledger.lua").read_bytes()
 _DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
-_TIMEOUT_SECONDS = 0.75
 _MICRO = 10**6  # Lua's doubles hold only $9,007 in picodollars, so money travels as microdollars and a remainder.
+_FIELDS = ("tokens", "input_tokens", "output_tokens", "microdollars", "calls", "picodollars")
+_NO_LIMIT = -1
+_RESET = """
+local function is(key, kind) local found = redis.call('TYPE', key).ok return found == kind or found == 'none' end
+if not (is(KEYS[1], 'hash') and is(KEYS[2], 'zset')) then redis.call('DEL', KEYS[1], KEYS[2]) end
+redis.call('HDEL', KEYS[1], unpack(ARGV))
+redis.call('HINCRBY', KEYS[1], 'resets', 1)
+"""
 
 
 class RedisStore(RemoteStore):
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            if "@" in parts.path + parts.query + parts.fragment and parts.scheme != "unix":
-                raise ValueError  # A piece of the password would be taken for the host.
-            self._url = url
-            timeout = self._new_connection().socket_timeout  # Rejects a misspelt option without connecting.
-            place = parts.path if parts.scheme == "unix" else f"{parts.hostname or 'localhost'}:{parts.port or 6379}"
-        except (ValueError, TypeError, redis.RedisError):
-            raise ConfigurationError(
-                "a budget's Redis URL cannot be read. Write it as redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
-                "with special characters in the password percent-encoded."
-            ) from None
-        self.patience = timeout + 0.15  # The URL may allow a distant server more.
-        self._connections: dict[str, Any] = {}
-        super().__init__(f"Redis at {place}")
+        self._url = url
+        link = RedisLink(url, self._allow_for_connecting)
+        self.patience = link.answer_seconds + 0.15  # The URL may allow a distant server more.
+        super().__init__(link.place)
+        self._links = {self.writer: link}
 
-    def _new_connection(self) -> Any:
-        """One thread needs no pool. A client would also cost more, and the app's Redis instrumentation traces it."""
-        timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
-        return redis.ConnectionPool.from_url(self._url, retry=Retry(NoBackoff(), 0), **timeouts).make_connection()
+    def _allow_for_connecting(self) -> None:
+        self.connecting_until = time.monotonic() + CONNECT_SECONDS
+
+    @property
+    def link(self) -> RedisLink:
+        """A forked child makes its own connection, and neither uses its parent's nor closes it."""
+        if self.writer not in self._links:
+            self._links[self.writer] = RedisLink(self._url, self._allow_for_connecting)
+        return self._links[self.writer]
 
     def run_script(self, keys: list[str], arguments: Sequence[Any]) -> Any:
-        # A forked child makes its own connection, and neither uses its parent's nor closes it.
-        if self.writer not in self._connections:
-            self._connections[self.writer] = self._new_connection()
-        connection = self._connections[self.writer]
-        connection.connect()
-        if _is_stale(connection):
-            connection.disconnect()
         try:
-            connection.send_command(b"EVALSHA", _DIGEST, len(keys), *keys, *arguments)
-            return connection.read_response()
+            return self.link.command(b"EVALSHA", _DIGEST, len(keys), *keys, *arguments)
         except NoScriptError:
-            connection.send_command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
-            return connection.read_response()
+            return self.link.command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
-        keys, places = [f"{PREFIX}writer:{self.writer}"], {}
-        for name in dict.fromkeys(account.id for step in steps for account in step.accounts):
-            places[name] = len(keys) + 1
-            keys += f"{PREFIX}ledger:{name}", f"{PREFIX}holds:{name}"
-        request = to_json([_encode(step, places) for step in steps])
+        link, keys, places = self.link, [f"writer:{self.writer}"], {}
+        for account in (account for step in steps for account in step.accounts):
+            if account.id not in places:
+                places[account.id] = len(keys) + 1
+                keys += f"ledger:{account.id}", f"holds:{account.id}", f"limits:{account.series}"
+        leases = (int(seconds * 1000) for seconds in (remote.LEASE_SECONDS, remote.PLACE_SECONDS))
+        arguments = to_json([_encode(step, places) for step in steps]), *leases
+        answers = from_json(link.run(lambda: self.run_script([link.prefix + key for key in keys], arguments)))
+        return [self._decode(step, *answer) for step, answer in zip(steps, answers, strict=True)]
+
+    def _decode(self, step: Step, admitted: bool, stored: list[Any]) -> Any:
+        standings = [self._standing(account, each) for account, each in zip(step.accounts, stored, strict=True)]
+        if step.kind == "settle":
+            return [(each.account, each.used) for each in standings if not each.error]
+        if step.kind == "reserve":
+            return judge(step.detail, standings) if admitted else Decision(False, standings)
+        return standings
+
+    def _standing(self, account: Account, stored: Any) -> Standing:
+        if not stored:
+            warn_once(f"a key of budget {account.terms.name!r} in {self.place} is damaged, and records no spend.")
+            return Standing(account, error=f"its key in {self.place} is damaged; `otel-tokens budget reset` mends it")
+        used, held, is_behind, is_contested, overrides, resets = stored
+        account.apply_overrides(_limits_in(overrides))
+        self.losses.check(account, used := _join(used), resets)
+        return Standing(account, used, _join(held), is_behind, is_contested)
+
+    def _as_operator(self, work: Any) -> Any:
+        """Run `work(link)` on a connection of its own, at the node that has the budgets."""
+        link = RedisLink(self._url)
+
+        def at_the_right_node() -> Any:
+            link.command("EXISTS", f"{link.prefix}ledger:", f"{link.prefix}holds:")  # A cluster shows itself.
+            return work(link)
+
+        return link.run(at_the_right_node)
+
+    def ledgers(self, prefix: str) -> list[StoredLedger]:
+        ledgers = []
+        for name, fields in self._as_operator(partial(_hashes, "ledger:", prefix)).items():
+            used, held = _numbers(fields, "used:", 0), _numbers(fields, "held:", 0)
+            limits = read_limits(fields.get("limits")) if fields else {}
+            ledgers.append(StoredLedger(name, _join(used) if used else None, _join(held) if held else NOTHING, limits))
+        return ledgers
+
+    def overrides(self, prefix: str) -> dict[str, dict[int, int]]:
+        found = self._as_operator(partial(_hashes, "limits:", prefix))
+        return {name: _limits_in(each) for name in found if (each := _numbers(found[name], "", _NO_LIMIT))}
+
+    def override(self, series: str, limits: Mapping[int, int] | None) -> None:
+        given = zip(_FIELDS, _split_limits(limits or {}), strict=True)
+        fields = [word for field, most in given if most != _NO_LIMIT for word in (field, most)]
+        verb = "DEL" if limits is None else "HSET"
+        self._as_operator(lambda link: link.command(verb, f"{link.prefix}limits:{series}", *fields))
+
+    def reset(self, ledger_id: str) -> None:
+        keys, fields = (f"ledger:{ledger_id}", f"holds:{ledger_id}"), [f"used:{field}" for field in _FIELDS]
+        self._as_operator(lambda link: link.command("EVAL", _RESET, 2, *(link.prefix + key for key in keys), *fields))
+
+    def risks(self) -> list[str]:
         try:
-            answers = self.run_script(keys, (request, int(remote.LEASE_SECONDS * 1000)))
-        except (redis.RedisError, OSError) as error:
-            # Only the type: a server's complaint can quote the command that held the password.
-            raise StoreError(f"{self.place} cannot be used ({type(error).__name__})") from None
-        return [_decode(step, answer) for step, answer in zip(steps, from_json(answers), strict=True)]
+            report = text(self._as_operator(lambda link: link.command("INFO")))  # Managed services hide CONFIG.
+        except RuntimeError:
+            return ["it does not allow INFO, so its persistence and eviction cannot be checked"]
+        facts = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
+        risks = []
+        if facts.get("aof_enabled") == "0":
+            risks.append("a restart loses spend, because appendonly is off")
+        if (policy := facts.get("maxmemory_policy", "noeviction")) != "noeviction" and facts.get("maxmemory") != "0":
+            risks.append(f"it may evict budgets, because maxmemory-policy is {policy} and not noeviction")
+        return risks
 
 
-def _is_stale(connection: Any) -> bool:
-    """Whether the server closed it while it was idle, or sent something that nobody asked for."""
+def _hashes(kind: str, prefix: str, link: RedisLink) -> dict[str, dict[str, str] | None]:
+    """Return the keys of a kind whose ids start with `prefix`, which has no wildcard. None stands for another type."""
+    start, found, cursor = link.prefix + kind, dict[str, dict[str, str] | None](), None
+    while cursor != "0":
+        position, keys = link.command("SCAN", cursor or 0, "MATCH", f"{start}{prefix}*", "COUNT", 1000)
+        cursor = text(position)
+        for key in keys:
+            name = text(key).removeprefix(start)
+            found[name] = None
+            with suppress(ResponseError):
+                fields = link.command("HGETALL", key)
+                pairs = fields.items() if isinstance(fields, dict) else zip(fields[::2], fields[1::2], strict=True)
+                found[name] = {text(field): text(value) for field, value in pairs}
+    return found
+
+
+def _numbers(fields: Mapping[str, str] | None, prefix: str, default: int) -> list[int] | None:
     try:
-        return bool(connection.can_read())
-    except (redis.RedisError, OSError):
-        return True
+        return None if fields is None else [int(fields.get(prefix + field, default)) for field in _FIELDS]
+    except ValueError:
+        return None
 
 
 def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
-    accounts: list[dict[str, Any]] = [
-        {"at": places[account.id], "keep": remote.seconds_to_keep(account)} for account in step.accounts
-    ]
+    accounts: list[dict[str, Any]] = [{"at": places[each.id], "keep": seconds_to_keep(each)} for each in step.accounts]
     encoded = {"kind": step.kind, "number": step.number, "ticket": step.ticket, "accounts": accounts}
+    encoded["place"] = place_name(step.ticket, step.place)
+    for entry in accounts if step.place.lines else ():
+        entry["waits"] = any(places.get(each.id) == entry["at"] and each in step.accounts for each in step.place.lines)
     if step.kind == "settle":
         encoded["spend"] = _split(step.detail)
-    elif step.kind == "renew":
-        encoded["shares"] = [_split(share) for share in step.detail]
-    elif step.kind == "reserve":
-        expected = step.detail
-        for entry, account in zip(accounts, step.accounts, strict=True):
+    elif step.detail:
+        for entry, (account, need, hold) in zip(accounts, step.detail, strict=True):
             terms = account.terms
-            limits = [(each.unit + 1, *divmod(each.most, _MICRO if each.unit == USD else 1)) for each in terms.limits]
-            need = expected.need_of(account)
-            entry |= {"limits": limits, "need": need, "strict": terms.strict, "blocks": terms.blocks}
-        encoded |= {"base": expected.amounts(0), "slope": expected.per_output_token}
-        encoded |= {"likely": expected.likely, "least": expected.least, "most": expected.most}
+            entry |= {"need": _split(need), "hold": _split(hold), "strict": terms.strict, "blocks": terms.blocks}
+            entry |= _encode_limits(terms.limits)
+            entry["needs_store"] = terms.needs_store and bool(terms.limits)
     return encoded
 
 
-def _decode(step: Step, answer: Any) -> Any:
-    if step.kind == "settle":
-        return list(zip(step.accounts, map(_join, answer), strict=True))
-    if step.kind == "read" and step.accounts:
-        return Ledger(*map(_join, answer))
-    if step.kind != "reserve":
-        return None
+@lru_cache(maxsize=256)
+def _encode_limits(limits: tuple[Limit, ...]) -> dict[str, Any]:
+    return {"limits": _split_limits({each.unit: each.most for each in limits}), "declared": declared_limits(limits)}
 
-    def status(account_index: int, limit_index: int, used: Amounts, held: Amounts) -> LimitStatus:
-        account = step.accounts[account_index - 1]
-        limit = account.terms.limits[limit_index - 1]
-        return LimitStatus(account, limit, _join(used)[limit.unit], _join(held)[limit.unit])
 
-    output, admitted, shortfalls, tightest = answer
-    found = tuple(status(*shortfall) for shortfall in shortfalls)
-    return Decision(bool(admitted), found, status(*tightest), output) if tightest else Decision(bool(admitted), found)
+def _split_limits(limits: Mapping[int, int]) -> Amounts:
+    amounts = [limits.get(unit, _NO_LIMIT) for unit in range(len(UNITS))]
+    return _split(amounts) if USD in limits else (*amounts, _NO_LIMIT)
+
+
+def _limits_in(fields: Amounts) -> dict[int, int]:
+    amounts = _join((*fields[:-1], max(0, fields[-1])))
+    return {unit: most for unit, most in enumerate(amounts) if fields[unit] != _NO_LIMIT}
 
 
 def _split(amounts: Amounts) -> Amounts:

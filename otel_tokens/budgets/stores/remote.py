@@ -12,29 +12,32 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
+    FIRST,
     Account,
     AccountTotals,
     Amounts,
+    Claim,
     Decision,
-    Ledger,
-    SpendEstimate,
+    Place,
+    Standing,
     StoreError,
-    shares,
+    Ticket,
 )
+from otel_tokens.budgets.stores.losses import LossWatch
+from otel_tokens.budgets.stores.stored import StoredLedger
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import LOCK, after_fork, fault, warn_once
 
 LEASE_SECONDS = 30.0  # A hold that is not renewed for this long belongs to a dead process.
+PLACE_SECONDS = 2.0  # Likewise for a place in line.
 MAX_BACKLOG = 100_000
-_KEPT_SECONDS = 3600  # How long a ledger outlives its period.
 _MAX_BATCH = 200
 _RETRY_SECONDS = 0.25
 
@@ -55,7 +58,7 @@ class Pending(Future[T | StoreError]):
             try:
                 return self.result(self.store.patience)
             except TimeoutError:
-                if self.store.answered == answered:
+                if self.store.is_silent(answered):
                     return self._silence()
 
     async def wait_async(self) -> T | StoreError:
@@ -65,9 +68,9 @@ class Pending(Future[T | StoreError]):
             import anyio.to_thread
 
             return await anyio.to_thread.run_sync(self.wait)
-        waiter, answered = asyncio.wrap_future(self), None
+        waiter, answered = asyncio.wrap_future(self), -1
         try:
-            while not self.done() and self.store.answered != answered:
+            while not self.done() and not self.store.is_silent(answered):
                 answered = self.store.answered
                 await asyncio.wait((waiter,), timeout=self.store.patience)
         finally:
@@ -75,6 +78,7 @@ class Pending(Future[T | StoreError]):
         return self.result() if self.done() else self._silence()
 
     def _silence(self) -> StoreError:
+        self.store.failing = True
         return StoreError(f"{self.store.place} did not answer within {self.store.patience:g} s")
 
 
@@ -83,17 +87,13 @@ def running_loop() -> Any:
     return asyncio and asyncio._get_running_loop()
 
 
-def seconds_to_keep(account: Account) -> int:
-    """0 is for ever."""
-    return max(0, int(account.ends - periods.now())) + _KEPT_SECONDS if account.ends else 0
-
-
 @dataclass(slots=True)
 class Step:
-    kind: str  # reserve, renew, settle or read
+    kind: str  # reserve, renew, settle or look
     ticket: str
     accounts: Sequence[Account]
-    detail: Any  # In that order: a Quote, the amounts held of each account, the amounts spent, nothing.
+    detail: Any  # In that order: the claims, the claims again, the amounts spent, nothing.
+    place: Place = FIRST
     answer: Pending[Any] | None = None
     number: int = 0  # Rises in the order of sending, and stays the same in a retry. A renewal borrows the latest.
 
@@ -103,37 +103,65 @@ class RemoteStore:
 
     def __init__(self, place: str) -> None:
         self.place = place
-        self._reset()
-        after_fork(self._reset)
+        self._start_afresh()
+        after_fork(self._start_afresh)
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
         """Take the steps in order, and answer each. Raises StoreError."""
         raise NotImplementedError
 
-    def _reset(self) -> None:
+    # These serve an operator's commands. They run on the caller's thread, and raise StoreError.
+
+    def ledgers(self, prefix: str) -> list[StoredLedger]:
+        """Return the ledgers whose ids start like this."""
+        raise NotImplementedError
+
+    def overrides(self, prefix: str) -> dict[str, dict[int, int]]:
+        """Return the limits that operators have set, by series and unit."""
+        raise NotImplementedError
+
+    def override(self, series: str, limits: Mapping[int, int] | None) -> None:
+        """Set these limits in place of the code's. None goes back to the code's for every unit."""
+        raise NotImplementedError
+
+    def reset(self, ledger_id: str) -> None:
+        """Set what is used to zero. Calls in flight keep their holds."""
+        raise NotImplementedError
+
+    def risks(self) -> list[str]:
+        """Return the ways in which the store's settings can lose spend."""
+        return []
+
+    def is_silent(self, answered: int) -> bool:
+        """Return whether to give up on it, given how many batches it had answered when the wait began."""
+        return self.answered == answered and (self.failing or time.monotonic() >= self.connecting_until)
+
+    def _start_afresh(self) -> None:
         self.writer = os.urandom(8).hex()
         self.answered = 0
         self.failing = False
+        self.connecting_until = 0.0  # A new connection may take longer than a step.
+        self.losses = LossWatch(self.place)
         self._inbox: SimpleQueue[Step] = SimpleQueue()
         self._backlog: deque[Step] = deque()
-        self._in_flight: dict[str, tuple[Sequence[Account], list[Amounts]]] = {}
+        self._in_flight: dict[str, tuple[Sequence[Account], Sequence[Claim]]] = {}
         self._numbered = 0
         self._unanswered: set[object] = set()
         self._started = False
 
-    def reserve(self, ticket: int, accounts: Sequence[Account], expected: SpendEstimate) -> Pending[Decision]:
-        return self._ask("reserve", ticket, accounts, expected)
+    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Pending[Decision]:
+        return self._ask("reserve", ticket, [claim[0] for claim in claims], claims, place)
 
-    def settle(self, ticket: int, accounts: Sequence[Account], spend: Amounts) -> Pending[AccountTotals]:
-        return self._ask("settle", ticket, accounts, spend)
+    def look(self, ticket: Ticket, accounts: Sequence[Account], place: Place) -> Pending[list[Standing]]:
+        return self._ask("look", ticket, accounts, None, place)
 
-    def read(self, account: Account) -> Pending[Ledger]:
-        return self._ask("read", 0, (account,), None)
+    def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> Pending[AccountTotals]:
+        return self._ask("settle", ticket, accounts, spend, FIRST)
 
-    def _ask(self, kind: str, ticket: int, accounts: Sequence[Account], detail: Any) -> Pending[Any]:
+    def _ask(self, kind: str, ticket: Ticket, accounts: Sequence[Account], detail: Any, place: Place) -> Pending[Any]:
         answer: Pending[Any] = Pending(self)
         self._unanswered.add(answer)
-        self._inbox.put(Step(kind, f"{self.writer}-{ticket}", accounts, detail, answer))
+        self._inbox.put(Step(kind, f"{self.writer}-{ticket}", accounts, detail, place, answer))
         if not self._started:
             self._start()
         return answer
@@ -156,7 +184,7 @@ class RemoteStore:
     def flush(self) -> None:
         """Wait for the settlements that are still to be written."""
         if self._unanswered:
-            self._ask("read", 0, (), None).wait()
+            self.look(0, (), FIRST).wait()
             if unwritten := sum(any(step.detail) for step in self._backlog.copy()):
                 warn_once(f"{self.place} is down, so the spend of {unwritten} calls was never written to it.")
         finalizers.drain()
@@ -203,13 +231,13 @@ class RemoteStore:
         return step
 
     def _deliver(self, steps: list[Step], answers: list[Any]) -> None:
-        self.failing = False
+        self.failing, self.connecting_until = False, 0.0
         self.answered += 1
         for step, answer in zip(steps, answers, strict=True):
             if self._backlog and self._backlog[0] is step:
                 self._backlog.popleft()
             if step.kind == "reserve" and answer.admitted:
-                self._in_flight[step.ticket] = step.accounts, shares(step.accounts, step.detail, answer)
+                self._in_flight[step.ticket] = step.accounts, step.detail
             elif step.kind == "settle":
                 self._in_flight.pop(step.ticket, None)
             self._answer(step, answer)

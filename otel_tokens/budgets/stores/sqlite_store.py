@@ -6,14 +6,22 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
-from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Ledger, StoreError, judge, minus, plus, shares
+from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, judge, plus
 from otel_tokens.budgets.stores import remote
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
+from otel_tokens.budgets.stores.stored import (
+    StoredLedger,
+    declared_limits,
+    place_name,
+    read_limits,
+    seconds_to_keep,
+    write_limits,
+)
 from otel_tokens.runtime.outputs import PRIVATE
 
 _SCHEMA = """
@@ -21,7 +29,11 @@ PRAGMA synchronous = OFF;
 PRAGMA journal_mode = PERSIST;
 CREATE TABLE IF NOT EXISTS otel_tokens_v1 (id TEXT PRIMARY KEY, used TEXT, holds TEXT, expires REAL);
 CREATE INDEX IF NOT EXISTS otel_tokens_v1_expires ON otel_tokens_v1 (expires);
+CREATE TABLE IF NOT EXISTS otel_tokens_v1_notes (id TEXT PRIMARY KEY, limits TEXT, resets INTEGER);
+CREATE TABLE IF NOT EXISTS otel_tokens_v1_limits (series TEXT PRIMARY KEY, limits TEXT);
 """
+_LEDGERS = "SELECT id, used, holds, limits, resets FROM otel_tokens_v1 LEFT JOIN otel_tokens_v1_notes USING (id)"
+_WAITING = "waiting:"  # A place in line is kept as a hold of nothing, whose name starts like this.
 
 _in_use = threading.RLock()
 _connections: dict[str, tuple[sqlite3.Connection, int]] = {}  # By path, with the inode that it led to.
@@ -49,25 +61,31 @@ if hasattr(os, "register_at_fork"):
 atexit.register(_disconnect_all)
 
 
-class _Row(Ledger):
+class _Row:
     """Amounts are JSON, which has no largest integer."""
 
-    __slots__ = ("holds", "expires")
+    def __init__(self, stored: tuple[Any, ...] | None, now: float) -> None:
+        _, used, holds, self.limits, resets = stored or ("", None, "{}", None, 0)
+        self.resets, self.is_damaged = resets or 0, False
+        self.used = NOTHING
+        self.holds: dict[str, tuple[float, Amounts]] = {}
+        try:
+            self.used = plus(NOTHING, json.loads(used)) if stored else NOTHING
+            self.holds = {ticket: hold for ticket, hold in json.loads(holds).items() if hold[0] > now}
+        except (ValueError, TypeError, LookupError, AttributeError):
+            self.is_damaged = True
+        self.changed_by: Account | None = None
 
-    def __init__(self, account: Account, stored: tuple[str, str] | None, now: float) -> None:
-        used, holds = map(json.loads, stored) if stored else (NOTHING, {})
-        self.holds: dict[str, tuple[float, Amounts]] = {ticket: hold for ticket, hold in holds.items() if hold[0] > now}
-        self.expires = now + remote.seconds_to_keep(account) if account.ends else None
-        super().__init__(used, reduce(plus, (share for _, share in self.holds.values()), NOTHING))
+    @property
+    def held(self) -> Amounts:
+        return reduce(plus, (share for _, share in self.holds.values()), NOTHING)
 
-    def hold(self, ticket: str, share: Amounts, until: float) -> None:
-        self.release(ticket)
-        self.holds[ticket] = until, share
-        self.held = plus(self.held, share)
-
-    def release(self, ticket: str) -> None:
-        if hold := self.holds.pop(ticket, None):
-            self.held = minus(self.held, hold[1])
+    def leave(self, ticket: str) -> bool:
+        """Drop the ticket's place in line, and return whether it had one."""
+        places = [name for name in self.holds if name.startswith(_WAITING) and name.endswith(f":{ticket}")]
+        for name in places:
+            del self.holds[name]
+        return bool(places)
 
 
 class SqliteStore(RemoteStore):
@@ -75,21 +93,98 @@ class SqliteStore(RemoteStore):
 
     def __init__(self, path: str) -> None:
         super().__init__(f"the SQLite file {path}")
-        self._path = path
+        self.path = path
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
+        with self._transaction() as database:
+            now, rows = time.time(), dict[str, _Row]()
+            _forget_expired(database, now)
+            for account in dict.fromkeys(account for step in steps for account in step.accounts):
+                if account.id not in rows:
+                    row = rows[account.id] = _Row(_one(database, f"{_LEDGERS} WHERE id = ?", account.id), now)
+                    if not row.is_damaged:
+                        self.losses.check(account, row.used, row.resets)
+                account.apply_overrides(_overrides(database, account.series))
+            answers = [self._take(step, [rows[account.id] for account in step.accounts], now) for step in steps]
+            written = [(row.changed_by, row) for row in rows.values() if row.changed_by and not row.is_damaged]
+            for account, row in written:
+                _write(database, account, row, now)
+        for account, row in written:
+            self.losses.check(account, row.used, row.resets)
+        return answers
+
+    def _take(self, step: Step, rows: list[_Row], now: float) -> Any:
+        pairs, ticket = list(zip(step.accounts, rows, strict=True)), step.ticket
+        own_place = _WAITING + place_name(ticket, step.place)
+        for account, row in pairs if step.kind != "renew" else ():
+            if row.leave(ticket) or account in step.place.lines:
+                row.changed_by = account
+        if step.kind == "settle":
+            for row, account in {row: account for account, row in pairs}.items():
+                row.holds.pop(ticket, None)
+                row.used, row.changed_by = plus(row.used, step.detail), account
+            return [(account, row.used) for account, row in pairs if not row.is_damaged]
+        standings = [self._standing(account, row, own_place) for account, row in pairs if step.kind != "renew"]
+        decision = judge(step.detail, standings) if step.kind == "reserve" else None
+        if step.kind == "renew" or (decision and decision.admitted):
+            for (account, _, share), row in reversed(list(zip(step.detail, rows, strict=True))):
+                row.holds[ticket], row.changed_by = (now + remote.LEASE_SECONDS, share), account
+        else:
+            for account, row in pairs:
+                if account in step.place.lines:
+                    row.holds[own_place] = now + remote.PLACE_SECONDS, NOTHING
+        return decision or standings
+
+    def _standing(self, account: Account, row: _Row, own_place: str) -> Standing:
+        if row.is_damaged:
+            return Standing(account, error=f"its row in {self.place} is damaged; `otel-tokens budget reset` mends it")
+        waiting = [name for name in row.holds if name.startswith(_WAITING)]
+        return Standing(account, row.used, row.held, any(name < own_place for name in waiting), bool(waiting))
+
+    def ledgers(self, prefix: str) -> list[StoredLedger]:
+        with self._transaction() as database:
+            _forget_expired(database, now := time.time())
+            stored = database.execute(f"{_LEDGERS} WHERE instr(id, ?) = 1", (prefix,)).fetchall()
+        rows = {each[0]: _Row(each, now) for each in stored}
+        return [
+            StoredLedger(name, None if row.is_damaged else row.used, row.held, read_limits(row.limits))
+            for name, row in rows.items()
+        ]
+
+    def overrides(self, prefix: str) -> dict[str, dict[int, int]]:
+        with self._transaction() as database:
+            stored = database.execute("SELECT * FROM otel_tokens_v1_limits WHERE instr(series, ?) = 1", (prefix,))
+            return {series: read_limits(limits) for series, limits in stored}
+
+    def override(self, series: str, limits: Mapping[int, int] | None) -> None:
+        with self._transaction() as database:
+            if limits is None:
+                database.execute("DELETE FROM otel_tokens_v1_limits WHERE series = ?", (series,))
+            else:
+                merged = write_limits(_overrides(database, series) | dict(limits))
+                database.execute("INSERT OR REPLACE INTO otel_tokens_v1_limits VALUES (?, ?)", (series, merged))
+
+    def reset(self, ledger_id: str) -> None:
+        with self._transaction() as database:
+            row = _Row(_one(database, f"{_LEDGERS} WHERE id = ?", ledger_id), time.time())
+            fresh = json.dumps(NOTHING), json.dumps(row.holds), ledger_id
+            database.execute("UPDATE otel_tokens_v1 SET used = ?, holds = ? WHERE id = ?", fresh)
+            _write_notes(database, ledger_id, row.limits, row.resets + 1)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         with _in_use:
             try:
                 with self._connection() as database:
                     database.execute("BEGIN IMMEDIATE")
-                    return _transact(database, steps)
+                    yield database
             except sqlite3.Error as error:
-                _disconnect(self._path)
+                _disconnect(self.path)
                 raise StoreError(f"{self.place} cannot be used ({error})") from None
 
     def _connection(self) -> sqlite3.Connection:
         """A new one if the file has been deleted or replaced, so that every process keeps to the same file."""
-        path = self._path
+        path = self.path
         if path not in _connections or _connections[path][1] != _inode(path):
             _disconnect(path)
             with suppress(OSError):  # SQLite says better what is wrong.
@@ -107,37 +202,29 @@ def _inode(path: str) -> int:
         return 0
 
 
-def _transact(database: sqlite3.Connection, steps: Sequence[Step]) -> list[Any]:
-    now, rows = time.time(), {}
-    for account in {account.id: account for step in steps for account in step.accounts}.values():
-        stored = database.execute("SELECT used, holds FROM otel_tokens_v1 WHERE id = ?", (account.id,)).fetchone()
-        rows[account.id] = _Row(account, stored, now)
-    changed: dict[str, _Row] = {}
-    answers = []
-    for step in steps:
-        answer = _take(step, [rows[account.id] for account in step.accounts], now + remote.LEASE_SECONDS)
-        if step.kind != "read" and (step.kind != "reserve" or answer.admitted):
-            changed |= {account.id: rows[account.id] for account in step.accounts}
-        answers.append(answer)
-    database.execute("DELETE FROM otel_tokens_v1 WHERE expires < ?", (now,))
-    database.executemany(
-        "INSERT OR REPLACE INTO otel_tokens_v1 VALUES (?, ?, ?, ?)",
-        [(key, json.dumps(row.used), json.dumps(row.holds), row.expires) for key, row in changed.items()],
-    )
-    return answers
+def _one(database: sqlite3.Connection, query: str, value: str) -> Any:
+    return database.execute(query, (value,)).fetchone()
 
 
-def _take(step: Step, rows: list[_Row], until: float) -> Any:
-    if step.kind == "read":
-        return Ledger(rows[0].used, rows[0].held) if rows else None
-    if step.kind == "settle":
-        for row in set(rows):
-            row.release(step.ticket)
-            row.used = plus(row.used, step.detail)
-        return [(account, row.used) for account, row in zip(step.accounts, rows, strict=True)]
-    decision = judge(zip(step.accounts, rows, strict=True), step.detail) if step.kind == "reserve" else None
-    if decision is None or decision.admitted:
-        held = shares(step.accounts, step.detail, decision) if decision else step.detail
-        for row, share in zip(rows, held, strict=True):
-            row.hold(step.ticket, share, until)
-    return decision
+def _overrides(database: sqlite3.Connection, series: str) -> dict[int, int]:
+    stored = _one(database, "SELECT limits FROM otel_tokens_v1_limits WHERE series = ?", series)
+    return read_limits(stored[0]) if stored else {}
+
+
+def _forget_expired(database: sqlite3.Connection, now: float) -> None:
+    expired = database.execute("SELECT id FROM otel_tokens_v1 WHERE expires < ?", (now,)).fetchall()
+    for table in ("otel_tokens_v1", "otel_tokens_v1_notes") if expired else ():
+        database.executemany(f"DELETE FROM {table} WHERE id = ?", expired)
+
+
+def _write(database: sqlite3.Connection, account: Account, row: _Row, now: float) -> None:
+    keep = seconds_to_keep(account)
+    expires = now + (max(keep, remote.LEASE_SECONDS) if row.holds else keep) if keep else None
+    fields = account.id, json.dumps(row.used), json.dumps(row.holds), expires
+    database.execute("INSERT OR REPLACE INTO otel_tokens_v1 VALUES (?, ?, ?, ?)", fields)
+    if (limits := declared_limits(account.terms.limits)) != row.limits:
+        _write_notes(database, account.id, limits, row.resets)
+
+
+def _write_notes(database: sqlite3.Connection, ledger_id: str, limits: str | None, resets: int) -> None:
+    database.execute("INSERT OR REPLACE INTO otel_tokens_v1_notes VALUES (?, ?, ?)", (ledger_id, limits, resets))

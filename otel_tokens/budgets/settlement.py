@@ -1,0 +1,115 @@
+"""Charges one call to all of its budgets, whichever stores they are in, and announces the limits that it crosses."""
+
+import itertools
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+from otel_tokens.budgets import alerts
+from otel_tokens.budgets.active import ActiveBudgets
+from otel_tokens.budgets.alerts import BudgetAlert
+from otel_tokens.budgets.holds import open_holds
+from otel_tokens.budgets.ledger import UNITS, AccountTotals, Amounts, StoreError
+from otel_tokens.budgets.stores.remote import Pending, running_loop
+from otel_tokens.budgets.waiting import lines, wake_first
+from otel_tokens.runtime import finalizers
+from otel_tokens.runtime.guard import after_fork
+
+_tickets = itertools.count(1)
+_first_own_ticket = 0
+
+
+def _disown_inherited_calls() -> None:
+    """A forked child can see the end of a stream that its parent pays for."""
+    global _first_own_ticket
+    _first_own_ticket = next(_tickets)
+
+
+after_fork(_disown_inherited_calls)
+
+
+class Gauges(Protocol):
+    def note(self, totals: AccountTotals, agent: str) -> None: ...
+
+
+class Settlement:
+    """A subclass says where the signals go."""
+
+    _alerts: tuple[BudgetAlert, ...] = ()
+    _in_async = False
+    _unwritten: tuple[Pending[AccountTotals], ...] = ()
+
+    def __init__(self, active: ActiveBudgets, gauges: Gauges, agent: str) -> None:
+        self.active, self._gauges, self._agent = active, gauges, agent
+        self._ticket = next(_tickets)
+
+    def announce(self, alert: BudgetAlert) -> None:
+        raise NotImplementedError
+
+    def expect(self, alert: BudgetAlert) -> None:
+        """The caller announces this one, so settling need not say that the same limit was crossed."""
+        self._alerts += (alert,)
+
+    def settle(self, spend: Amounts) -> None:
+        """Only the first settlement has a hold to drop; a further one is a further charge."""
+        if self._ticket < _first_own_ticket:
+            return
+        if hold := open_holds.pop(self._ticket, None):
+            hold.claims = ()
+        answers = []  # Every store is charged before anything is waited for or announced.
+        for store, accounts in self.active.groups:
+            answers.append(store.settle(self._ticket, accounts, spend))
+        if lines:
+            wake_first(self.active.accounts)
+        for answer in answers:
+            for alert in self._crossings(answer if isinstance(answer, list) else self._wait_for(answer, spend), spend):
+                self.announce(alert)
+
+    def _wait_for(self, answer: Pending[AccountTotals], spend: Amounts) -> AccountTotals:
+        """Nothing, if the answer is left to be reported when it comes."""
+        loop = running_loop()
+        if not (loop or self._in_async or answer.store.failing):
+            answer.wait()
+        if answer.done():
+            return _totals(answer)
+        finalizers.watch()
+        self._unwritten += (answer,)
+        answer.add_done_callback(lambda _: self._announce_later(loop, self._crossings(_totals(answer), spend)))
+        return []
+
+    def _announce_later(self, loop: Any, crossings: list[BudgetAlert]) -> None:
+        """The store's thread must not run the app's callbacks, which may ask the store something."""
+        if crossings:
+            finalizers.pending.extend(partial(self.announce, alert) for alert in crossings)
+            with suppress(RuntimeError):  # The process is ending, and drains the queue as it does.
+                if loop and loop.is_running():
+                    loop.call_soon_threadsafe(finalizers.drain)
+                else:
+                    threading.Thread(target=finalizers.drain).start()
+
+    async def written(self) -> None:
+        """Wait until the stores have the settlement, as a synchronous call does."""
+        for answer in self._unwritten:
+            if not answer.store.failing:
+                await answer.wait_async()
+
+    def _crossings(self, totals: AccountTotals, spend: Amounts) -> list[BudgetAlert]:
+        self._gauges.note(totals, self._agent)
+        found = []
+        for account, used in totals:
+            for limit in account.limits:
+                if used[limit.unit] >= limit.warn_from:
+                    unit, most, warn_from = limit.unit, limit.most, limit.warn_from
+                    before, after = used[unit] - spend[unit], used[unit]
+                    if before < warn_from <= most:
+                        found.append(alerts.crossed(account, limit, after, "warning"))
+                    said = any(alert.account is account and alert.event.unit == UNITS[unit] for alert in self._alerts)
+                    if before <= most < after and not said:
+                        found.append(alerts.crossed(account, limit, after, "exceeded"))
+        return found
+
+
+def _totals(answer: Pending[AccountTotals]) -> AccountTotals:
+    totals = answer.result()
+    return [] if isinstance(totals, StoreError) else totals
