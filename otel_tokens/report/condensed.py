@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.telemetry.bill_lines import BillLine, Labels
 
 _IN_MEMORY = 4_000_000  # Bytes.
@@ -32,7 +33,10 @@ class Shelf:
 
     def add(self, packed: bytes) -> None:
         self._places.append((self._file.seek(0, 2), len(packed)))
-        self._file.write(packed)
+        try:
+            self._file.write(packed)
+        except OSError as error:
+            raise ConfigurationError(f"cannot write a temporary file: {error.strerror}", "TMPDIR") from None
 
     def __iter__(self) -> Iterator[Any]:
         for offset, size in self._places:

@@ -5,6 +5,7 @@ import pytest
 
 from otel_tokens import Run
 from otel_tokens.testing import capture
+from tests.report.service import record
 from tests.report.support import coding_agent, save
 from tests.support.model_server import ModelServer
 
@@ -24,3 +25,13 @@ def coder(tmp_path_factory):
     path = tmp_path_factory.mktemp("coder") / "coder.jsonl"
     save(path, captured.spans)
     return Recorded(run, captured.spans, server.bills, path)
+
+
+@pytest.fixture(scope="session")
+def service():
+    return record()
+
+
+@pytest.fixture
+def spans(service, tmp_path):
+    return service.write(tmp_path / "spans.jsonl")

@@ -168,7 +168,7 @@ class Bill:
             group.weights.append(weight)
             group.runs.append(run)
             group.conversations.append(hash(conversation_id))
-            if weight > group.dearest:
+            if weight >= group.dearest and (weight > group.dearest or trace_id > group.trace_id):
                 group.dearest, group.trace_id = weight, trace_id
             if outcome:
                 group.judged = True
@@ -280,5 +280,5 @@ def _figures(key: Key, groups: Sequence[Group]) -> Figures:
         runs=_spread(_weights(groups, "runs").values()),
         conversations=_spread(_weights(groups, "conversations").values()),
         successes=successes if any(group.judged for group in groups) else None,
-        trace_id=max(groups, key=lambda group: group.dearest).trace_id if groups else "",
+        trace_id=max(((group.dearest, group.trace_id) for group in groups), default=(0, ""))[1],
     )

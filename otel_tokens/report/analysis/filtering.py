@@ -13,7 +13,7 @@ _MOST_LISTED = 10
 def selected(recording: Recording, selection: Selection) -> Recording:
     """An idle period gives an empty recording. A label that no call at any time has is an error, as it is a typo."""
     chosen = recording.select(selection)
-    for key, value in () if chosen.turns else selection.labels.items():
+    for key, value in () if chosen.turns or chosen.uncounted or chosen.budget_events else selection.labels.items():
         if value not in (values := label_values(recording, key, value)):
             raise SourceError(f"no call has {key}={value}; the values of {key} are {listing(values, _MOST_LISTED)}")
     return chosen

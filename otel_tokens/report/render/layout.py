@@ -25,6 +25,7 @@ class Table(NamedTuple):
     headers: Sequence[str]  # All empty for a table that needs none.
     rows: Sequence[Sequence[Cell] | Gap]
     names: tuple[int, ...] = (0,)  # The columns of text, which may be shortened. The others hold numbers.
+    narrowest: int = 8  # No name is shortened to fewer characters.
 
 
 class Item(NamedTuple):

@@ -6,6 +6,7 @@ from otel_tokens.report.render import charts, spending, traffic_charts, whatif
 from otel_tokens.report.render.contents import Extras
 
 _MOST_LABELS = 3
+_FEW = 1  # The length of tables that the user did not ask for, in the unit of `rows`.
 _MOST_CONVERSATIONS_IN_A_JOB = 12
 
 
@@ -14,18 +15,18 @@ def extras(summary: Summary, rows: int | None) -> Extras:
     if not bill.totals.calls:
         return Extras()
     bills = [bill] if bill.keys else [Bill(summary.recording, [key]) for key in _telling_keys(summary)]
-    groups = [spending.groups(each, rows and max(1, rows // 4), wide=True) for each in bills]
+    groups = [spending.groups(each, rows and (rows if bill.keys else _FEW), wide=True) for each in bills]
     flames = list(charts.flame_graphs(summary))
     ranking = whatif.ranking(summary.turns, summary.recording.prices)
     if summary.turns and _is_one_job(summary):
         return Extras(
-            [charts.context(summary), *groups, *flames],
+            [charts.context(summary), *flames, *groups],
             [ranking, *charts.lifespans(summary), charts.cumulative_cost(summary)],
             True,
         )
     keys = [key for each in bills for key in each.keys if key not in (*TIME_KEYS, "run", "conversation")]
     return Extras(
-        [traffic_charts.over_time(bill, keys[0] if keys else "agent"), *groups, *flames],
+        [traffic_charts.over_time(bill, keys[0] if keys else "agent"), *flames, *groups],
         [ranking, traffic_charts.dearest(summary, rows), *charts.lifespans(summary, 1)],
         True,
     )

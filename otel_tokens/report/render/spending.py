@@ -1,48 +1,58 @@
 """Who spent what: the table of groups, and the dearest runs and conversations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, Bill, Figures, Spender, Spread, labels_of
 from otel_tokens.report.analysis.filtering import no_such_label
-from otel_tokens.report.render.layout import Bar, Element, Gap, Line, Section, first_rows
+from otel_tokens.report.render.layout import Bar, Element, Gap, Line, Section, Table, first_rows
 from otel_tokens.report.render.tables import Money, Row, cost_of, table_of
 from otel_tokens.report.wording import about, cost_mark, listing, percent, plural, price
 
 NONE = "(none)"
 _GROUPS_A_ROW = 8  # A table of groups is the answer that was asked for, so it may be so many times longer than others.
 _LOOKED_AT = 20_000  # Calls, to learn which labels there are.
+_WHOLE_ID = 36  # A UUID is of no use once it is shortened.
+
+_Columns = tuple[list[str], Callable[[Figures], Row]]
 
 
 def groups(bill: Bill, rows: int | None, wide: bool = False) -> Section:
-    """A terminal has room for less than a page, which is `wide`."""
-    shown = first_rows(bill.groups, rows and rows * _GROUPS_A_ROW)
-    ranks_units = "run" in bill.keys or "conversation" in bill.keys
+    """A page is `wide`, and has room for more columns than a terminal."""
+    shown, overall = first_rows(bill.groups, rows and rows * _GROUPS_A_ROW), bill.overall
     dearest, total = max((each.totals.known_cost for each in bill.groups), default=0), bill.totals.known_cost
 
-    def row(each: Figures) -> Row:
+    def spent(each: Figures) -> Row:
         totals, cost = each.totals, each.totals.known_cost
-        sizes = [f"{about(totals)}{count:,}" for count in (totals.usage.input_tokens, totals.usage.output_tokens)]
-        figures: Row = [f"{totals.calls:,}", *(sizes if wide else ["", ""]), cost_of(totals)]
-        share: Row = [percent(cost / total) if total else "", Bar(cost / dearest, "section") if wide and cost else ""]
-        trace_id = each.trace_id if ranks_units else ""
-        return [
-            *(part or NONE for part in each.key),
-            *figures,
-            *share,
-            trace_id,
-            *([""] * 4 if ranks_units else _units(each, each.runs)),
-        ]
+        tokens = f"{about(totals)}{totals.usage.total_tokens:,}" if wide or bill.totals.unpriced_calls else ""
+        bar = Bar(cost / dearest, "section") if wide and cost else ""
+        return [f"{totals.calls:,}", tokens, cost_of(totals), percent(cost / total) if total else "", bar]
 
-    lines = [each if isinstance(each, Gap) else row(each) for each in shown]
-    headers = [*bill.keys, "Calls", "In", "Out", "Cost", "Share", "", "Trace", "Runs", "Mean", "Median", "95%"]
-    names = tuple(range(len(bill.keys)))
-    elements: list[Element] = [table_of(headers, lines, names)]
-    if not ranks_units:
-        elements += _further_table(bill, shown, names)
-    remark = (
-        "the trace is that of the dearest call" if ranks_units else "with the cost of a run" * bool(bill.overall.runs)
-    )
+    def table(*parts: _Columns) -> Table:
+        lines: list[Row | Gap] = []
+        for each in shown:
+            if isinstance(each, Gap):
+                lines.append(each)
+            elif any(cells := [cell for _, read in parts for cell in read(each)]):
+                lines.append([*(part or NONE for part in each.key), *cells])
+        headers = [*bill.keys, *(header for headers, _ in parts for header in headers)]
+        return table_of(headers, lines, tuple(range(len(bill.keys))))._replace(narrowest=_WHOLE_ID)
+
+    first: list[_Columns] = [(["Calls", "Tokens", "Cost", "Share", ""], spent)]
+    further: list[_Columns] = []
+    if "run" in bill.keys or "conversation" in bill.keys:
+        first.append((["Trace"], lambda each: [each.trace_id]))
+        remark = "the trace is that of the dearest call"
+    else:
+        first.append((["Runs", "Mean", "Median", "95%"], lambda each: _units(each, each.runs)))
+        if overall.conversations:
+            further.append((["Conversations", "Mean", "Median", "95%"], lambda each: _units(each, each.conversations)))
+        if overall.successes is not None:
+            further.append((["Successes", "Of the runs", "Cost of one"], _successes))
+        remark = "with what a run costs" if overall.runs and total else ""
+    elements: list[Element] = [table(*first)]
+    for parts in [further] if wide and further else [[each] for each in further]:
+        elements += Line(""), table(*parts)
     return Section(f"By {listing(bill.keys, 10)}", [*elements, *_unknown_keys(bill)], remark)
 
 
@@ -52,25 +62,6 @@ def _units(figures: Figures, spread: Spread | None) -> Row:
     totals = figures.totals
     priced, mark = totals.unpriced_calls < totals.calls, cost_mark(totals)
     return [f"{spread.number:,}", *(Money(cost if priced else None, mark) for cost in spread[1:4])]
-
-
-def _further_table(bill: Bill, shown: Sequence[Figures | Gap], names: tuple[int, ...]) -> Iterator[Element]:
-    """The cost of a conversation and of a success, where the app records them."""
-    overall = bill.overall
-    if overall.conversations:
-        lines = [
-            each if isinstance(each, Gap) else [*(part or NONE for part in each.key), *_units(each, each.conversations)]
-            for each in shown
-        ]
-        yield Line("")
-        yield table_of([*bill.keys, "Conversations", "Mean", "Median", "95%"], lines, names)
-    if overall.successes is not None:
-        lines = [
-            each if isinstance(each, Gap) else [*(part or NONE for part in each.key), *_successes(each)]
-            for each in shown
-        ]
-        yield Line("")
-        yield table_of([*bill.keys, "Successes", "Of the runs", "Cost of one"], lines, names)
 
 
 def _successes(figures: Figures) -> Row:
@@ -109,7 +100,7 @@ def typical_costs(bill: Bill) -> Iterator[Line]:
             )
     if overall.successes is not None and overall.runs and overall.runs.number > 1:
         each = f", at {mark}{price(overall.cost_per_success)} for each success" if overall.cost_per_success else ""
-        yield Line(f"{overall.successes:,} of the runs succeeded{each}.")
+        yield Line(f"{overall.successes:,} of {plural(overall.runs.number, 'run')} succeeded{each}.")
 
 
 def dearest(bill: Bill, rows: int | None, wide: bool = False) -> Iterator[Section]:
@@ -125,10 +116,18 @@ def dearest(bill: Bill, rows: int | None, wide: bool = False) -> Iterator[Sectio
 
 def _ranking(title: str, names: Sequence[str], spenders: Sequence[Spender], wide: bool) -> Section:
     lines: list[Row] = [
-        [name, labels_text(each) if wide else "", f"{len(each.lines):,}", cost_of(each.totals), each.trace_id]
+        [
+            name,
+            " · ".join(value for _, value in sorted(each.labels.items())) if wide else "",
+            f"{len(each.lines):,}",
+            cost_of(each.totals),
+            each.trace_id,
+        ]
         for name, each in zip(names, spenders, strict=True)
     ]
-    return Section(title, [table_of(["", "Labels", "Calls", "Cost", "Trace"], lines, (0, 1))])
+    return Section(
+        title, [table_of(["", "Labels", "Calls", "Cost", "Trace"], lines, (0, 1))._replace(narrowest=_WHOLE_ID)]
+    )
 
 
 def labels_text(spender: Spender) -> str:

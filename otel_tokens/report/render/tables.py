@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from otel_tokens.advice.analysis import ToolUse
@@ -46,10 +47,13 @@ Row = Sequence[Cell | Money]
 
 
 def table_of(headers: list[str], rows: Sequence[Row | Gap], names: tuple[int, ...] = (0,)) -> Table:
-    """The costs in a column get as many decimals, so that they line up. A column of unknown ones is left out."""
+    """Costs that stand together get as many decimals, so that they line up. Unknown ones alone are left out."""
     columns = zip(*(row for row in rows if not isinstance(row, Gap)), strict=True)
     costs = ([cell.amount for cell in column if isinstance(cell, Money)] for column in columns)
-    peaks = [max((cost for cost in column if cost is not None), default=None) for column in costs]
+    peaks: list[float | None] = []
+    for _, neighbours in groupby(costs, bool):
+        block = list(neighbours)
+        peaks += [max((cost for column in block for cost in column if cost is not None), default=None)] * len(block)
 
     def written(cell: Cell | Money, largest: float | None) -> Cell:
         if not isinstance(cell, Money):

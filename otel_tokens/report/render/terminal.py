@@ -120,7 +120,7 @@ class _Drawing:
         elastic = [n for n, column in enumerate(columns) if n in table.names or isinstance(column[-1], Bar)]
         while elastic and sum(widths) + len(_GUTTER) * len(widths) > self.width:
             widest = max(elastic, key=widths.__getitem__)
-            if widths[widest] <= _NARROWEST:
+            if widths[widest] <= table.narrowest:
                 break
             widths[widest] -= 1
         return widths

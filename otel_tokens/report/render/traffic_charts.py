@@ -16,38 +16,25 @@ from otel_tokens.report.wording import as_html, cost_mark, number, plural, price
 from otel_tokens.telemetry.bill_lines import COST, INPUT, OUTPUT, from_record
 
 MAX_PERIODS, MAX_SERIES, MAX_SPENDERS = 100, 7, 6
-_DAY = 86_400
+_SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000  # In milliseconds, as are all periods here.
 _PERIODS = {
-    1: "second",
-    10: "10 seconds",
-    60: "minute",
-    300: "5 minutes",
-    900: "15 minutes",
-    3600: "hour",
-    3 * 3600: "3 hours",
-    6 * 3600: "6 hours",
-    _DAY: "day",
-    7 * _DAY: "7 days",
+    20: "20 ms",
+    100: "100 ms",
+    _SECOND: "a second",
+    10 * _SECOND: "10 seconds",
+    _MINUTE: "a minute",
+    5 * _MINUTE: "5 minutes",
+    15 * _MINUTE: "15 minutes",
+    _HOUR: "an hour",
+    3 * _HOUR: "3 hours",
+    6 * _HOUR: "6 hours",
+    _DAY: "a day",
 }
-_TICK_STEPS = (
-    1,
-    5,
-    15,
-    30,
-    60,
-    300,
-    900,
-    1800,
-    3600,
-    3 * 3600,
-    6 * 3600,
-    12 * 3600,
-    _DAY,
-    2 * _DAY,
-    7 * _DAY,
-    14 * _DAY,
-    28 * _DAY,
-)
+_TICK_STEPS = [
+    *(count * unit for unit in (_SECOND, _MINUTE) for count in (1, 2, 5, 15, 30)),
+    *(count * _HOUR for count in (1, 3, 6, 12)),
+    *(count * _DAY for count in (1, 2, 7, 14, 28)),
+]
 _MOST_TICKS = 5
 
 
@@ -55,7 +42,7 @@ def over_time(bill: Bill, key: str) -> Section | None:
     """Draw the cost of each period, stacked by one key. Without prices it draws tokens."""
     if not bill.sums.first < bill.sums.last:
         return None
-    first, last = bill.sums.first, bill.sums.last
+    first, last = bill.sums.first * _SECOND, bill.sums.last * _SECOND
     longer = math.ceil((last - first) / MAX_PERIODS / _DAY) * _DAY
     period = next((each for each in _PERIODS if (last - first) / each <= MAX_PERIODS), longer)
     origin, read, priced = int(first // period), key_reader(key), bool(bill.totals.known_cost)
@@ -63,7 +50,7 @@ def over_time(bill: Bill, key: str) -> Section | None:
     for line, standing in bill:
         if line.start:
             amount = line.amounts[COST] if priced else line.amounts[INPUT] + line.amounts[OUTPUT]
-            spent[read(line, standing) or NONE][int(line.start // period) - origin] += amount
+            spent[read(line, standing) or NONE][int(line.start * _SECOND // period) - origin] += amount
     ranked = sorted(spent, key=lambda name: -spent[name].total())
     series = [(f"series{place}", name, spent[name]) for place, name in enumerate(ranked[:MAX_SERIES])]
     if rest := ranked[MAX_SERIES:]:
@@ -74,7 +61,7 @@ def over_time(bill: Bill, key: str) -> Section | None:
     slots, unit, show = int(last // period) - origin + 1, PICO if priced else 1, price if priced else number
     found = []
     for slot in range(slots):
-        when = clock_time((origin + slot) * period)
+        when = clock_time((origin + slot) * period / _SECOND)
         slices = [
             Slice(colour, amounts[slot] / unit, f"{when}, {name}: {show(amounts[slot] / unit)}")
             for colour, name, amounts in series
@@ -87,24 +74,22 @@ def over_time(bill: Bill, key: str) -> Section | None:
         title, found, slots, _ticks(origin, slots, period), drawing.dollar_ticks(peak) if priced else number
     )
     legend = drawing.legend((colour, name) for colour, name, _ in series)
-    each = _PERIODS.get(period) or f"{period // _DAY:,} days"
+    length = _PERIODS.get(period) or f"{period // _DAY:,} days"
     return Section(
-        title,
-        [Chart(chart + legend)],
-        f"by {key}; a bar is {'a ' * each.isalpha()}{each}, in UTC".replace("a hour", "an hour"),
+        title, [Chart(chart + legend)], f"by {key}, from {clock_time(first / _SECOND)} UTC; a bar is {length}"
     )
 
 
 def _ticks(origin: int, slots: int, period: int) -> list[tuple[int, str]]:
     fitting = (step for step in _TICK_STEPS if step % period == 0 and max(slots, 10) * period / step <= _MOST_TICKS)
-    step, ticks = next(fitting, period * math.ceil(slots / _MOST_TICKS)), []
-    for slot in range(slots):
-        if (moment := (origin + slot) * period) % step == 0:
-            pattern = (
-                "%Y-%m" if step > 56 * _DAY else "%d %b" if moment % _DAY == 0 else "%H:%M" if step >= 60 else "%M:%S"
-            )
-            ticks.append((slot, time.strftime(pattern, time.gmtime(moment))))
-    return ticks or [(0, time.strftime("%H:%M", time.gmtime(origin * period)))]
+    step = next(fitting, period * math.ceil(slots / _MOST_TICKS))
+    within_a_day = "%H:%M" if step >= _MINUTE else "%H:%M:%S"
+    ticks = []
+    for slot in [slot for slot in range(slots) if (origin + slot) * period % step == 0] or [0]:
+        moment = (origin + slot) * period
+        pattern = "%Y-%m" if step > 56 * _DAY else within_a_day if moment % _DAY else "%d %b"
+        ticks.append((slot, time.strftime(pattern, time.gmtime(moment // _SECOND))))
+    return ticks
 
 
 def dearest(summary: Summary, rows: int | None) -> Section | None:

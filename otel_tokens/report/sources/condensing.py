@@ -12,6 +12,7 @@ from otel_tokens.report.sources import spans
 from otel_tokens.report.sources.files import FilePart, read_part
 from otel_tokens.report.sources.repricing import OwnPrices
 from otel_tokens.report.sources.spans import Span
+from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.telemetry import bill_lines, reading
 
 _LAST_SECOND = 10**11
@@ -93,6 +94,8 @@ def feed(values: Iterable[tuple[int, Any]], name: str, add: Callable[[Span], obj
             for span in spans.read(value):
                 add(span)
                 span = None
+        except ConfigurationError:
+            raise
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
             what = f"span {span.name[:60]!r}" if span else "a span"
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 from collections import deque
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
@@ -16,12 +17,13 @@ MAX_WORKERS = 3  # Each takes some 40 MB.
 
 def read_parts(parts: list[FilePart], assembler: SpanAssembler, notes: list[str], progress: Progress | None) -> None:
     """Workers condense the file from its end, while this process reads from its start, where the detail is taken."""
-    pool = ProcessPoolExecutor(_spare_cores(), get_context("spawn"), gc.disable)
+    pool = ProcessPoolExecutor(_spare_cores(), get_context("spawn"), _prepare_worker)
     done = 0
 
     def finish(part: FilePart, future: "Future[Batch | None]") -> None:
         nonlocal done
-        if future.cancel() or assembler.wants_detail or not (batch := future.result()) or not _merge(batch, assembler):
+        batch = None if future.cancel() or assembler.wants_detail or future.exception() else future.result()
+        if not (batch and _merge(batch, assembler)):
             _read_here(part, assembler, notes)
         done += part.size
         if progress:
@@ -33,6 +35,11 @@ def read_parts(parts: list[FilePart], assembler: SpanAssembler, notes: list[str]
             finish(*(waiting.popleft() if waiting[0][1].done() and not assembler.wants_detail else waiting.pop()))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _prepare_worker() -> None:
+    gc.disable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the command, which ends its workers.
 
 
 def _spare_cores() -> int:

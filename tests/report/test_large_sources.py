@@ -1,0 +1,117 @@
+"""Condensed calls, worker processes and folders give the same bill as one file read in full."""
+
+import gzip
+import json
+import random
+
+import pytest
+
+from otel_tokens.report.sources import files
+from otel_tokens.report.sources.condensing import condense
+from otel_tokens.report.sources.load import load
+from otel_tokens.telemetry import bill_lines
+from otel_tokens.telemetry.export.save import AFTER_CUT
+from tests.report.support import as_json, ask, cli, flat, otlp, save
+from tests.report.test_counting import GENAI, SAME_CALL
+
+
+def bill(*sources, detail):
+    return as_json("report", *sources, "--by", "tenant", "--by", "agent", "--detail", detail)
+
+
+def test_a_condensed_call_is_the_line_of_its_record(server, captured, coder, tmp_path):
+    ask(server, usage=False)
+    ask(server, "homemade", cache_read=3, reasoning=2)
+    path = save(tmp_path / "f", [*captured.spans, *coder.spans])
+    assert sorted(load([path], detail=0).condensed) == sorted(map(bill_lines.from_record, load([path]).turns))
+
+
+@pytest.mark.parametrize("detail", [0, 7])
+def test_spans_in_any_order_and_twice_count_once(service, spans, tmp_path, detail):
+    mixed = service.write(tmp_path / "mixed", random.Random(1).sample(service.spans * 2, 2 * len(service.spans)))
+    assert bill(mixed, detail=detail)["totals"] == bill(spans, detail=100)["totals"]
+    assert bill(mixed, detail=detail)["groups"] == bill(spans, detail=100)["groups"]
+
+
+def test_condensed_calls_replace_estimates_and_other_tools_twins(server, captured, tmp_path):
+    other = captured.tracer_provider.get_tracer("other")
+    estimate = {"otel_tokens.usage.source": "estimated", "otel_tokens.usage.pending": True}
+    other.start_span("chat", attributes=estimate | {"gen_ai.response.id": "chatcmpl-1"}).end()
+    beside = other.start_span("chat", attributes=GENAI)
+    ask(server, **SAME_CALL)
+    beside.end()
+    with other.start_as_current_span("chat", attributes=GENAI), other.start_as_current_span("http"):
+        ask(server, input=5)
+    assert bill(save(tmp_path / "f", captured.spans), detail=0)["totals"]["calls"] == 2
+
+
+def test_own_prices_and_missing_spans_hold_for_condensed_calls(service, spans, tmp_path):
+    (prices := tmp_path / "prices.toml").write_text('["gpt-4o"]\ninput = 1\noutput = 1\n')
+    cheap = [bill(spans, "--prices", prices, detail=detail)["totals"]["cost_usd"] for detail in (0, 100)]
+    assert cheap[0] == cheap[1] < bill(spans, detail=0)["totals"]["cost_usd"]
+    assert (
+        "1 call whose spans are not here"
+        in bill(service.write(tmp_path / "f", service.spans[1:]), detail=0)["notes"][0]
+    )
+
+
+def test_a_report_says_which_calls_it_analysed_and_a_gate_sees_all(service, spans):
+    text = flat(cli("report", spans, "--detail", 4).stdout)
+    assert f"in {len(service.log)} calls" in text and "those of the first 4 calls" in text
+    assert cli("report", spans, "--detail", 4, "--max-context", 16_999).exit_code == 1
+    assert len(as_json("report", spans, "--detail", 4)["turns"]) == len(service.log)
+
+
+def test_worker_processes_give_the_same_bill_and_the_right_line(service, spans, tmp_path, monkeypatch):
+    whole, lines = bill(spans, detail=0), service.spans
+    monkeypatch.setattr(files, "PART_BYTES", 6000)
+    assert len(files.parts_of(str(spans))) > 12
+    crashed = service.write(tmp_path / "f", [*lines[:40], lines[40][:99] + "\n", AFTER_CUT + "\n", *lines[40:]])
+    result = bill(crashed, detail=5)
+    assert result["groups"] == whole["groups"] and len(result["notes"]) == 1 and "line 41 is cut" in result["notes"][0]
+    result = cli("report", service.write(tmp_path / "f", [*lines[:50], "oops\n", *lines[50:]]))
+    assert result.exit_code == 2 and "line 51: not JSON" in result.stderr
+
+
+def test_a_worker_hands_back_what_it_cannot_condense(service, captured, tmp_path):
+    captured.tracer_provider.get_tracer("other").start_span("chat", attributes=GENAI).end()
+    path = service.write(tmp_path / "f", [*service.spans, otlp(captured.spans)])
+    batch = condense(files.FilePart(str(path), 0, path.stat().st_size), None)
+    assert (len(batch.keys), len(batch.runs), len(batch.others)) == (len(service.log), 30, 1)
+
+
+def test_a_folder_and_a_pattern(service, spans, tmp_path):
+    (folder := tmp_path / "logs/march").mkdir(parents=True)
+    service.write(folder / "spans.jsonl", service.spans[:20])
+    service.write(folder / "spans.jsonl.1", service.spans[15:40])
+    (folder.parent / "spans-old.json.gz").write_bytes(gzip.compress("".join(service.spans[40:]).encode()))
+    (folder / "notes.txt").write_text("Not JSON.")
+    expected = bill(spans, detail=0)
+    assert bill(folder.parent, detail=0) == bill(folder.parent / "**/spans*", detail=0) == expected
+    (folder / "package.json").write_text("{}")
+    result = bill(folder.parent, detail=0)
+    assert not result["incomplete"] and "Skipped 1 file" in result["notes"][0]
+    (folder / "broken.jsonl").write_text("oops")
+    assert bill(folder.parent, detail=0)["incomplete"]
+    assert "no file matches" in cli("report", folder / "*.ndjson").stderr
+
+
+@pytest.mark.parametrize("source", ["", ".claude", ".claude/projects"])
+def test_a_home_folder_of_sessions(tmp_path, source):
+    (project := tmp_path / ".claude/projects/-src-shop").mkdir(parents=True)
+    (tmp_path / ".claude/history.jsonl").write_text("It is never opened.")
+    for day in (1, 2):
+        usage = {"input_tokens": 1000 * day, "output_tokens": 5}
+        reply = {"id": f"msg_{day}", "role": "assistant", "model": "claude-haiku-4-5", "content": [], "usage": usage}
+        shared = {"sessionId": f"session-{day}", "timestamp": f"2026-03-0{day}T09:00:00Z"}
+        lines = [
+            shared | {"type": "user", "uuid": "a", "parentUuid": None, "message": {"role": "user", "content": "Hi"}},
+            shared | {"type": "assistant", "uuid": "b", "parentUuid": "a", "message": reply},
+        ]
+        (project / f"session-{day}.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = as_json("report", tmp_path / source, "--by", "day")
+    assert [(each["key"]["day"], each["input_tokens"]) for each in result["groups"]] == [
+        ("2026-03-01", 1000),
+        ("2026-03-02", 2000),
+    ]
+    assert not result["incomplete"]
