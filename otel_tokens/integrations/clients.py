@@ -89,7 +89,12 @@ def _span(
     """A framework starts its agent's span before the first model call, so tracers have a light hook too."""
     if name.startswith(_AGENT_SPANS):
         return True
-    return bool(attributes) and attributes.get("gen_ai.operation.name") in _AGENT_SPANS
+    # An MCP request's span says execute_tool too, though the agent's own span for the tool is around it.
+    return (
+        bool(attributes)
+        and attributes.get("gen_ai.operation.name") in _AGENT_SPANS
+        and "mcp.method.name" not in attributes
+    )
 
 
 class _Hook(NamedTuple):
