@@ -22,4 +22,3 @@ test-compat-all: setup
 bench: setup
 	$(VENV) -m benchmarks.overhead
 	$(VENV) -m benchmarks.scale
-	$(VENV) -m benchmarks.prices

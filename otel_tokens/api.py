@@ -52,6 +52,9 @@ def instrument(
     budget_warn_at: float | None = None,
     budget_action: str | None = None,
     budget_strict: bool | None = None,
+    budget_wait: float | None = None,
+    budget_repeats: int | None = None,
+    budget_ttl: int | None = None,
     budget_on_store_error: str | None = None,
     budget_on_event: Callable[[BudgetEvent], object] | str | None = None,
 ) -> None:
@@ -113,13 +116,16 @@ def budget(
     usd: float | Decimal | None = None,
     calls: int | None = None,
     call_input_tokens: int | None = None,
+    repeats: int | None = None,
     name: str = "budget",
     key: object = None,
     per: str | None = None,
+    ttl: int | None = None,
     store: str | None = None,
     warn_at: float | None = 0.8,
     action: str = "block",
-    strict: bool = False,
+    strict: bool = True,
+    wait: float = 60,
     on_store_error: str = "block",
     on_event: Callable[[BudgetEvent], object] | None = None,
 ) -> Budget:
@@ -128,13 +134,16 @@ def budget(
     Args:
         tokens: Input and output together; `input_tokens`, `output_tokens`, `usd` and `calls` are further limits.
         call_input_tokens: The most input that any one call may have.
+        repeats: Stop when the same tool call has had the same result this many times in a row.
         name: What telemetry and messages call it.
         key: Whose budget it is, such as a tenant's id. Equal name, key, period and store make one shared budget.
-        per: "minute", "hour", "day" or "month", for a budget that starts afresh.
+        per: "minute", "hour", "day", "week" or "month", for a budget that starts afresh.
+        ttl: Forget a shared budget without a period this many seconds after its last call.
         store: A redis:// or sqlite:/// URL, to share it between processes.
         warn_at: The share of a limit at which it warns; None for no warning.
         action: "block", or "warn" to report a breach and let the call through.
-        strict: Cap each reply's length at what is left.
+        strict: Hold each call's worst case, and cap its reply if that does not fit. False neither caps nor waits.
+        wait: The most seconds that a call waits for room that other calls hold.
         on_store_error: "block" or "allow" calls while the store is down.
         on_event: Called with each warning and breach.
     """

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from otel_tokens.budgets.budget import BudgetState
-from otel_tokens.budgets.spend_estimates import SpendEstimator
+from otel_tokens.budgets.history import SpendHistory
+from otel_tokens.budgets.stores import memory
 from otel_tokens.conversations.tracker import ConversationTracker
 from otel_tokens.pricing import Prices
 from otel_tokens.runtime.errors import ConfigurationError
@@ -23,7 +24,7 @@ class Engine:
         self.prices = Prices(settings.prices)
         self.tracker = ConversationTracker(settings.tokenizer, settings.tool_categories)
         self.emitter = Emitter(tracer_provider, meter_provider, logger_provider, settings.capture_content)
-        self.spend_estimator = SpendEstimator()
+        self.spend_history = SpendHistory()
         self.budget_metrics = BudgetMetrics.of(self.emitter.meter)
         budget = configured_budget(settings)
         self.process_budget = budget if settings.budget_scope == "process" else None
@@ -62,3 +63,4 @@ def configured_budget(settings: Settings) -> BudgetState | None:
 
 
 active: Engine | None = None
+memory.current_ledgers = lambda: active.state(memory.SharedLedgers) if active else None
