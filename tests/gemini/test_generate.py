@@ -99,8 +99,8 @@ def test_a_cap_above_what_the_model_can_write_is_dropped(server, client, capture
         return Script(status=400, body={"error": {"code": 400, "message": message}}) if cap > 65536 else Script()
 
     server.respond = respond
-    with otel_tokens.budget(tokens=200_000, strict=True):
-        for _ in range(2):  # A model whose ceiling we do not know.
+    for limit in (200_000, 201_000):
+        with otel_tokens.budget(tokens=limit):  # A model whose ceiling we do not know.
             assert client.models.generate_content(model="tuned-model", contents="Hello").text
     assert (len(server.received), len(captured.calls)) == (3, 2)
 
