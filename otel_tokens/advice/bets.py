@@ -15,7 +15,7 @@ from otel_tokens.model import ASSISTANT, MEDIA, REASONING, RESULTS, TOOL_CALLS, 
 ENOUGH_CONVERSATIONS = 20  # To believe that a tool which none of them called is seldom needed.
 _LONG_CONTEXT = 100_000
 _FEWEST_TURNS = 6
-_WORTH_A_TOOL_CHANGE = 0.03  # These lose the model little, so less makes them worth a try.
+_MOST_QUOTED = 1 / 3  # An agent that goes on to quote more of what a policy removes plainly works from it.
 
 
 class _Bet(NamedTuple):
@@ -24,7 +24,6 @@ class _Bet(NamedTuple):
     settings: Sequence[dict[str, Any]]  # Fields of a policy; the best is advised.
     what: str
     cut: str = ""  # Empty where the policy's own description says it.
-    least: float = WORTH_A_BET
 
 
 def _old(part: str) -> list[dict[str, Any]]:
@@ -54,7 +53,6 @@ _BETS = (
         [{"drop_repeated_lines": True}],
         "Blocks repeat lines that the context already holds",
         "Send only the lines that are new or have changed, and say where the others are.",
-        _WORTH_A_TOOL_CHANGE,
     ),
     _Bet(
         "rewritten",
@@ -75,16 +73,17 @@ def bets(workload: Workload, base: Policy) -> Iterator[Finding]:
         yield from _unused_tools(workload, base)
     sent = workload.bill().input_tokens
     for bet in _BETS if workload.longest >= _FEWEST_TURNS else _BETS[-3:]:
-        if workload.tokens_in(*bet.categories) >= bet.least * sent:
+        if workload.tokens_in(*bet.categories) >= WORTH_A_BET * sent:
             yield from _try(workload, base, bet)
 
 
 def expected_saving(workload: Workload, base: Policy, policy: Policy) -> float:
     """Return what a policy saves if the agent fetches again whatever it went on to quote."""
     bill = workload.bill(policy)
-    # A repeated line is still in the context, so a quote of it costs nothing.
-    still_there = policy.drop_repeated_lines or policy.send_changes_only
-    return workload.bill(base).cost - bill.cost - (0 if still_there else bill.refetch_cost)
+    saving = workload.bill(base).cost - bill.cost
+    if policy.drop_repeated_lines or policy.send_changes_only:
+        return saving  # Those lines are still in the context, so a quote of them costs nothing.
+    return 0.0 if (bill.needed_later or 0) > _MOST_QUOTED else saving - bill.refetch_cost
 
 
 def compaction_sizes(workload: Workload) -> list[int]:
@@ -98,7 +97,7 @@ def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
     policies = [replace(base, **settings) for settings in bet.settings]
     policy = max(policies, key=lambda policy: expected_saving(workload, base, policy))
     before, after = workload.bill(base), workload.bill(policy)
-    if expected_saving(workload, base, policy) <= bet.least * before.cost:
+    if expected_saving(workload, base, policy) <= WORTH_A_BET * before.cost:
         return
     stake = Stake(workload)
     for each in workload.conversations:
@@ -131,6 +130,8 @@ def _long_context(workload: Workload, base: Policy) -> Iterator[Finding]:
                     stake.add(each, "history", range(turn, turn + 1), sent, cost)
         detail = f"The prompt grew to {workload.peak:,} tokens, and was over {size:,} on {counted(stake.count, 'call')}"
         cut = describe(Policy(compact_at=size))
+        if not stake:
+            return
         yield stake.finding(
             "long_context", before, after, detail, cut, risk=BET, policy=policy.flags, needed_later=after.needed_later
         )
@@ -151,6 +152,8 @@ def _unused_tools(workload: Workload, base: Policy) -> Iterator[Finding]:
         for stay in each.timeline.definitions:
             if stay.block.tool not in used:
                 stake.add_stay(each, stay)
+    if not stake:
+        return
     names = [name for name, _ in stake.subjects.most_common()]
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
     detail = f"{counted(len(names), 'tool')} went unused in {counted(workload.count, 'conversation')}: {listed}"

@@ -95,7 +95,10 @@ class CacheAdvice:
         policy = replace(self.policy, mended=self.policy.mended | {cause})
         if self._saving(policy) > self._least and self.workload.is_editable:
             why = "because what varies comes first" if cause == "prefix_order" else f"({cause.replace('_', ' ')})"
-            self._add(cause, policy, why, _CUTS[cause].format(subject=self._misses[cause].subject))
+            cut = _CUTS[cause].format(subject=self._misses[cause].subject)
+            if cause == "prefix_order" and not self.workload.dearest.facts.caches_unasked:
+                cut += " End the fixed text with a cache marker."
+            self._add(cause, policy, why, cut)
 
     def _try_trimming_less(self) -> None:
         if self._misses["history_edited"].count < 2:

@@ -8,7 +8,7 @@ from otel_tokens.advice.billing import Bill, Conversation
 from otel_tokens.advice.cuts import SMALLEST, duplicates
 from otel_tokens.advice.finding import Finding
 from otel_tokens.advice.lifetimes import BlockLifetime
-from otel_tokens.advice.policy import BET, Policy
+from otel_tokens.advice.policy import BET, SURE, Policy
 from otel_tokens.advice.stakes import WORTH_A_BET, WORTH_A_CHANGE, Stake
 from otel_tokens.advice.wording import counted
 from otel_tokens.advice.workload import Workload
@@ -19,16 +19,19 @@ _LONGEST_CYCLE = 3  # Turns.
 
 
 def duplicate(workload: Workload, base: Policy) -> Iterator[Finding]:
-    stake = Stake(workload)
+    stake, is_exact = Stake(workload), True
     for each in workload.conversations:
         for cut in duplicates(each.timeline):
-            stake.add_stay(each, each.timeline.slots[cut.slots.start])
+            stake.add_stay(each, stay := each.timeline.slots[cut.slots.start])
+            is_exact &= stay.block.content > 0
     if not stake:
         return
     before, after = workload.bill(base), workload.bill(replace(base, point_to_duplicates=True))
     if before.cost - after.cost > WORTH_A_CHANGE * workload.bill().cost:
-        detail = f"{counted(stake.count, 'block')} repeated, to the letter, one that the context still held"
-        yield stake.finding("duplicate", before, after, detail, "Return a short pointer to the earlier copy instead.")
+        how = "to the letter" if is_exact else "perhaps with small changes"
+        detail = f"{counted(stake.count, 'block')} repeated, {how}, one that the context still held"
+        cut = "Return a short pointer to the earlier copy instead."
+        yield stake.finding("duplicate", before, after, detail, cut, risk=SURE if is_exact else BET)
 
 
 def loop(workload: Workload) -> Iterator[Finding]:

@@ -49,6 +49,7 @@ class App(NamedTuple):
     """What the code that applies a policy depends on. It is taken from the dearest conversation."""
 
     client: str = ""
+    provider: str = ""
     is_claude: bool = False
     has_responses_api: bool = False
     result_tokens: int = 0  # Their mean.
@@ -60,7 +61,7 @@ class WhatIf:
     recorded: Outcome
     options: Sequence[Option] = ()  # The sure ones first, then the bets, each by what it is expected to save.
     notes: Sequence[str] = ()
-    app: App = App()
+    app: App | None = None  # None if no call says what was in its context, so that nothing could be tried.
 
 
 def what_if(turns: Sequence[CallRecord], policy: Policy | None = None, prices: Prices | None = None) -> WhatIf:
@@ -94,6 +95,7 @@ def _app_of(workload: Workload) -> App:
     messages = sum(stay.block.category == USER for stay in timeline.slots)
     return App(
         client=workload.client,
+        provider=last.provider,
         is_claude="claude" in last.model,
         has_responses_api="openai" in last.provider and last.model.startswith(("gpt-", "o")),
         result_tokens=sum(sizes) // (len(sizes) or 1),

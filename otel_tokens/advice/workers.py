@@ -91,7 +91,9 @@ class _Worker:
         )
 
     def _number(self, own: int) -> int:
-        return self._numbers[own] if own in self._numbers else self._numbers.setdefault(own, next(self._serials))
+        if own not in self._numbers:
+            self._numbers[own] = next(self._serials) * (-1 if own < 0 else 1)
+        return self._numbers[own]
 
     def echoes(self, delta: ContextDelta) -> list[Echo] | None:
         if delta.echoes is None:

@@ -99,6 +99,8 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         raise ValueError(f"{names.RECORD} has version {version}; upgrade otel-tokens to read it")
     fields = dict(zip(_VERSION_1_FIELDS, rest, strict=False)) if version == 1 else dict(*rest)
     _add_fields(turn, fields)
+    if version == 1 and turn.delta:  # It gave near copies one number too. A negative number says so.
+        turn.delta = turn.delta._replace(added=[block._replace(content=-block.content) for block in turn.delta.added])
     return turn
 
 

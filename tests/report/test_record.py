@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.model import BlockRecord, ContextDelta, Cost, PrefixChange
 from otel_tokens.telemetry import record
 
@@ -15,7 +16,7 @@ def decoded(text):
 
 
 def test_version_1_opens_whole():
-    turn, block = decoded(VERSION_1), BlockRecord(5, "file_reads", 900, "cat", "id", 4, 6)
+    turn, block = decoded(VERSION_1), BlockRecord(5, "file_reads", 900, "cat", "id", -4, 6)  # Perhaps a near copy.
     assert (turn.cost, turn.called) == (Cost(1000, 700, 2), ["search"])
     assert turn.delta == ContextDelta("c1", 3, "c0:2", True, False, [block], [2], PrefixChange("tools", "x", 80))
     assert decoded("[1,null,null,[]]").delta is None
@@ -31,3 +32,19 @@ def test_the_current_version_holds_the_same_and_skips_fields_from_a_later_releas
 def test_an_unknown_version_is_named():
     with pytest.raises(ValueError, match="version 99; upgrade"):
         decoded("[99,{}]")
+
+
+def test_a_duplicate_in_version_1_may_have_differed_and_so_is_a_bet():
+    def turn(number, added):
+        text = json.dumps([1, 10**9, None, [], "c", number, "", number == 1, False, added, [], None])
+        sent = {"gen_ai.usage.input_tokens": 1000 * number, "otel_tokens.cost.usd": 0.001}
+        return record.decode({"otel_tokens.record": text} | sent, number, 0)
+
+    turns = [turn(number, [[number, "file_reads", 1000, "cat", f"id{number}", 1, 0]]) for number in (1, 2)]
+    assert [(finding.kind, finding.risk) for finding in Analysis(turns).findings] == [("duplicate", "behavior")]
+
+
+@pytest.mark.parametrize("field", ['"shared":-1', '"echoes":[[1,2,"many",4]]', '"echoes":[[1,2]]'])
+def test_damaged_evidence_is_refused(field):
+    with pytest.raises((ValueError, TypeError)):
+        decoded(f'[2,{{"conversation":"c",{field}}}]')

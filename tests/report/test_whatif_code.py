@@ -139,3 +139,31 @@ def test_the_agents_sdks_own_trimmer_serves_a_chat(server):
         history.append({"type": "function_call_output", "call_id": f"c{turn}", "output": RESULT})
     run_agents_sdk(server, Policy(keep_results=2), App("openai-agents", results_per_message=1), history)
     assert whole_results(server) == [2]
+
+
+def test_claude_behind_a_gateway_gets_a_marker(server):
+    given = {"client": server.openai(), "model": CLAUDE, "tools": [], "messages": [{"role": "user", "content": "Go."}]}
+    run_lines(Policy(cache="on"), App(provider="openrouter", is_claude=True), **given)
+    assert server.received[0].body["cache_control"] == {"type": "ephemeral"}
+
+
+def test_bedrock_gets_cache_points(server):
+    stub = pytest.importorskip("botocore.stub")
+    from botocore.session import Session
+
+    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+    client = Session().create_client("bedrock-runtime", "us-east-1", endpoint_url=server.url, **keys)
+    tools, point = [{"toolSpec": {"name": "look", "inputSchema": {"json": {}}}}], {"cachePoint": {"type": "default"}}
+    expected = {
+        "modelId": CLAUDE,
+        "toolConfig": {"tools": tools},
+        "system": [{"text": "Be brief."}, point],
+        "messages": [{"role": "user", "content": [{"text": "Go."}, point]}],
+    }
+    usage = dict.fromkeys(("inputTokens", "outputTokens", "totalTokens"), 1)
+    reply = {"output": {"message": {"role": "assistant", "content": []}}, "stopReason": "end_turn", "usage": usage}
+    given = {"model": CLAUDE, "system": "Be brief.", "messages": [{"role": "user", "content": [{"text": "Go."}]}]}
+    with stub.Stubber(client) as stubber:  # It checks the request against the service's own description.
+        stubber.add_response("converse", reply | {"metrics": {"latencyMs": 1}}, expected)
+        run_lines(Policy(cache="on"), App(provider="aws.bedrock"), client=client, tools=tools, **given)
+        stubber.assert_no_pending_responses()

@@ -23,7 +23,9 @@ def whatif_document(result: WhatIf, notes: Sequence[str] = ()) -> Document:
     recorded = result.recorded
     cost = "an unknown cost" if recorded.cost is None else price(recorded.cost)
     lead = [Line("Each option bills the same calls again, and assumes that the agent acts the same.")]
-    if not result.options:
+    if not result.app:
+        lead = [Line("No policy can be tried, because no call says what was in its context.")]
+    elif not result.options:
         lead = [Line("None of the policies that were tried would lower this bill enough to be worth its risk.")]
     sections = [
         Section("Options", _elements(result), "sure ones first" if len(result.options) > 1 else ""),

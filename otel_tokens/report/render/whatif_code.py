@@ -3,6 +3,7 @@
 They use the names that such an app usually has: `client`, `model`, `system`, `tools` and `messages`.
 """
 
+from collections.abc import Callable
 from math import ceil
 
 from otel_tokens.advice.policy import Policy
@@ -12,15 +13,26 @@ _CHARACTERS = 4  # In a token, for code that has no tokenizer.
 _LEAST_COMPACTION = 50_000  # Anthropic refuses a lower trigger.
 
 
-def code_for(policy: Policy, app: App) -> str:
+def code_for(policy: Policy, app: App | None) -> str:
     """Return Python, or a product's setting. It is empty where no part of the policy is a setting there."""
+    if app is None:
+        return ""
     if app.client == "claude-code":
         return f"# Run /compact when /context shows over {policy.compact_at:,} tokens." if policy.compact_at else ""
     if app.client == "codex":
         setting = f"# In ~/.codex/config.toml\nmodel_auto_compact_token_limit = {policy.compact_at}"
         return setting if policy.compact_at else ""
-    write = {"langchain": _langchain, "openai-agents": _agents_sdk}.get(app.client)
-    return "\n".join((write or (_anthropic if app.is_claude else _openai))(policy, app))
+    return "\n".join(_writer(app)(policy, app))
+
+
+def _writer(app: App) -> Callable[[Policy, App], list[str]]:
+    if app.client:
+        return _langchain if app.client == "langchain" else _agents_sdk
+    if app.provider == "aws.bedrock":
+        return _converse
+    if app.is_claude and app.provider != "openrouter":
+        return _anthropic
+    return (lambda policy, app: _truncation(policy)) if app.provider.startswith("gcp.") else _openai
 
 
 def _call(opening: str, arguments: list[str], closing: str = ")") -> list[str]:
@@ -40,9 +52,13 @@ def _truncation(policy: Policy) -> list[str]:
     return [f"output = output[:{policy.truncate_results * _CHARACTERS}]  # Where a tool returns."]
 
 
+def _marker(policy: Policy) -> str:
+    return '{"type": "ephemeral", "ttl": "1h"}' if policy.cache == "1h" else '{"type": "ephemeral"}'
+
+
 def _anthropic(policy: Policy, app: App) -> list[str]:
     lines, given, edits, betas = _truncation(policy), ["model=model, max_tokens=4096, messages=messages"], [], []
-    marker = '{"type": "ephemeral", "ttl": "1h"}' if policy.cache == "1h" else '{"type": "ephemeral"}'
+    marker = _marker(policy)
     is_cached = policy.cache not in (None, "off")
     given.append(
         f'system=[{{"type": "text", "text": system,\n         "cache_control": {marker}}}]'
@@ -75,6 +91,18 @@ def _anthropic(policy: Policy, app: App) -> list[str]:
     return lines + _call(f"reply = client.{'beta.' if edits else ''}messages.create(", given)
 
 
+def _converse(policy: Policy, app: App) -> list[str]:
+    if policy.cache in (None, "off"):
+        return _truncation(policy)
+    ttl = ', "ttl": "1h"' if policy.cache == "1h" else ""
+    lines, given = [f'point = {{"cachePoint": {{"type": "default"{ttl}}}}}'], "messages=messages"
+    if policy.cache != "prefix":
+        lines.append('last = messages[-1] | {"content": [*messages[-1]["content"], point]}')
+        given = "messages=[*messages[:-1], last]"
+    arguments = ['modelId=model, toolConfig={"tools": tools}', 'system=[{"text": system}, point]', given]
+    return [*_truncation(policy), *lines, *_call("reply = client.converse(", arguments)]
+
+
 def _amount(unit: str, value: int) -> str:
     return f'{{"type": "{unit}", "value": {value}}}'
 
@@ -89,6 +117,11 @@ def _openai(policy: Policy, app: App) -> list[str]:
             f"for old in results[: max(0, len(results) - ({_keep(policy)}))]:",
             '    old["output" if "output" in old else "content"] = "[cleared]"',
         ]
+    if app.is_claude and policy.cache in ("on", "1h"):
+        marker = f'extra_body={{"cache_control": {_marker(policy)}}}'
+        lines += _call(
+            "reply = client.chat.completions.create(", ["model=model, messages=messages, tools=tools", marker]
+        )
     if app.has_responses_api:
         given = _response_settings(policy)
         if policy.tools_on_demand:
