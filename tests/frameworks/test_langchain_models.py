@@ -66,10 +66,12 @@ def test_a_strict_budget_caps_its_reply(captured, kind, ask, options):
     assert model.max_tokens is None
 
 
-def test_a_strict_budget_says_when_it_cannot_cap(captured, caplog):
-    with otel_tokens.budget(tokens=1000, strict=True):
-        assert FakeListChatModel(responses=["fine"]).invoke("hello").content == "fine"
-    assert "cannot cap the replies of FakeListChatModel" in caplog.text
+def test_a_model_that_takes_no_cap_needs_room_for_its_longest_reply(captured):
+    model = FakeListChatModel(responses=["fine"])
+    with otel_tokens.budget(tokens=1000), pytest.raises(otel_tokens.BudgetExceeded, match="cannot be capped"):
+        model.invoke("hello")
+    with otel_tokens.budget(tokens=1000, strict=False), otel_tokens.budget(tokens=1_000_000):
+        assert model.invoke("hello").content == "fine"
 
 
 @every_way
@@ -201,7 +203,7 @@ def test_a_legacy_llm_that_streams_through_invoke_is_counted_once(captured, way)
     assert len(captured.calls) == 1
 
 
-def wrapper_of(reach, **fields):
+def wrapper_of(reach, call=None, **fields):
     """A new class each time, so that nothing has been learnt about it."""
 
     class Wrapper(SimpleChatModel):
@@ -211,6 +213,7 @@ def wrapper_of(reach, **fields):
         def _call(self, messages, stop=None, run_manager=None, **kwargs):
             return reach(self, messages)
 
+    Wrapper._call = call or Wrapper._call
     return Wrapper(**fields)
 
 
@@ -221,6 +224,10 @@ def ask_sdk(client):
 @cache
 def shared_client(url):
     return openai.OpenAI(base_url=url + "/v1", api_key="test")
+
+
+def ask_by_module(model, messages, stop=None, run_manager=None, **kwargs):
+    return ask_sdk(openai.OpenAI(base_url=model.inner + "/v1", api_key="test"))
 
 
 def in_closure(server):
@@ -234,6 +241,7 @@ WRAPPERS = {
         lambda s, m: s.inner[0].invoke(m), inner=[chat_openai(server).bind(seed=1) | str]
     ),
     "holds a client": lambda server: wrapper_of(lambda s, m: ask_sdk(s.inner), inner=server.openai()),
+    "uses a module": lambda server: wrapper_of(None, inner=server.url, call=ask_by_module),
     "closes over a client": in_closure,
     "makes a client": lambda server: wrapper_of(lambda s, m: ask_sdk(shared_client(s.inner)), inner=server.url),
 }
@@ -250,6 +258,26 @@ def test_a_wrapper_is_not_counted_twice_or_refused_for_its_price(server, capture
             WAYS[way](model, "hello")
     assert counts(captured) == billed(server)
     assert [span.name for span in captured.named("chat")] == ["chat gpt-4o"] * 2
+
+
+def test_a_wrappers_cap_is_not_taken_for_the_apps_own_limit(server, captured):
+    class Relay(ChatLocal):
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            question = [{"role": "user", "content": "hi"}]
+            server.openai().chat.completions.create(model="gpt-4o", messages=question, max_tokens=self.max_tokens)
+            return ChatResult(generations=[ChatGeneration(message=AIMessage("Done."))])
+
+    server.script(output=4000)
+    with otel_tokens.budget(tokens=1000, strict=True), pytest.raises(otel_tokens.BudgetExceeded) as refusal:
+        Relay().invoke("hi")
+    assert refusal.value.reason == "cut_short"
+    assert counts(captured) == billed(server) and sum(billed(server)[0]) <= 1000
+
+
+def test_a_model_that_looked_like_a_wrapper_and_takes_no_cap_is_reported(server, captured, caplog):
+    with otel_tokens.budget(tokens=1000):
+        wrapper_of(lambda self, messages: "my own answer", inner=chat_openai(server)).invoke("hello")
+    assert "a budget did not bound its first reply" in caplog.text
 
 
 def test_a_wrapper_that_passes_on_a_cached_reply_costs_nothing(captured):

@@ -51,3 +51,8 @@ def run_frame(name: object, workflow: bool = False, kind: type[Run] = Run) -> Fr
 
 def as_name(name: object) -> str:
     return str(name or "").strip().partition("\n")[0][:_MAX_NAME]
+
+
+def has_budget() -> bool:
+    active = engine.active
+    return bool(current.get().budgets or (active and (active.process_budget or active.run_budget)))

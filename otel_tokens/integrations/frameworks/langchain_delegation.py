@@ -7,6 +7,7 @@ from typing import Any
 
 _SDK_PACKAGES = ("langchain_openai", "langchain_anthropic")
 _WORKING_METHODS = ("_generate", "_agenerate", "_stream", "_astream", "_call", "_acall")
+_CLIENT_MODULES = {"requests", "httpx", "httpx2", "aiohttp", "urlopen", "boto3", "openai", "anthropic", "litellm"}
 _CLIENT_NAMES = ("Client", "Session", "Resource", "Runnable")  # How the names of their base classes end.
 
 
@@ -22,6 +23,8 @@ def holds_client_or_model(model: Any) -> bool:
     held = [*vars(model).values(), *(getattr(model, "__pydantic_private__", None) or {}).values()]
     for name in _WORKING_METHODS:
         if isinstance(method := inspect.unwrap(getattr(type(model), name, len)), FunctionType):
+            if not _CLIENT_MODULES.isdisjoint(method.__code__.co_names):
+                return True
             held += map(method.__globals__.get, method.__code__.co_names)
             with suppress(ValueError):  # A cell that is still empty.
                 held += (cell.cell_contents for cell in method.__closure__ or ())

@@ -14,10 +14,11 @@ from otel_tokens.calls import driver
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.formats import langchain_messages, openai_completions
 from otel_tokens.formats.values import count, mapping, sequence, text
+from otel_tokens.integrations.frameworks.hooks import has_budget
 from otel_tokens.integrations.frameworks.langchain_delegation import holds_client_or_model
 from otel_tokens.model import Endpoint, Json, Reply, Request
 from otel_tokens.runtime import finalizers
-from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.guard import fault, warn_once
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.lazy_streams import stepped
@@ -63,8 +64,8 @@ class FallbackCall(driver.Adapter):
         self.needs_admission = not delegates
         self._cap_field = next((name for name in _CAP_FIELDS if name in vars(model)), "")
         self.can_change_body = bool(self._cap_field)
-        # A cap on a wrapper would reach the call inside it as the app's own, so that call is capped in its turn.
-        self.is_soft = delegates is None and holds_client_or_model(model)
+        # Holding the worst case of a wrapper that takes no cap would refuse a call that its client can cap.
+        self.is_soft = delegates is None and not self._cap_field and holds_client_or_model(model)
         return request
 
     def endpoint(self, match: object) -> Endpoint:
@@ -80,9 +81,11 @@ class FallbackCall(driver.Adapter):
         """Not every model takes a cap as an option, so it is set on a copy of the model."""
         self._exchange = exchange.answered()
         method, model, kwargs, field = self._method, self._model, self._kwargs, self._cap_field
+        cap = own_limit = 0
         try:
-            if cap := exchange.changes.get("max_tokens"):
-                cap = min(cap, count(kwargs.get(field) or vars(model)[field]) or cap)
+            if cap := exchange.changes.get("max_tokens", 0):
+                own_limit = count(kwargs.get(field) or vars(model)[field])
+                cap = min(cap, own_limit or cap)
                 if field in kwargs:
                     kwargs = kwargs | {field: cap}
                 else:
@@ -91,7 +94,9 @@ class FallbackCall(driver.Adapter):
                     method = MethodType(method.__func__, model)
         except Exception:
             fault("capping a request")
-        return partial(method, *self._args, **kwargs), _ModelFrame(exchange, model, self._history, self._name)
+        frame = _ModelFrame(exchange, model, self._history, self._name)
+        frame.cap, frame.own_limit, frame.is_unchecked = cap, own_limit, self.is_soft and has_budget()
+        return partial(method, *self._args, **kwargs), frame
 
     def raise_if_cut_short(self) -> None:
         if self._exchange:
@@ -116,15 +121,19 @@ class AsyncFallbackCall(FallbackCall):
 class _ModelFrame(Frame):
     """Current while the model's own code runs. It is the scope's `on_call`, and reports the reply."""
 
-    __slots__ = ("model", "_exchange", "_body", "_delegated", "_history", "_name")
+    __slots__ = ("model", "cap", "own_limit", "is_unchecked", "_exchange", "_body", "_delegated", "_history", "_name")
 
     def __init__(self, exchange: Exchange, model: Any, history: dict[str, bool], name: str) -> None:
         self.model, self._exchange, self._history, self._name = model, exchange, history, name
         self._body: Json = {}
-        self._delegated = False
+        self._delegated = self.is_unchecked = False
+        self.cap = self.own_limit = 0
         super().__init__(current.get()._replace(on_call=self), otel_context.get_current())
 
-    def __call__(self) -> None:
+    def __call__(self, request: Request | None = None) -> None:
+        """Step aside. Our cap is not the app's own limit, so the call that starts is capped afresh by its budgets."""
+        if request and self.cap and request.max_output == self.cap:
+            request.max_output = self.own_limit
         self._delegated = True
         self._learn(True)
         self._exchange.withdraw()
@@ -181,6 +190,8 @@ class _ModelFrame(Frame):
                 self._exchange.withdraw()  # A wrapper that answered by itself this time, as a guard or a cache does.
                 return
             self._learn(False)
+            if self.is_unchecked:
+                warn_once(f"{self._name} looked like a wrapper, so a budget did not bound its first reply.")
             reply.finish_reasons = reply.finish_reasons or ("stop",)
         self._exchange.replied(reply, error)
 

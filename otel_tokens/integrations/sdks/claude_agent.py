@@ -18,12 +18,12 @@ from otel_tokens import engine
 from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.endpoints import endpoint_at
 from otel_tokens.formats.values import mapping, text
+from otel_tokens.integrations.frameworks.hooks import has_budget
 from otel_tokens.integrations.sdks.claude_agent_calls import AgentCalls
 from otel_tokens.integrations.sdks.claude_agent_session import Session
 from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import wrap
-from otel_tokens.scope.current import current
 
 _MIRROR = "--session-mirror"
 _LINES_PER_MESSAGE = 32  # A mirrored message holds many lines, so the SDK's limit on a message's size must grow.
@@ -74,7 +74,7 @@ class _Process:
         self._session = Session(_endpoint(getattr(options, "env", {})), text(options and options.model), is_resumed)
         self._refusal: BudgetExceeded | None = None
         # After a single prompt no budget can be opened around it, so without one Claude Code need not wait for us.
-        is_free = isinstance(getattr(transport, "_prompt", None), str) and not _has_budget()
+        is_free = isinstance(getattr(transport, "_prompt", None), str) and not has_budget()
         self._waits = not is_free and _is_bundled(transport)
         self._admits_as_it_goes = not (is_free or self._waits)
         if self._waits:
@@ -174,11 +174,6 @@ class _Process:
 def _is_in_background() -> bool:
     """Whether this is the SDK's task for a stream of prompts, where it would only log an error."""
     return "stream_input" in getattr(anyio.get_current_task().coro, "__qualname__", "")
-
-
-def _has_budget() -> bool:
-    active = engine.active
-    return bool(current.get().budgets or (active and (active.process_budget or active.run_budget)))
 
 
 def _endpoint(own_variables: dict[str, str]) -> Endpoint:
