@@ -6,11 +6,12 @@ from opentelemetry.context import Context
 
 from otel_tokens import engine
 from otel_tokens.budgets.budget import BudgetState
-from otel_tokens.runtime.guard import warn_once
+from otel_tokens.runtime.guard import LOCK, warn_once
 from otel_tokens.runtime.imports import call_public
 from otel_tokens.scope.current import Scope
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.scoped import Scoped
+from otel_tokens.scope.sharing import HeldBudgets, is_temporary
 
 
 class Budget(BudgetState, Scoped):
@@ -18,6 +19,12 @@ class Budget(BudgetState, Scoped):
 
     With `key`, `per` or `store` it is shared: budgets with the same name, key, period and store count as one.
     """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if engine.active and self.is_in_memory:
+            with LOCK:
+                engine.active.state(HeldBudgets).add(self)
 
     def open(self, scope: Scope, context: Context) -> Frame:
         if engine.active is None:
@@ -46,7 +53,7 @@ class Budget(BudgetState, Scoped):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make it anew from its options, which also patches the process that it is sent to."""
-        return call_public, ("budget", self.options)
+        return call_public, ("budget", self.options | {"store": None} if is_temporary(self) else self.options)
 
     def __deepcopy__(self, memo: object) -> "Budget":
         return self  # A copy of an object that holds a budget must not get a second allowance.

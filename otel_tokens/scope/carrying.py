@@ -9,7 +9,6 @@ from opentelemetry.context import Context
 
 from otel_tokens import engine
 from otel_tokens.budgets.budget import BudgetState
-from otel_tokens.budgets.stores.memory import MEMORY
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.runtime.guard import warn_once
 from otel_tokens.scope.budget import Budget
@@ -18,6 +17,7 @@ from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.labels import as_labels, merged
 from otel_tokens.scope.run_state import RunState, context_under, labels_under
 from otel_tokens.scope.scoped import Scoped
+from otel_tokens.scope.sharing import is_temporary
 from otel_tokens.telemetry.record import encodable
 
 KEY = "otel-tokens"
@@ -42,24 +42,26 @@ def pack(budgets: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 def make_carrier() -> dict[str, str]:
     budgets = []
     for budget in current.get().budgets:
-        is_stored = budget.store is not MEMORY and "ledger_id" not in portable_options(budget)
+        is_stored = not is_temporary(budget)
         if not is_stored:
             warn_once(f"budget {budget.name!r} has no `store`, so a carrier cannot share it with another process.")
         if is_stored or budget.terms.key or budget.terms.per:
-            options = portable_options(budget)
-            options.pop("ledger_id", None)
+            options = {name: value for name, value in worker_options(budget).items() if name not in _NEVER_CARRIED}
             budgets.append(options | {"stored": is_stored})
     return pack(budgets)
 
 
-def portable_options(budget: BudgetState) -> dict[str, Any]:
-    """Return its options as text and numbers. None is left out, except where it is not the default."""
-    options = budget.options | {"key": budget.terms.key or None}
-    return {
-        name: value
-        for name, value in options.items()
-        if name not in _NEVER_CARRIED and (value is not None or name in ("warn_at", "wait"))
-    }
+def worker_options(budget: BudgetState) -> dict[str, Any]:
+    """Return a budget's options without the app's own objects, which another process may be unable to load."""
+    key = None if budget.options["key"] is None else budget.terms.key
+    return budget.options | {"key": key, "ttl": budget.terms.ttl or None, "on_event": None}
+
+
+def binding_budgets() -> list[BudgetState]:
+    """Return every budget that a call made now would answer to."""
+    active = engine.active
+    outer = (*active.imposed_budgets, active.process_budget) if active else ()
+    return [*filter(None, outer), *current.get().budgets]
 
 
 class Resumed(Scoped):

@@ -16,7 +16,7 @@ class Scope(NamedTuple):
     budgets: tuple[BudgetState, ...] = ()  # Outermost first.
     conversation_id: str = ""
     # Called when a model call starts, so that a framework's fallback for that call can step aside.
-    on_call: Callable[[], None] | None = None
+    on_call: Callable[..., None] | None = None
     blocks: "tuple[WithBlock, ...]" = ()  # The `with` statements that it came from.
 
 

@@ -67,6 +67,9 @@ class _SyncBody(_Body):
 
 
 class _AsyncBody(_Body):
+    # The proxy has one, which would make it pass for a plain iterable.
+    __iter__ = None  # type: ignore[assignment]
+
     def __aiter__(self) -> Any:
         return self
 
@@ -79,6 +82,10 @@ class _AsyncBody(_Body):
         except BaseException:
             self._self_frame.close()
             raise
+
+    async def aclose(self) -> None:
+        if hasattr(self.__wrapped__, "aclose"):
+            await self._self_frame.call_async(self.__wrapped__.aclose, (), {})
 
 
 def bound(body: Any) -> Any:

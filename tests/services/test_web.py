@@ -198,3 +198,36 @@ def test_a_response_that_is_never_sent_still_ends_its_run(django_response, ask, 
     django_response(words(ask))
     gc.collect()
     assert len(captured.named("invoke_agent")) == 1
+
+
+def test_quart(ask, captured):
+    quart = pytest.importorskip("quart")
+    app = quart.Quart("app")
+
+    @app.get("/")
+    async def stream():
+        with request_scope():
+            return quart.Response(async_words(ask))
+
+    async def get():
+        return await (await app.test_client().get("/")).get_data(as_text=True)
+
+    assert_bound(asyncio.run(get()), captured)
+
+
+@pytest.mark.parametrize("kind", ["Stream", "ServerSentEvent"])
+def test_litestar(ask, captured, kind):
+    litestar = pytest.importorskip("litestar")
+    from litestar.testing import TestClient
+
+    async def body():
+        for word in words(ask):
+            yield word
+
+    @litestar.get("/")
+    async def stream() -> litestar.response.Stream:
+        with request_scope():
+            return getattr(litestar.response, kind)(body)
+
+    with TestClient(litestar.Litestar([stream], logging_config=None)) as client:
+        assert_bound(client.get("/").text, captured)

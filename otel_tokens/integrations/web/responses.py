@@ -1,5 +1,6 @@
 """Streamed bodies and background tasks, which run after the handler has returned and its blocks have ended."""
 
+import inspect
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,8 @@ _BODIES = {
     "sse_starlette.sse": ("EventSourceResponse.__init__", "content"),
     "werkzeug.wrappers.response": ("Response.__init__", "response"),
     "django.http.response": ("StreamingHttpResponse._set_streaming_content", "value"),
+    "quart.wrappers.response": ("IterableBody.__init__", "iterable"),
+    "litestar.response.streaming": ("Stream.__init__", "content"),
 }
 _MADE_IN = "_otel_tokens_made_in"
 
@@ -34,6 +37,8 @@ def patch(module: ModuleType) -> None:
 def _bind(argument: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     try:
         body = args[0] if args else kwargs.get(argument)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            body = body() if wrapped.__module__.startswith("litestar") else None  # It would make the call later.
         # Starlette runs each step of a plain iterator in a fresh context, which loses a block that the body opens.
         if body is not None and (current.get() is not EMPTY or (argument == "content" and hasattr(body, "__next__"))):
             args, kwargs = ((bound(body), *args[1:]), kwargs) if args else (args, kwargs | {argument: bound(body)})
