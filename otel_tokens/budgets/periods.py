@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 now = time.time
 _SECONDS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+KINDS = (*_SECONDS, "month")
 _A_MONDAY = 4 * 86400  # The epoch was a Thursday.
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otel_tokens.budgets.history import SpendHistory
 from otel_tokens.budgets.ledger import NOTHING, USD, Account, Amounts, Claim, plus
 
-SpendEstimator = SpendHistory
 _BEYOND_ANY_LIMIT = 10**22
 
 

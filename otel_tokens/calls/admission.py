@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 from opentelemetry.context import Context
 
-from otel_tokens import engine as engines
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.budgets import alerts, loops, spend_estimates
 from otel_tokens.budgets.alerts import BudgetAlert
@@ -17,7 +16,6 @@ from otel_tokens.budgets.history import remember
 from otel_tokens.budgets.ledger import NOTHING, minus
 from otel_tokens.budgets.reservation import StoreReservation
 from otel_tokens.budgets.spend_estimates import SpendEstimate
-from otel_tokens.budgets.stores import memory
 from otel_tokens.calls import worst_case
 from otel_tokens.engine import Engine
 from otel_tokens.formats import output_caps
@@ -29,7 +27,6 @@ from otel_tokens.telemetry import budgets as signals
 
 _NO_LIMIT = float("inf")
 _ONE_CALL = (0, 0, 0, 0, 1)
-memory.current_ledgers = lambda: engines.active and engines.active.state(memory.SharedLedgers)
 
 
 def budgets_over(engine: Engine, current: scope.Scope) -> Sequence[BudgetState]:
@@ -108,9 +105,7 @@ class Reservation(SignalledReservation):
         self._call: CallAccounting | None = call
         self._leeway, request, tokens = leeway, call.request, call.estimate
         try:
-            self._kind = kind = worst_case.CallKind(
-                vars(engine).get("spend_history") or vars(engine)["spend_estimator"], request, call.endpoint
-            )
+            self._kind = kind = worst_case.CallKind(engine.spend_history, request, call.endpoint)
             expected = worst_case.estimate(engine, kind, request, call.endpoint, tokens, since / 1e6, leeway.can_cap)
         except Exception:
             fault("estimating a call's spend")

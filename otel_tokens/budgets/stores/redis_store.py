@@ -119,7 +119,7 @@ class RedisStore(RemoteStore):
         try:
             report = text(self._as_operator(lambda link: link.command("INFO")))  # Managed services hide CONFIG.
         except RuntimeError:
-            return ["it does not allow INFO, so its persistence and eviction cannot be checked"]
+            return ["its persistence and eviction cannot be checked, because it does not allow INFO"]
         facts = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
         risks = []
         if facts.get("aof_enabled") == "0":
