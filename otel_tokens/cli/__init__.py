@@ -12,6 +12,7 @@ _COMMANDS = {
     "report": "Show where the tokens of a saved run or a transcript went.",
     "whatif": "Bill a saved run again under a policy, or search for the best ones.",
     "diff": "Compare two runs.",
+    "budget": "List, change and reset the shared budgets in a store.",
     "doctor": "Check the libraries, the settings and the endpoint.",
 }
 

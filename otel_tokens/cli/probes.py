@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from otel_tokens.budgets.budget import BudgetState
+from otel_tokens.budgets.stores.remote import RemoteStore
 from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.destinations import GRPC, HTTP, Destination
@@ -21,9 +22,11 @@ _SECONDS = 5
 
 def probe_store(url: str) -> tuple[bool, str]:
     try:
-        BudgetState(calls=1, name="otel-tokens doctor", store=url).balance()
+        (budget := BudgetState(calls=1, name="otel-tokens doctor", store=url)).balance()
     except (RuntimeError, ValueError) as error:
         return False, f"{error}. Model calls under a budget in this store will be refused."
+    if isinstance(store := budget.store, RemoteStore) and (risks := store.risks()):
+        return False, f"the budget's store answers, but {', and '.join(risks)}"
     return True, "the budget's store answers"
 
 
