@@ -173,10 +173,14 @@ class _FramedBody(ResponseBody):
     _is_ending = False
 
     def take(self, chunk: bytes) -> bytes:
-        self._filters = False  # It has no lines.
-        super().take(chunk)
-        self._is_ending = self._is_ending or any(map(chunk.__contains__, _LAST_FRAME))
-        if self._is_ending and frame_edges(self._kept)[-1] == len(self._kept):
+        kept = self._kept
+        kept += chunk
+        if len(kept) > self._room:
+            self._make_room()
+        for marker in _LAST_FRAME:
+            if chunk.find(marker) >= 0:
+                self._is_ending = True
+        if self._is_ending and frame_edges(kept)[-1] == len(kept):
             self.end()
         return chunk
 

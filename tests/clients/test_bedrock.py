@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 from base64 import b64encode
 from urllib.parse import quote
 
@@ -110,7 +111,7 @@ def test_each_family_is_metered_and_capped(server, captured, model):
     operation, body, *limit = FAMILIES[model]
     server.headers = METERED
     server.script(body={})
-    with otel_tokens.budget(output_tokens=500, strict=True):
+    with otel_tokens.budget(output_tokens=500):
         server.boto3().invoke_model(modelId=model, body=io.BytesIO(json.dumps(body).encode()))["body"].read()
     assert captured.spans[0].name == f"{operation} {model}"
     assert captured.usage.input_tokens == 31
@@ -123,7 +124,7 @@ def test_each_family_is_metered_and_capped(server, captured, model):
 def test_a_cap_keeps_thinking_below_it_and_its_cut_raises(server):
     server.respond = lambda body: Script(output=9000)
     fields = {"thinking": {"type": "enabled", "budget_tokens": 4000}}
-    with pytest.raises(otel_tokens.BudgetExceeded) as raised, otel_tokens.budget(output_tokens=2000, strict=True):
+    with pytest.raises(otel_tokens.BudgetExceeded) as raised, otel_tokens.budget(output_tokens=2000):
         server.boto3().converse(modelId=CLAUDE, messages=QUESTION, additionalModelRequestFields=fields)
     sent = server.received[0].body
     assert sent["additionalModelRequestFields"]["thinking"]["budget_tokens"] < sent["inferenceConfig"]["maxTokens"]
@@ -137,6 +138,18 @@ def test_retries_are_one_call(server, captured, monkeypatch):
     server.boto3(retries={"total_max_attempts": 2}).converse(modelId=CLAUDE, messages=QUESTION)
     [span] = captured.spans
     assert (len(server.received), span.attributes["gen_ai.usage.input_tokens"]) == (2, server.bills[0].input)
+
+
+def test_each_attempt_that_timed_out_is_charged(server, captured, monkeypatch):
+    from botocore.exceptions import ReadTimeoutError
+
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
+    server.respond = lambda body: Script(hold=release)
+    release, client = threading.Event(), server.boto3(read_timeout=0.02, retries={"total_max_attempts": 3})
+    with otel_tokens.budget(tokens=10**6) as budget, pytest.raises(ReadTimeoutError):
+        client.converse(modelId=CLAUDE, messages=QUESTION)
+    release.set()
+    assert budget.used.input_tokens == 3 * captured.spans[0].attributes["otel_tokens.estimate.input_tokens"]
 
 
 def test_a_stubbed_client_is_counted(server, captured):
@@ -154,7 +167,7 @@ def test_a_body_that_we_cannot_sign_again_is_counted_and_never_changed(server, c
     arn = "arn%3Aaws%3Abedrock%3Aus-east-1%3A000000000000%3Ainference-profile%2F" + CLAUDE
     signature = {"authorization": "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/bedrock/aws4_request"}
     body = {"messages": QUESTION, "inferenceConfig": {"maxTokens": 100}}
-    with otel_tokens.budget(output_tokens=500, strict=True):
+    with otel_tokens.budget(output_tokens=500):
         requests.post(f"{server.url}/model/{arn}/converse-stream", json=body, headers=signature)
     assert server.received[0].body == body
     assert captured.spans[0].attributes["gen_ai.request.model"].endswith(f":inference-profile/{CLAUDE}")
@@ -174,7 +187,7 @@ def test_a_body_that_botocore_signed_is_capped_and_signed_again(server, captured
 
     model = CLAUDE if call is CLIENTS["aiohttp"] else quote(CLAUDE)  # aiohttp would send the colon unquoted.
     url, data = f"{server.url}/model/{model}/converse", json.dumps({"messages": QUESTION}).encode()
-    with otel_tokens.budget(output_tokens=500, strict=True):
+    with otel_tokens.budget(output_tokens=500):
         call(url, data, signed(data))
     [received] = server.received
     assert received.body["inferenceConfig"]["maxTokens"] <= 500

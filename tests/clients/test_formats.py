@@ -69,6 +69,6 @@ def test_an_input_count_that_ollama_leaves_out_is_estimated(captured):
 @pytest.mark.parametrize("path", ["/api/chat", "/v2/chat"])
 def test_a_stream_is_capped_and_its_cut_raises(server, path):
     server.script(output=900)
-    with pytest.raises(otel_tokens.BudgetExceeded), otel_tokens.budget(output_tokens=500, strict=True):
+    with pytest.raises(otel_tokens.BudgetExceeded), otel_tokens.budget(output_tokens=500):
         httpx.post(server.url + path, json={"model": "command-r", "messages": MESSAGES, "stream": True})
     assert 0 < server.bills[0].output <= 500

@@ -80,7 +80,7 @@ def test_every_kind_of_request_body_is_counted_and_capped(server, captured, call
         data = io.BytesIO(chat())
     else:
         data = slowly() if call is CLIENTS["aiohttp"] else iter(pieces)
-    with otel_tokens.budget(output_tokens=500, strict=True):
+    with otel_tokens.budget(output_tokens=500):
         call(server.url + PATH, data, headers)
     [received] = server.received
     assert received.body["messages"] == MESSAGES
@@ -92,7 +92,7 @@ def test_every_kind_of_request_body_is_counted_and_capped(server, captured, call
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_that_the_cap_cuts_raises(server, captured, call, stream):
     server.respond = lambda body: Script(output=900)
-    with pytest.raises(otel_tokens.BudgetExceeded) as raised, otel_tokens.budget(output_tokens=500, strict=True):
+    with pytest.raises(otel_tokens.BudgetExceeded) as raised, otel_tokens.budget(output_tokens=500):
         call(server.url + PATH, chat(stream=stream), JSON)
     assert raised.value.reason == "cut_short"
     assert captured.usage.output_tokens == sum(bill.output for bill in server.bills) <= 500
@@ -110,6 +110,12 @@ def test_a_server_that_rejects_the_usage_option_gets_the_request_unchanged(serve
     call(server.url + PATH, chat(stream=True), JSON)
     assert ["stream_options" in received.body for received in server.received] == [True, False]
     assert len(captured.spans) == 1
+
+
+def test_a_rejected_attempt_gives_its_connection_back(server, captured):
+    server.script(status=400)
+    with httpx.Client(verify=NO_CERTIFICATES, limits=httpx.Limits(max_connections=1)) as client:
+        assert client.post(server.url + PATH, content=chat(stream=True)).status_code == 200
 
 
 @each_client

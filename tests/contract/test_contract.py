@@ -222,9 +222,6 @@ def test_cancellation(driver, server, mode, is_async):
 
     with capture() as captured, otel_tokens.run("app") as run, otel_tokens.budget(tokens=10**6) as budget:
         asyncio.run(cancel_it())
-        if not run.calls:
-            gc.collect()  # Nothing else frees a stream of aiobotocore's.
-        wait_until(lambda: captured.spans)
     release.set()
     span = only_call(captured, run, budget)
     assert span.attributes["error.type"] == "CancelledError"

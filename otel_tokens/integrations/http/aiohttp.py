@@ -55,24 +55,26 @@ class _Request(outgoing.AsyncOutgoing):
                 exchange.rejected(error.status)
             raise
 
+    async def discard(self, response: Any) -> None:
+        response.close()
+
     async def observe(self, response: Any, exchange: Exchange) -> None:
         if response.status >= 300:
-            complaint = await _read_ahead(response) if exchange.changes else b""
-            exchange.rejected(response.status, complaint.decode(errors="replace"))
+            exchange.rejected(response.status)
         elif response._body is not None:  # A middleware has read it.
             response._body = response_body.read_whole(exchange, response.headers, response._body)
         elif body := response_body.watch(exchange, response.headers, response):
-            response.content = _WatchedContent(response.content, body)
+            response.content = _WatchedContent(response.content, body, self.is_beneath_sdk)
             if not (exchange.is_streamed or self.method == "GET"):  # So that it is counted even if nobody reads it.
                 await _read_ahead(response)
 
 
-async def _read_ahead(response: Any) -> bytes:
+async def _read_ahead(response: Any) -> None:
     """Read the body, and leave it for the app to read in any way. An error is left for the app too."""
-    source, data = response.content, b""
+    source = response.content
     content = _Content(source)
     try:
-        content.feed_data(data := await source.read())
+        content.feed_data(await source.read())
         content.feed_eof()
     except Exception as error:
         content.set_exception(error)
@@ -80,7 +82,6 @@ async def _read_ahead(response: Any) -> bytes:
         response.close()
         raise
     response.content = content
-    return data
 
 
 class _NoFlowControl:
@@ -104,9 +105,9 @@ class _Content(StreamReader):
 class _WatchedContent(_Content):
     """Whenever it would wait for the connection, it takes from the connection's own reader."""
 
-    def __init__(self, source: Any, body: ResponseBody) -> None:
+    def __init__(self, source: Any, body: ResponseBody, is_beneath_sdk: bool) -> None:
         super().__init__(source)
-        self._source, self._watched = source, body
+        self._source, self._watched, self._is_beneath_sdk = source, body, is_beneath_sdk
 
     async def _wait(self, func_name: str) -> None:
         self._watched.interruption = None
@@ -117,6 +118,8 @@ class _WatchedContent(_Content):
             raise
         except BaseException as cancellation:
             self._watched.interruption = type(cancellation)()  # The app may read on, as after `wait_for`.
+            if self._is_beneath_sdk:  # An SDK reads in a generator, which this has ended.
+                self._watched.end()
             raise
         if chunk:
             self.feed_data(self._watched.take(chunk))

@@ -5,7 +5,6 @@ The hook is one step below `send`, because openai reads its responses differentl
 
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -66,11 +65,7 @@ class _Request(outgoing.Outgoing):
 
     def observe(self, response: Any, exchange: Exchange) -> Any:
         if response.status_code >= 300:
-            complaint = ""
-            if exchange.changes:
-                with suppress(Exception):  # The client meets the same error when it reads the body.
-                    complaint = response.read().decode(errors="replace")
-            exchange.rejected(response.status_code, complaint)
+            exchange.rejected(response.status_code)
         elif self.is_beneath_sdk and not (exchange.is_streamed or exchange.needs_whole_reply):
             exchange.once_sent(partial(_observe_body, response, exchange))  # By then an SDK has read it, as a rule.
         else:
@@ -82,9 +77,6 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
         return response.aread()
 
     async def observe(self, response: Any, exchange: Exchange) -> None:
-        if response.status_code >= 300 and exchange.changes:
-            with suppress(Exception):
-                await response.aread()
         super().observe(response, exchange)
 
 

@@ -1,7 +1,6 @@
 """lm15, the client with sockets of its own that DSPy calls models through."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,35 +37,20 @@ class _Request(outgoing.Outgoing):
         return self._wrapped(request)
 
     def observe(self, response: Any, exchange: Exchange) -> Any:
-        if response.status >= 300:
-            complaint = b""
-            if exchange.changes:
-                with suppress(Exception):  # The status is what matters to the client.
-                    complaint = response.read()
-                response._chunks = iter([complaint])
-            exchange.rejected(response.status, complaint.decode(errors="replace"))
-        elif body := _watch(response, exchange):
+        if body := _watch(response, exchange):
             response._chunks = body.pass_through(response._chunks)
 
 
 class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
     async def observe(self, response: Any, exchange: Exchange) -> None:
-        if response.status >= 300:
-            complaint = b""
-            if exchange.changes:
-                with suppress(Exception):
-                    complaint = await response.read()
-                response._chunks = _again(complaint)
-            exchange.rejected(response.status, complaint.decode(errors="replace"))
-        elif body := _watch(response, exchange):
+        if body := _watch(response, exchange):
             response._chunks = body.pass_through_async(response._chunks)
 
 
-async def _again(data: bytes) -> AsyncIterator[bytes]:
-    yield data
-
-
 def _watch(response: Any, exchange: Exchange) -> response_body.ResponseBody | None:
+    if response.status >= 300:
+        exchange.rejected(response.status)
+        return None
     if body := response_body.watch(exchange, outgoing.in_lower_case(response.headers), response):
         release = response._release
 

@@ -29,6 +29,7 @@ class Outgoing(driver.Adapter):
     _body: Json | None = None
     _buffered: bytes | None = None  # The content of a body that came as a file or in pieces.
     _is_compressed = False
+    _response: Any = None  # To the last attempt, which the driver may replace with another.
 
     def __init__(self, method: str, address: str) -> None:
         self.method, self.address = method, address
@@ -45,6 +46,10 @@ class Outgoing(driver.Adapter):
     def transmit(self, content: bytes | None) -> Any:
         """Send the request, with this content if there is any."""
         raise NotImplementedError
+
+    def discard(self, response: Any) -> Any:
+        """Free the connection of a response that the app will never get. An async client returns an awaitable."""
+        response.close()
 
     def read(self, response: Any) -> Any:
         """Read the whole body and leave it readable, unless `observe` does. An async client returns an awaitable."""
@@ -91,7 +96,9 @@ class Outgoing(driver.Adapter):
             self._buffered = b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
 
     def send(self, exchange: Exchange | None) -> Any:
-        response = self.transmit(self.changed_content(exchange))
+        if self._response is not None:
+            self.discard(self._response)
+        response = self._response = self.transmit(self.changed_content(exchange))
         if exchange and exchange.needs_whole_reply:
             self.read(response)
         try:
@@ -137,11 +144,16 @@ class Outgoing(driver.Adapter):
 
 
 class AsyncOutgoing(Outgoing):
+    async def discard(self, response: Any) -> None:
+        await response.aclose()
+
     async def buffer_async(self, pieces: Any) -> None:
         self.buffer([piece async for piece in pieces] if isinstance(pieces, AsyncIterable) else pieces)
 
     async def send(self, exchange: Exchange | None) -> Any:
-        response = await self.transmit(self.changed_content(exchange))
+        if self._response is not None:
+            await self.discard(self._response)
+        response = self._response = await self.transmit(self.changed_content(exchange))
         if exchange and exchange.needs_whole_reply and (reading := self.read(response)):
             await reading
         try:

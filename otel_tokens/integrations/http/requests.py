@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -41,11 +40,7 @@ class _Request(outgoing.Outgoing):
 
     def observe(self, response: Any, exchange: Exchange) -> None:
         if response.status_code >= 300:
-            complaint = ""
-            if exchange.changes:
-                with suppress(Exception):  # The app meets the same error when it reads the body.
-                    complaint = response.text
-            exchange.rejected(response.status_code, complaint)
+            exchange.rejected(response.status_code)
         elif isinstance(response._content, bytes):
             response._content = response_body.read_whole(exchange, response.headers, response.content)
         elif body := files.watch(exchange, response.headers, response.raw):  # Every way of reading ends there.

@@ -1,7 +1,6 @@
 """The standard library's urllib."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import copy
 from typing import Any
 from urllib.error import HTTPError
@@ -43,15 +42,11 @@ class _Request(outgoing.Outgoing):
             return super().send(exchange)
         except HTTPError as error:
             if exchange:
-                self.observe(error.fp, exchange, error.code)
+                exchange.rejected(error.code)
             raise
 
-    def observe(self, response: Any, exchange: Exchange, status: int = 0) -> None:
-        if (status := status or response.status) < 300:
+    def observe(self, response: Any, exchange: Exchange) -> None:
+        if response.status >= 300:
+            exchange.rejected(response.status)
+        else:
             files.watch(exchange, response.headers, response)
-            return
-        complaint = b""
-        if exchange.changes:
-            with suppress(Exception):  # The app meets the same error when it reads the body.
-                complaint = response.peek()
-        exchange.rejected(status, complaint.decode(errors="replace"))

@@ -42,11 +42,14 @@ class _Request(outgoing.Outgoing):
             sent = (content, self.headers_for_new_content(self._headers.items()))
         return self._wrapped(self.method, self._target, *sent, *self._more, **self._options)
 
+    def discard(self, response: Any) -> None:
+        response.close()
+        response.release_conn()
+
     def observe(self, response: Any, exchange: Exchange) -> None:
-        is_read = isinstance(response._body, bytes)
         if response.status >= 300:
-            exchange.rejected(response.status, response._body.decode(errors="replace") if is_read else "")
-        elif is_read:
+            exchange.rejected(response.status)
+        elif isinstance(response._body, bytes):
             response._body = response_body.read_whole(exchange, response.headers, response._body)
         else:
             files.watch(exchange, response.headers, response)

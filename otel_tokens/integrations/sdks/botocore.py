@@ -105,7 +105,7 @@ def _endpoint(url: str, region: str) -> Endpoint:
 def _note_rejection(error: Exception, exchange: Exchange | None) -> None:
     response = mapping(getattr(error, "response", None))
     if exchange and (status := mapping(response.get("ResponseMetadata")).get("HTTPStatusCode")):
-        exchange.rejected(status, text(mapping(response.get("Error")).get("Message")))
+        exchange.rejected(status)
 
 
 def _observe(result: Json, exchange: Exchange) -> None:
