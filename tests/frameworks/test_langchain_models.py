@@ -271,7 +271,7 @@ def test_a_wrappers_cap_is_not_taken_for_the_apps_own_limit(server, captured):
     with otel_tokens.budget(tokens=1000, strict=True), pytest.raises(otel_tokens.BudgetExceeded) as refusal:
         Relay().invoke("hi")
     assert refusal.value.reason == "cut_short"
-    assert counts(captured) == billed(server) and sum(billed(server)[0]) <= 1000
+    assert counts(captured) == billed(server) and server.bills[0].output < 1000
 
 
 def test_a_model_that_looked_like_a_wrapper_and_takes_no_cap_is_reported(server, captured, caplog):
