@@ -106,11 +106,12 @@ def test_following_the_advice_saves_what_the_report_said(example):
     assert clearing[1] / before[1] < 0.8 * clearing[-1] / before[-1]  # Fewer tokens is not as much less money.
 
 
-def test_one_tenant_runs_out_and_the_other_is_served(example):
+def test_one_tenant_runs_out_and_the_reports_find_why(example):
     output = example("tenant_service")
-    (served, refused, used, left), quiet = figures(output, "busy"), figures(output, "quiet")
-    assert served and refused and used + left == 2000
-    assert quiet[:2] == [3, 0] and quiet[2] == 3 * used / served
+    (served, refused, used, left), quiet = figures(output, "acme"), figures(output, "initech")
+    assert served and refused and used + left == 60_000 and quiet[0] and not quiet[1]
+    assert re.search(r"Trace\n  chat-pasted-logs ", output)
+    assert "beyond the noise" in output and "more tokens on system prompt" in output
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -30,8 +30,8 @@ def duplicate(workload: Workload, base: Policy) -> Iterator[Finding]:
     if before.cost - after.cost > WORTH_A_CHANGE * workload.bill().cost:
         how = "to the letter" if is_exact else "perhaps with small changes"
         detail = f"{counted(stake.count, 'block')} repeated, {how}, one that the context still held"
-        cut = "Return a short pointer to the earlier copy instead."
-        yield stake.finding("duplicate", before, after, detail, cut, risk=SURE if is_exact else BET)
+        fix = "Return a short pointer to the earlier copy instead."
+        yield stake.finding("duplicate", before, after, detail, fix, risk=SURE if is_exact else BET)
 
 
 def loop(workload: Workload) -> Iterator[Finding]:

@@ -123,7 +123,7 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
             origin=get("origin", ""),
             whole=get("whole", False),
             partial=get("partial", False),
-            added=[BlockRecord(*block[:block_size]) for block in get("added", ())],
+            added=[BlockRecord._make(block[:block_size]) for block in get("added", ())],
             dropped=get("dropped", ()),
             change=PrefixChange(*change[: len(PrefixChange._fields)]) if change else None,
             shared=_count(fields["shared"]) if "shared" in fields else 0,

@@ -283,16 +283,14 @@ def test_any_large_block_can_be_waste(run, kind, subject):
     assert [(finding.kind, finding.subject, finding.risk) for finding in run.findings] == [(kind, subject, "behavior")]
 
 
-@pytest.mark.parametrize(("quoted_on", "share"), [(1, 0.0), (8, 0.25)])
+@pytest.mark.parametrize(("quoted_on", "share"), [(0, 0.0), (8, 0.25)])
 def test_a_bet_says_how_much_of_what_it_removes_was_quoted_afterwards(run, quoted_on, share):
     agent, source = Agent(Model()), words(3000, 1)
     agent.use("read_file", source, path="a.py")
-    for path in "bcd":
-        agent.use("read_file", words(3000, path), path=path)
     for turn in range(15):
         if turn == quoted_on:
             agent.use("edit", "ok", old="\n".join(f"    {line}" for line in source.splitlines()[40:42]))
-        agent.idle(1)
+        agent.use("read_file", words(3000 if turn < 3 else 5, f"other {turn}"), path=str(turn))
     assert [finding.needed_later for finding in of_kind(run, "long_lived")] == [share]
 
 

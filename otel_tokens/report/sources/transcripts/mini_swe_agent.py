@@ -13,6 +13,7 @@ from otel_tokens.report.sources.transcripts.replay import Agent, Replay
 from otel_tokens.report.wording import plural
 
 _NAME = "mini-swe-agent"
+_LATEST = 10**11  # Milliseconds would be read as a date with other prices.
 # The prefixes of LiteLLM's model names that differ from the providers' names in the GenAI conventions.
 _PROVIDERS = {"gemini": "gcp.gemini", "vertex_ai": "gcp.vertex_ai", "bedrock": "aws.bedrock", "xai": "x_ai"}
 
@@ -51,6 +52,8 @@ def _replay(trajectory: Json, run: RunInfo, replay: Replay, source: str) -> None
         if response or message.get("role") == "assistant":
             reply = _reply(wire_format, response, sent)
             start = float(count(response.get("created") or response.get("created_at")))
+            if start > _LATEST:
+                raise BadRecord(f'"created" must be in seconds since 1970, not {start:.0f}')
             request = Request(wire_format, reply.model or model, history.copy())
             agent.call(request, reply, start, max(start, count(extra.get("timestamp"))) if start else 0.0)
             calls += 1
