@@ -21,4 +21,5 @@ test-compat-all: setup
 
 bench: setup
 	$(VENV) -m benchmarks.overhead
+	$(VENV) -m benchmarks.other_requests
 	$(VENV) -m benchmarks.scale

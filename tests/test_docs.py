@@ -61,6 +61,7 @@ def emitted_names():
                 spelt = re.sub(r"^f?'|'$| \+ '", "", ast.unparse(node))
                 spelt = re.sub(r"\{?names\.([A-Z_]+)\}?", lambda match: str(getattr(names, match[1])), spelt)
                 found.add(re.sub(r"\{\w+\}| \+ \w+$", "x", spelt))
+    found -= {"gen_ai.x", "otel_tokens.x", "otel_tokens.own_span"}  # Two prefixes, and a key of the context.
     return {
         name for name in found if re.fullmatch(NAME, name) and not re.search(r"(\.|run.x|usage.x)$|\.formats\.", name)
     }

@@ -87,9 +87,6 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
     if turn.sections is not EMPTY:
         for section, tokens in turn.sections.items():
             attributes[names.SECTION + section] = tokens
-    if turn.labels is not EMPTY:
-        for key, value in turn.labels.items():
-            attributes[names.RUN_LABEL + key] = value
     if turn.window:
         attributes[names.WINDOW] = turn.window
         attributes[names.UTILIZATION] = turn.context_size * 10_000 // turn.window / 10_000
