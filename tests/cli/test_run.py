@@ -329,7 +329,7 @@ def test_a_missing_command_has_the_shells_status(tmp_path):
 def test_help_imports_no_subcommand():
     code = "import sys; from otel_tokens.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     *shown, modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    assert {line.split()[0] for line in shown[-4:]} == {"run", "report", "diff", "doctor"}
+    assert {line.split()[0] for line in shown[-6:]} == {"run", "report", "whatif", "diff", "budget", "doctor"}
     assert not {"opentelemetry", "rich", "otel_tokens.cli.run"} & set(modules.split())
 
 

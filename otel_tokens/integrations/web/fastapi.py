@@ -2,18 +2,23 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from opentelemetry import context as otel_context
 
+from otel_tokens.integrations.web.responses import bind_body
 from otel_tokens.runtime.patching import wrap
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 
 
 def patch(module: ModuleType) -> None:
-    wrap(module, "contextmanager_in_threadpool", _enter_dependency)
+    if module.__name__ == "fastapi.routing":  # Where it steps through a handler that yields.
+        wrap(module, "iterate_in_threadpool", partial(bind_body, "iterator"), optional=True)
+    else:
+        wrap(module, "contextmanager_in_threadpool", _enter_dependency)
 
 
 class _Watched:

@@ -22,6 +22,7 @@ _BODIES = {
     "quart.wrappers.response": ("IterableBody.__init__", "iterable"),
     "litestar.response.streaming": ("Stream.__init__", "content"),
 }
+_IN_THREADS = ("content", "iterator")
 _MADE_IN = "_otel_tokens_made_in"
 
 
@@ -31,16 +32,16 @@ def patch(module: ModuleType) -> None:
         wrap(module, "BackgroundTask.__call__", _run_task)
     else:
         method, argument = _BODIES[module.__name__]
-        wrap(module, method, partial(_bind, argument))
+        wrap(module, method, partial(bind_body, argument))
 
 
-def _bind(argument: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def bind_body(argument: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     try:
         body = args[0] if args else kwargs.get(argument)
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             body = body() if wrapped.__module__.startswith("litestar") else None  # It would make the call later.
         # Starlette runs each step of a plain iterator in a fresh context, which loses a block that the body opens.
-        if body is not None and (current.get() is not EMPTY or (argument == "content" and hasattr(body, "__next__"))):
+        if body is not None and (current.get() is not EMPTY or (argument in _IN_THREADS and hasattr(body, "__next__"))):
             args, kwargs = ((bound(body), *args[1:]), kwargs) if args else (args, kwargs | {argument: bound(body)})
     except Exception:
         fault("binding a response")
