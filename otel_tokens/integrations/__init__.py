@@ -28,6 +28,7 @@ INTEGRATIONS = {
     "quart.wrappers.response": "web.responses",
     "litestar.response.streaming": "web.responses",
     "fastapi.dependencies.utils": "web.fastapi",
+    "fastapi.routing": "web.fastapi",
     "flask.app": "web.flask",
     "openai._base_client": "sdks.openai",
     "anthropic._base_client": "sdks.anthropic",
