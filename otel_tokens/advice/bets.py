@@ -104,6 +104,8 @@ def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
         for cut in lossy_cuts(each.timeline, policy):
             for slot in cut.slots:
                 stake.add_stay(each, each.timeline.slots[slot], cut.turn if bet.kind == "stale" else 0)
+    if not stake:
+        return
     yield stake.finding(
         bet.kind,
         before,

@@ -15,7 +15,7 @@ _SMALLEST_MISS = 200  # Tokens. Less is the end of a page.
 _ENOUGH_CALLS = 10  # To say that writes are not read. The last call of any recording has had no chance to be.
 _TRIM_STEPS = (10, NEVER)
 _CUTS = {
-    "system_numbers": "A clock, date or id in the system prompt changes between calls; move it to the last message.",
+    "system_numbers": "Take the clock, date or id out of the system prompt, and put it in each new message.",
     "system_changed": "Keep the system prompt fixed, and put what changes in the last message.",
     "prefix_order": "Put the text that is the same on every call first, and what varies after it.",
     "late_marker": "Split the system prompt where it starts to vary, and put a cache marker on the fixed part.",
@@ -27,6 +27,13 @@ _CUTS = {
     "tool_changed": "Keep the description and schema of {subject} fixed.",
     "settings_changed": "Keep tool_choice and the thinking settings the same on every turn.",
     "model_changed": "Keep one model for the whole conversation.",
+}
+_REASONS = {
+    "system_numbers": "because a number in the system prompt changed",
+    "system_changed": "because the system prompt changed",
+    "prefix_order": "because what varies comes first",
+    "late_marker": "because the marker comes after text that varies",
+    "lookback": "because the last entry was too far before the marker",
 }
 _MARKERS = {
     "on": "Put cache markers after the system prompt and on the last message.",
@@ -94,10 +101,10 @@ class CacheAdvice:
     def _try_mend(self, cause: str) -> None:
         policy = replace(self.policy, mended=self.policy.mended | {cause})
         if self._saving(policy) > self._least and self.workload.is_editable:
-            why = "because what varies comes first" if cause == "prefix_order" else f"({cause.replace('_', ' ')})"
+            why = _REASONS.get(cause, f"({cause.replace('_', ' ')})")
             cut = _CUTS[cause].format(subject=self._misses[cause].subject)
-            if cause == "prefix_order" and not self.workload.dearest.facts.caches_unasked:
-                cut += " End the fixed text with a cache marker."
+            if cause in ("prefix_order", "system_changed") and not self.workload.dearest.facts.caches_unasked:
+                cut += " Put the cache marker before the text that changes."
             self._add(cause, policy, why, cut)
 
     def _try_trimming_less(self) -> None:
