@@ -1,8 +1,11 @@
 """The calls of a large recording that are kept only as lines of a bill, in a temporary file."""
 
 import marshal
+import struct
 import tempfile
 import weakref
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +14,8 @@ from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.telemetry.bill_lines import BillLine, Labels
 
 _IN_MEMORY = 4_000_000  # Bytes.
+_BUCKET_BITS = 2**15 - 1
+_pack = struct.Struct("q").pack
 
 
 class RunOutline(NamedTuple):
@@ -42,6 +47,27 @@ class Shelf:
         for offset, size in self._places:
             self._file.seek(offset)
             yield from marshal.loads(self._file.read(size))
+
+
+class KeySet:
+    """A set of 64-bit hashes that takes a fifth of the memory of Python's own."""
+
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
+
+    def add(self, key: int) -> bool:
+        """Return whether the key is new."""
+        bucket, packed = self._buckets[key & _BUCKET_BITS], _pack(key)
+        if packed in bucket:
+            return False
+        bucket += packed
+        return True
+
+    def __contains__(self, key: Any) -> bool:
+        return _pack(key) in self._buckets.get(key & _BUCKET_BITS, b"")
+
+    def __iter__(self) -> Iterator[int]:
+        return (key for bucket in self._buckets.values() for key in array("q", bucket))
 
 
 class CondensedCalls:

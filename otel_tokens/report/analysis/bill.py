@@ -256,9 +256,10 @@ def _totals(tallies: Iterable[Tally]) -> Totals:
 def _weights(groups: Sequence[Group], kind: str) -> dict[int, float]:
     """Return the weight of each of the groups' runs or conversations, by its hash."""
     weights: dict[int, float] = {}
+    so_far = weights.get
     for group in groups:
         for name, weight in zip(getattr(group, kind), group.weights, strict=True):
-            weights[name] = weights[name] + weight if name in weights else weight
+            weights[name] = so_far(name, 0.0) + weight
     weights.pop(0, None)
     return weights
 

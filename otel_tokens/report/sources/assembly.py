@@ -4,12 +4,12 @@ import marshal
 import math
 from collections import deque
 from collections.abc import Container, Iterable
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
 from otel_tokens.pricing import Prices
-from otel_tokens.report.condensed import CondensedCalls, Shelf
+from otel_tokens.report.condensed import CondensedCalls, KeySet, Shelf
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
 from otel_tokens.report.selection import EVERYTHING, Selection
 from otel_tokens.report.sources.condensing import Batch, Condenser, call_of, check_times, later
@@ -44,7 +44,7 @@ class SpanAssembler:
         self._condenser, self._condensed, self._links = Condenser(own_prices), CondensedCalls(), Shelf()
         self._calls_in_runs = 0  # Of the condensed ones.
         self._parents: dict[int, int] = {}
-        self._own_keys: set[int] = set()
+        self._own_keys = KeySet()
         self._turns: list[CallRecord] = []
         self._foreign: list[_Foreign] = []
         self._uncounted: list[int] = []  # Other tools' model calls that have no token counts.
@@ -73,15 +73,12 @@ class SpanAssembler:
     def merge(self, batch: Batch) -> None:
         for span in batch.others:
             self._add_in_full(span)
-        keys, packed, in_runs = set(batch.keys), batch.lines, batch.calls_in_runs
-        if len(keys) < len(batch.keys) or not keys.isdisjoint(self._own_keys):
-            keys -= self._own_keys
-            lines = {key: line for key, line in zip(batch.keys, marshal.loads(packed), strict=True) if key in keys}
-            packed = marshal.dumps(list(lines.values()))
-            in_runs = sum(bool(bill_lines.BillLine(*line).run_id) for line in lines.values())
-        self._own_keys |= keys
+        are_new, packed, in_runs = list(map(self._own_keys.add, batch.keys)), batch.lines, batch.calls_in_runs
+        if not all(are_new):
+            lines = list(compress(marshal.loads(packed), are_new))
+            packed, in_runs = marshal.dumps(lines), sum(bool(bill_lines.BillLine(*line).run_id) for line in lines)
         self._condensed.shelf.add(packed)
-        self._condensed.count += len(keys)
+        self._condensed.count += sum(are_new)
         self._calls_in_runs += in_runs
         self._links.add(batch.links)
         runs = self._condensed.runs
@@ -145,7 +142,6 @@ class SpanAssembler:
             recording.notes.append(
                 f"The runs made {plural(missing, 'call')} whose spans are not here, so the totals are too low."
             )
-        self._own_keys, self._parents = set(), {}
         return recording
 
     def _without_replaced_estimates(self) -> list[CallRecord]:
@@ -172,7 +168,7 @@ class SpanAssembler:
 
     def _add_foreign(self, recording: Recording, prices: Prices) -> None:
         """Of nested spans with usage, ours counts, or else the innermost: the outer ones repeat it or sum it."""
-        counting = self._own_keys | {each.key for each in self._foreign}
+        counting = {*self._own_keys, *(each.key for each in self._foreign)}
         outer = self._ancestors(counting)
         own_above = self._nearest_above(self._own_keys)
         innermost = [each for each in self._foreign if each.key not in outer and not own_above[each.key]]

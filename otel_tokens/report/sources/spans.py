@@ -1,8 +1,10 @@
 """Spans out of OTLP JSON and out of Jaeger's JSON."""
 
 import base64
+import json
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -34,10 +36,6 @@ class _Attribute(Struct, gc=False):
     value: _Value = _Value()
 
 
-class _Resource(Struct, gc=False):
-    attributes: list[_Attribute] | None = None
-
-
 class _Scope(Struct, gc=False):
     name: str = ""
 
@@ -62,17 +60,20 @@ class _ScopeSpans(Struct, gc=False):
     spans: list[_Span] | None = None
 
 
-class _ResourceSpans(Struct, rename="camel", gc=False):
-    resource: _Resource | None = None
+_Resource = TypeVar("_Resource")  # Each line repeats its resource, so the parser leaves that as text.
+
+
+class _ResourceSpans(Struct, Generic[_Resource], rename="camel", gc=False):
+    resource: _Resource = None  # type: ignore[assignment]
     scope_spans: list[_ScopeSpans] | None = None
 
 
-class _Export(Struct, rename="camel", gc=False):
-    resource_spans: list[_ResourceSpans] | None
+class _Export(Struct, Generic[_Resource], rename="camel", gc=False):
+    resource_spans: list[_ResourceSpans[_Resource]] | None
 
 
 OTLP_OPENING = b'{"resourceSpans"'
-parse_otlp = msgspec.json.Decoder(_Export).decode  # `read` takes its result, and any plain JSON value.
+parse_otlp = msgspec.json.Decoder(_Export[msgspec.Raw]).decode  # `read` takes its result, and any plain JSON value.
 
 
 def recognises(value: Any) -> bool:
@@ -122,18 +123,16 @@ def _key(trace: int, span_id: str | None) -> int:
 
 def _plain_otlp(value: dict[str, Any]) -> Iterator[Span]:
     try:
-        export = msgspec.convert(value, _Export)
+        export = msgspec.convert(value, _Export[Any])
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     yield from _otlp(export)
 
 
-def _otlp(export: _Export) -> Iterator[Span]:
+def _otlp(export: _Export[Any]) -> Iterator[Span]:
     for resource in export.resource_spans or ():
-        service = ""
-        for item in (resource.resource and resource.resource.attributes) or ():
-            if item.key == "service.name":
-                service = str(item.value.string_value or "")
+        described = resource.resource
+        service = _service_in_text(bytes(described)) if type(described) is msgspec.Raw else _service_in(described)
         for group in resource.scope_spans or ():
             scope = group.scope.name if group.scope else ""
             for span in group.spans or ():
@@ -158,6 +157,23 @@ def _otlp(export: _Export) -> Iterator[Span]:
                 )
 
 
+def _service_in(resource: Any) -> str:
+    attributes = (resource or {}).get("attributes") or ()
+    return next((str(each["value"].get("stringValue", "")) for each in attributes if each["key"] == "service.name"), "")
+
+
+@lru_cache(maxsize=256)
+def _service_in_text(resource: bytes) -> str:
+    return _service_in(json.loads(resource))
+
+
+def _seconds(span: dict[str, Any], field: str) -> float:
+    try:
+        return int(span.get(field, 0)) / 1e6
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"{field} must be a number of microseconds, not {str(span[field])[:40]!r}") from None
+
+
 def _as_hex(trace: int) -> str:
     return f"{trace:032x}"[-32:] if trace else ""
 
@@ -175,8 +191,8 @@ def _jaeger(traces: Any) -> Iterator[Span]:
                 parent=_key(trace_id, parents[0] if parents else span.get("parentSpanID")),
                 name=str(span.get("operationName", "")),
                 scope=str(tags.get("otel.scope.name") or tags.get("otel.library.name", "")),
-                start=int(span.get("startTime", 0)) / 1e6,
-                duration=int(span.get("duration", 0)) / 1e6,
+                start=_seconds(span, "startTime"),
+                duration=_seconds(span, "duration"),
                 failed=tags.get("error") in (True, "true"),
                 attributes=tags,
                 service=str(process.get("serviceName", "")),
