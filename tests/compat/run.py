@@ -26,6 +26,7 @@ ENVIRONMENTS = {
     "tests/compat/test_moved.py tests/compat/test_bounds.py",
     "neighbours": "tests/compat/test_neighbours.py",
     "install": "tests/compat/test_install.py",
+    "clients": "tests/compat/test_clients.py",
     "litellm": "tests/compat/test_litellm.py",
     "agents": "tests/compat/test_agents.py tests/compat/test_pydantic_ai.py",
     "crewai": "tests/compat/test_crewai.py tests/compat/test_agents.py -k crew",
