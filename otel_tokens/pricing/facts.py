@@ -25,6 +25,7 @@ class ModelFacts(NamedTuple):
     cache_lookback: int = 0  # How many blocks before a marker are searched for an entry.
     cache_hits: tuple[float, float, float] = (1, 1, 1)  # The low, typical and high share of possible reads that hit.
     cache_lag: int = 0  # The mean tokens by which reads trail the prompt, where they do not come in whole pages.
+    cache_warm_up: int = 0  # The first calls of a conversation, on which only the low share hits.
     cache_lingers: int = 0  # The seconds after which a best-effort entry is surely gone.
 
 
@@ -47,5 +48,6 @@ def facts_in(entry: Entry) -> ModelFacts:
         cache_lookback=int(entry.get("cache_lookback", 0)),
         cache_hits=(low, typical, high),
         cache_lag=int(entry.get("cache_lag", 0)),
+        cache_warm_up=int(entry.get("cache_warm_up", 0)),
         cache_lingers=int(entry.get("cache_lingers", 0)),
     )

@@ -27,6 +27,7 @@ WHOLE_NUMBERS = (
     "cache_page",
     "cache_lookback",
     "cache_lag",
+    "cache_warm_up",
     "cache_lingers",
 )
 FLAGS = ("caches_unasked", "caches_replies", "cache_best_effort")
