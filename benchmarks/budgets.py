@@ -1,9 +1,11 @@
 """What budgets add to a call: `python -m benchmarks.budgets`. Needs redis-server.
 
 A call's whole life is driven without an SDK, whose own cost would drown a few microseconds. Rounds with and without
-three nested budgets alternate, and the median difference in process CPU time is reported.
+three nested budgets alternate, and the median difference in process CPU time is reported. The cost of waiting
+is measured through the openai SDK.
 """
 
+import asyncio
 import signal
 import statistics
 import tempfile
@@ -20,6 +22,7 @@ from otel_tokens.calls import driver
 from otel_tokens.formats import openai_chat
 from otel_tokens.model import Reply, Usage
 from tests.budgets.support import RedisServer
+from tests.support.model_server import ModelServer, Script
 
 BODY = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is the capital of Peru?"}]}
 
@@ -80,14 +83,45 @@ def seconds_to_refuse(redis):
     raise AssertionError("the call went through")
 
 
+def _slow_reply(body):
+    time.sleep(0.5)
+    return Script(output=100)
+
+
+def burst(server, usd, **options):
+    """Seconds for 50 calls at once, through the openai SDK, whose replies each take half a second."""
+
+    async def ask(client):
+        reply = await client.chat.completions.create(**BODY | {"model": "gpt-5"}, **options)
+        if options.get("stream"):
+            async for _ in reply:
+                pass
+
+    async def together():
+        async with server.async_openai() as client:
+            start = time.perf_counter()
+            await asyncio.gather(*(ask(client) for _ in range(50)))
+            return time.perf_counter() - start
+
+    with otel_tokens.budget(usd=usd) if usd else ExitStack():
+        return asyncio.run(together())
+
+
 def main():
     otel_tokens.instrument(tracer_provider=TracerProvider(), meter_provider=MeterProvider([InMemoryMetricReader()]))
     microseconds(500, time.process_time)
     print(f"memory                       {added(101, 200):7.1f} µs of CPU a call")
     print(f"memory, shared by key        {added(101, 200, key='acme', per='day'):7.1f} µs")
-    print(f"memory, strict               {added(101, 200, strict=True):7.1f} µs")
-    # Less than the model's window, so that each request gets a cap.
-    print(f"memory, strict and capping   {added(101, 200, strict=True, tokens=100_000):7.1f} µs")
+    print(f"memory, strict=False         {added(101, 200, strict=False):7.1f} µs")
+    # Less than the model's longest reply, so that each request gets a cap.
+    print(f"memory, capping              {added(101, 200, tokens=15_000):7.1f} µs")
+    with ModelServer() as server:
+        server.respond = _slow_reply
+        burst(server, None)
+        for stream in (False, True):
+            for usd, max_tokens in ((None, None), (1000, None), (1, None), (1, 2000)):
+                label = f"50 {'streams' if stream else 'calls'}, usd={usd}, max_tokens={max_tokens}"
+                print(f"{label:42} {burst(server, usd, stream=stream, max_completion_tokens=max_tokens):5.1f} s")
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
         for label, store in (("SQLite", f"sqlite://{folder}/budgets.db"), ("Redis", redis.url)):
             cpu, wall = (added(11, 50, clock, store=store) for clock in (time.process_time, time.perf_counter))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +22,7 @@ from otel_tokens.settings import budget_option
 
 # `share` names an unshared budget's ledger in the store's URL, so that its name and key can stay as they are.
 _NAMED_LEDGER = re.compile(r"(.*)#ledger=([0-9a-f]{24})")
+_MOVED_TTL = 35 * 86400  # A server may move a budget for each request.
 
 
 class Remaining(NamedTuple):
@@ -90,6 +92,7 @@ class BudgetState:
         series = ledger_ids.series(terms.name, terms.key, terms.per) if is_shared else ""
         if named := _NAMED_LEDGER.fullmatch(url):
             url, series = named[1], ledger_ids.series(terms.name, named[2], terms.per)
+            terms.ttl = _MOVED_TTL
         self._set_up(terms, open_store(url), series)
 
     def _set_up(self, terms: BudgetTerms, store: BudgetStore, series: str) -> None:
@@ -135,11 +138,6 @@ class BudgetState:
         return self.store is MEMORY
 
     @property
-    def has_own_store(self) -> bool:
-        """Whether the app gave it a store outside memory, as opposed to one that `share` moved it to."""
-        return self._store is not MEMORY and not _NAMED_LEDGER.fullmatch(self._options["store"])
-
-    @property
     def options(self) -> dict[str, Any]:
         """The arguments that make this budget again. Unless it is in memory, they work in any process."""
         home = self.account().home
@@ -160,7 +158,9 @@ class BudgetState:
             elif not self._series:
                 ledger_name = os.urandom(12).hex()
                 self._moved_to = f"{url}#ledger={ledger_name}"
-                self._account = Account(self.terms, store, ledger_ids.series(self.name, ledger_name, ""))
+                self._account = Account(
+                    replace(self.terms, ttl=_MOVED_TTL), store, ledger_ids.series(self.name, ledger_name, "")
+                )
                 self._account.identity = old.identity
             MEMORY.move(old, self.account())
         _answer(store.look(0, (), FIRST))

@@ -1,15 +1,16 @@
 """What earlier bills say about the next call: how long replies are, what hosted tools add, how servers take caps."""
 
 from collections.abc import Hashable
-from typing import Any
-
-from otel_tokens.budgets.ledger import Amounts
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 FIRST_GUESS = 500  # Output tokens, until the model has answered once.
 _FIRST_LOSS, _LARGEST_LOSS = 1_000, 32_000
 _TOKENS_A_SECOND = 50
 _RECENT_REPLIES = 100
 _MAX_REMEMBERED = 1000
+
+T = TypeVar("T")
 
 
 class Replies:
@@ -49,23 +50,30 @@ class Replies:
         return max(guess, round(silent_seconds * _TOKENS_A_SECOND))
 
 
+@dataclass(slots=True)
+class ServerHabits:
+    """How one server takes caps for one model."""
+
+    ceiling: int = 0  # It rejected a cap as high as this.
+    overrun: int = 0  # The longest reply that passed what was held for it.
+
+
 class SpendHistory:
     """It belongs to one engine, so new prices give calls that were refused for a partial bill a new chance."""
 
     def __init__(self) -> None:
         self._replies: dict[str, Replies] = {}
-        # By kind of call: the server, the model, the tier and the hosted tools.
-        self.extras: dict[Hashable, Amounts] = {}
-        self.partial: dict[Hashable, bool] = {}
-        # By server and model.
-        self.ceilings: dict[Hashable, int] = {}  # It rejected a cap as high as this.
-        self.overruns: dict[Hashable, int] = {}  # The longest reply that passed what was held for it.
+        self._servers: dict[Hashable, ServerHabits] = {}
+        self.kinds: dict[Hashable, Any] = {}  # What `calls/worst_case.py` has learnt of each kind of call.
 
     def replies_of(self, model: str) -> Replies:
         return self._replies.get(model) or remember(self._replies, model, Replies())
 
+    def server_of(self, key: Hashable) -> ServerHabits:
+        return self._servers.get(key) or remember(self._servers, key, ServerHabits())
 
-def remember(memory: dict[Any, Any], key: Hashable, value: Any) -> Any:
+
+def remember(memory: dict[Any, Any], key: Hashable, value: T) -> T:
     if len(memory) >= _MAX_REMEMBERED:
         memory.pop(next(iter(memory), None), None)
     memory[key] = value

@@ -29,6 +29,9 @@ class Holds(NamedTuple):
     whole: Amounts = NOTHING  # Known to be no shares.
 
 
+NO_HOLDS = Holds()
+
+
 class Room(NamedTuple):
     standing: Standing
     holds: Holds
@@ -47,6 +50,9 @@ class Plan(NamedTuple):
     claims: Mapping[Account, Claim]  # Where they differ from the estimate's own.
     blockers: Sequence[Account] = ()  # It has to wait for calls that hold these.
     is_share: bool = False
+
+    def claims_of(self, accounts: Sequence[Account], expected: SpendEstimate) -> list[Claim]:
+        return [self.claims.get(claim[0], claim) for claim in expected.claims(accounts, self.output)]
 
 
 def shortfall(room: Room, expected: SpendEstimate) -> LimitStatus | None:

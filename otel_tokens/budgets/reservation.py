@@ -4,9 +4,8 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
-from otel_tokens.budgets import alerts, holds, planning, waiting
+from otel_tokens.budgets import holds, planning, waiting
 from otel_tokens.budgets.active import active_budgets_of
-from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.budgets.holds import Hold, open_holds
@@ -15,7 +14,6 @@ from otel_tokens.budgets.ledger import (
     FITS,
     LAST,
     NOTHING,
-    USD,
     Account,
     Claim,
     Decision,
@@ -25,14 +23,15 @@ from otel_tokens.budgets.ledger import (
     StoreError,
     fits,
 )
-from otel_tokens.budgets.planning import Holds, Plan, Room
+from otel_tokens.budgets.planning import NO_HOLDS, Holds, Plan, Room
+from otel_tokens.budgets.screening import Screening, dollar_limits
 from otel_tokens.budgets.settlement import Gauges, Settlement
 from otel_tokens.budgets.spend_estimates import SpendEstimate
 from otel_tokens.budgets.stores.memory import MEMORY
 from otel_tokens.budgets.stores.remote import Pending
 from otel_tokens.budgets.waiting import Waiter
 from otel_tokens.runtime import finalizers
-from otel_tokens.runtime.guard import fault, warn_once
+from otel_tokens.runtime.guard import fault
 
 # Admission is a generator of things to wait for, so that plain and async calls share it.
 Steps = Generator[Pending[Any] | Waiter, Any, None]
@@ -43,7 +42,7 @@ _DOUBT_SECONDS = 2.0  # After this long, what a caller with an open stream waits
 _COLLECT_SECONDS = 5.0
 
 
-class StoreReservation(Settlement):
+class StoreReservation(Screening):
     """Reserve at most once, then settle."""
 
     tightest: LimitStatus | None = None  # The limit that lowered `output`.
@@ -98,19 +97,36 @@ class StoreReservation(Settlement):
                 raise
 
     def _begin(self, model: str) -> Steps | None:
-        """Return None if the call is admitted at once, as one under roomy budgets in memory is."""
+        """Return None if the call is admitted at once, as one under budgets in memory usually is."""
         active, expected = self.active, self.expected
         if self._alerts or expected.input > active.call_input or expected.is_partial or not expected.priced:
             self._screen(model, active.accounts)
-        if active.is_in_memory and not waiting.lines:
-            claims = expected.claims(active.groups[0][1], expected.most)
+        if not active.is_in_memory or (waiting.lines and self._must_queue()):
+            return self._negotiate(model, {})
+        accounts = active.groups[0][1]
+        claims = expected.claims(accounts, expected.most)
+        decision = MEMORY.reserve(self._ticket, claims, LAST)
+        if not decision.admitted and (plan := self._plan_alone(model, decision.standings)):
+            claims = plan.claims_of(accounts, expected)
             if (decision := MEMORY.reserve(self._ticket, claims, LAST)).admitted:
-                self._admitted(claims, decision.standings)
-                if self._alerts:
-                    self._announce_all()
-                return None
+                self.output, self.tightest = plan.output, plan.tightest
+        if not decision.admitted:
             return self._negotiate(model, {each.account: each for each in decision.standings})
-        return self._negotiate(model, {})
+        self._admitted(claims, decision.standings)
+        if self._alerts:
+            self._announce_all()
+        return None
+
+    def _plan_alone(self, model: str, standings: Sequence[Standing]) -> Plan | None:
+        """Plan a call whose tight budgets have no other in flight, as an agent's usually have. Else return None."""
+        worst, rooms = self.expected.amounts(self.expected.most), []
+        for standing in standings:
+            account, used, held, _, _, error = standing
+            if error or self.expected.extra is not NOTHING or not fits(account, used, held, worst):
+                if error or any(held):
+                    return None
+                rooms.append(Room(standing, NO_HOLDS))
+        return self._plan(model, rooms, None, 0) if rooms else None
 
     def _negotiate(self, model: str, standings: Standings) -> Steps:
         """Ask for the worst case; if that is denied, plan from the stores' figures, and ask for that or wait."""
@@ -155,7 +171,7 @@ class StoreReservation(Settlement):
             waiter.stand_in(())
 
     def _must_queue(self) -> bool:
-        return bool(waiting.lines) and any(account.identity in waiting.lines for account in self.active.strict)
+        return any(account.identity in waiting.lines for account in self.active.strict)
 
     def _meets_others(self, standings: Standings) -> bool:
         return len(standings) < len(self.active.accounts) or any(any(each.held) for each in standings.values())
@@ -170,12 +186,13 @@ class StoreReservation(Settlement):
 
     def _ask(self, plan: Plan | None, place: Place, standings: Standings) -> Generator[Any, Any, bool]:
         """Hold the plan, or the worst case, in every store. If one denies it, hold nothing and note its figures."""
-        claims, admitted = list[Claim](), list[Standing]()
+        claims: list[Claim] = []
+        admitted: list[Standing] = []
         had_left_trace, self._has_left_trace = self._has_left_trace, True
         for index, (store, accounts) in enumerate(self.active.groups):
-            asked = self.expected.claims(accounts, plan.output if plan else self.expected.most)
-            if plan:
-                asked = [plan.claims.get(claim[0], claim) for claim in asked]
+            asked = (
+                plan.claims_of(accounts, self.expected) if plan else self.expected.claims(accounts, self.expected.most)
+            )
             answer = store.reserve(self._ticket, asked, place)
             decision: Decision | StoreError = (yield answer) if isinstance(answer, Pending) else answer
             if isinstance(decision, StoreError):
@@ -210,30 +227,31 @@ class StoreReservation(Settlement):
         self, standings: Standings, own: list[Hold], inherited: list[Hold], waited: float, is_impatient: bool
     ) -> list[Room]:
         self._judge_errors(list(standings.values()))
-        expected, rooms = self.expected, []
+        rooms = []
         # Where callers with open streams wait for each other, the last to come makes do.
         stuck = {*own, *waiting.holds_of_waiters()} if own else ()
         for account in self.active.accounts:
             if (standing := standings.get(account)) is None or standing.error:
                 continue
-            summary = Holds()
+            summary = NO_HOLDS
             if is_impatient:
                 standing, summary = standing._replace(is_behind=False), Holds(standing.held, standing.held)
             elif any(standing.held) and account.terms.strict:
                 if own or inherited:
                     standing = standing._replace(is_behind=False)
-                summary = holds.summarise(standing, stuck, inherited, bool(own) and waited > _DOUBT_SECONDS)
+                summary = holds.summarise(standing, stuck, inherited, bool(own or inherited) and waited > _DOUBT_SECONDS)
             rooms.append(Room(standing, summary))
-        dollars = (room.left(each, room.standing.held) for room in rooms for each in _dollars(room.standing.account))
-        if any(left < planning.SHARES * expected.input_cost for left in dollars):
-            self.refine()
         return rooms
 
-    def _plan(self, model: str, rooms: Sequence[Room], waiter: Waiter, waited: float) -> Plan | None:
+    def _plan(self, model: str, rooms: Sequence[Room], waiter: Waiter | None, waited: float) -> Plan | None:
         """Raises BudgetExceeded. Returns None if holds have ended since the stores were asked."""
         expected = self.expected
         if not expected.priced:
             self._screen(model, [room.standing.account for room in rooms])
+        for room in rooms:
+            for limit in dollar_limits(room.standing.account):
+                if room.left(limit, room.standing.held) < planning.SHARES * expected.input_cost:
+                    self.refine()
         shortfalls = [status for room in rooms if (status := planning.shortfall(room, expected))]
         if refusals := [status for status in shortfalls if status.account.terms.blocks]:
             if all(status.held for status in refusals) and holds.collect_dropped_streams():
@@ -241,6 +259,8 @@ class StoreReservation(Settlement):
             self._refuse([self._no_room(status) for status in shortfalls])
         strict = [room for room in rooms if room.standing.account.terms.strict]
         plan = planning.plan_whole(strict, expected, usual := self.usual_output())
+        if waiter is None:
+            return plan
         is_squeezed = plan.tightest and plan.tightest.held and plan.output < usual and not plan.blockers
         if (is_squeezed or (plan.blockers and waited > _COLLECT_SECONDS)) and holds.collect_dropped_streams():
             return None
@@ -257,49 +277,8 @@ class StoreReservation(Settlement):
             for standing in standings:
                 account, used, held = standing[:3]
                 if not (account.terms.blocks or fits(account, used, held, self.expected.need_of(account))):
-                    status = planning.shortfall(Room(standing, Holds()), self.expected)
+                    status = planning.shortfall(Room(standing, NO_HOLDS), self.expected)
                     self._add([self._no_room(status)] if status else [])
-
-    def _no_room(self, status: LimitStatus) -> BudgetAlert:
-        expected, unit = self.expected, status.limit.unit
-        is_uncapped = status.account.terms.strict and expected.takes_no_cap and expected.per_output_token[unit]
-        return alerts.no_room(status, expected.need_of(status.account)[unit], expected.most if is_uncapped else 0)
-
-    def _screen(self, model: str, accounts: Sequence[Account]) -> None:
-        """The checks that need no store."""
-        expected, found = self.expected, []
-        for account in accounts:
-            most = account.terms.call_input
-            if most is not None and expected.input > most:
-                found.append(alerts.too_large(account, most, expected.input))
-            elif not expected.priced:
-                found += [alerts.unpriced(account, limit, model) for limit in _dollars(account)]
-            elif expected.is_partial and account.terms.strict:
-                found += [alerts.partly_priced(account, limit, model) for limit in _dollars(account)]
-        self._refuse(found)
-
-    def _judge_errors(self, standings: Sequence[Standing]) -> None:
-        failed = [each for each in standings if each.error and each.account.terms.limits]
-        self._refuse([alerts.store_down(each.account, each.error) for each in failed if each.account.terms.needs_store])
-        for standing in failed:
-            warn_once(f"calls are going out unchecked by a budget, because {standing.error}.")
-
-    def _add(self, found: Sequence[BudgetAlert]) -> None:
-        """One trip for each budget."""
-        for alert in found:
-            if not any(known.account is alert.account for known in self._alerts):
-                self._alerts += (alert,)
-
-    def _refuse(self, found: Sequence[BudgetAlert]) -> None:
-        """Note the alerts, and raise if any so far is of a budget that blocks."""
-        self._add(found)
-        for alert in self._alerts:
-            if alert.account.terms.blocks:
-                raise alert.error()
-
-    def _announce_all(self) -> None:
-        for alert in self._alerts:
-            self.announce(alert)
 
     def _release(self) -> None:
         """Give up any hold and any place in line. A store that did not answer might have one."""
@@ -317,7 +296,3 @@ class StoreReservation(Settlement):
         if isinstance(error, BudgetExceeded):
             self._announce_all()
         return True
-
-
-def _dollars(account: Account) -> list[Any]:
-    return [limit for limit in account.limits if limit.unit == USD]

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 from copy import copy
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 from opentelemetry.context import Context
 
@@ -12,7 +13,6 @@ from otel_tokens.budgets import alerts, loops, spend_estimates
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.budgets.history import remember
 from otel_tokens.budgets.ledger import NOTHING, minus
 from otel_tokens.budgets.reservation import StoreReservation
 from otel_tokens.budgets.spend_estimates import SpendEstimate
@@ -39,7 +39,8 @@ def budgets_over(engine: Engine, current: scope.Scope) -> Sequence[BudgetState]:
     return (*engine.imposed_budgets, *budgets) if engine.imposed_budgets else budgets
 
 
-class Leeway(NamedTuple):
+@dataclass(slots=True)
+class Leeway:
     """What a budget may do with a request, which depends on the library that sends it."""
 
     can_cap: bool = False
@@ -105,7 +106,7 @@ class Reservation(SignalledReservation):
         self._call: CallAccounting | None = call
         self._leeway, request, tokens = leeway, call.request, call.estimate
         try:
-            self._kind = kind = worst_case.CallKind(engine.spend_history, request, call.endpoint)
+            self._kind = kind = worst_case.kind_of(engine.spend_history, request, call.endpoint)
             expected = worst_case.estimate(engine, kind, request, call.endpoint, tokens, since / 1e6, leeway.can_cap)
         except Exception:
             fault("estimating a call's spend")
@@ -140,7 +141,7 @@ class Reservation(SignalledReservation):
         leeway, expected = self._leeway, self.expected
         if not (self._kind and self._call and leeway.can_resend) or leeway.is_soft or expected.is_stream:
             return 0
-        return self._kind.smallest_share(self._call.request, expected)
+        return self._kind.smallest_share(self._call.request)
 
     def cap(self) -> None:
         """After `reserve`, when a budget has lowered the output."""
@@ -160,7 +161,7 @@ class Reservation(SignalledReservation):
         """Return a reservation, still to be made, for sending the call again. It keeps the call's place in line."""
         # An SDK's retry has our earlier changes in it. A lower cap can go over those, unless the body is signed.
         is_fixed = is_sdk_retry and (call.endpoint.provider == "aws.bedrock" or bool(self._rejected_cap))
-        leeway = self._leeway if is_sdk_retry else self._leeway._replace(can_resend=False)
+        leeway = self._leeway if is_sdk_retry else replace(self._leeway, can_resend=False)
         following = Reservation(self._engine, self.budgets, call, leeway, (self._run, self._context), self.since)
         following._alerts = tuple(each for each in following._alerts if each.account.terms.blocks)
         if is_sdk_retry:
@@ -230,7 +231,7 @@ class Reservation(SignalledReservation):
             spend = (sent + written, sent, written, cost, expected.calls)
             if self._kind and turn.source == REPORTED:
                 if self._rejected_cap:  # With the prompt, since the limit may be one on both.
-                    remember(self._kind.history.ceilings, self._kind.server, self._rejected_cap + sent)
+                    self._kind.server.ceiling = self._rejected_cap + sent
                 self._kind.learn(expected, self.output, reply, turn, spend)
         if reply and self.tightest and not self.is_superseded and self.has_cut(reply):
             needed = expected.amounts(self.output + 1)[self.tightest.limit.unit]

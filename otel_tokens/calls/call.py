@@ -62,7 +62,7 @@ class Call:
         self._attributes: Attributes = {}
         self._conversation_id = scope.conversation_id or request.conversation_id
         if scope.on_call and request.format.operation != "embeddings":
-            scope.on_call()
+            scope.on_call(request)
         tracker = engine.tracker
         sizer = tracker.sizer(endpoint.host, request.model, endpoint.port)
         self._accounting = CallAccounting(
@@ -127,7 +127,7 @@ class Call:
             )
             add_labels(self._attributes, self._labels)
             if self._waited:
-                self._attributes[names.BUDGET + "waited"] = self._waited
+                self._attributes[names.BUDGET_WAITED] = self._waited
             if emitter.captures_content and request.format.operation != "embeddings":
                 self._content = content.read_input(request)
         except Exception:

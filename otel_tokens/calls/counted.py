@@ -231,7 +231,7 @@ class CountedExchange(Exchange):
         further.is_answered, further.sender, self._further = True, self.sender, further
         return further
 
-    def rejected(self, status: int, complaint: str = "") -> None:
+    def rejected(self, status: int) -> None:
         self._status = status
 
     def reader(self, headers: Headers) -> Reader:

@@ -96,8 +96,8 @@ class Exchange:
         """Note that a reply has begun or will come. Return the exchange for it: a new one if it is a further bill."""
         return self
 
-    def rejected(self, status: int, complaint: str = "") -> None:
-        """Note an HTTP error. The text is needed only if there are `changes`."""
+    def rejected(self, status: int) -> None:
+        """Note an HTTP error."""
 
     def reader(self, headers: Headers) -> Reader | None:
         return None

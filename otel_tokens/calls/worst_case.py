@@ -1,11 +1,9 @@
 """Works out the most that a call can cost, from its request, its prices and earlier bills, and learns from its own."""
 
-from collections.abc import Hashable
-from functools import lru_cache
 
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.budgets.history import SpendHistory, remember
-from otel_tokens.budgets.ledger import Amounts
+from otel_tokens.budgets.ledger import NOTHING, Amounts
 from otel_tokens.budgets.spend_estimates import SpendEstimate
 from otel_tokens.engine import Engine
 from otel_tokens.formats import output_caps, server_work
@@ -18,49 +16,51 @@ _EXTRA_TOKENS, _EXTRA_FEES = 1_000_000, 2 * PICO
 _MARGIN = 2  # Over the most that has been seen.
 _SHARE_MARGIN = 4
 
-_searches_by_itself = lru_cache(maxsize=256)(server_work.searches_by_itself)
-
 
 class CallKind:
     """What calls have in common when one's bill says something about the next. It keeps no part of a request."""
 
-    __slots__ = ("history", "replies", "server", "tools", "key")
+    __slots__ = ("replies", "server", "tools", "extra", "is_partial")
 
-    def __init__(self, history: SpendHistory, request: Request, endpoint: Endpoint) -> None:
-        self.history, self.replies = history, history.replies_of(request.model)
-        self.server: Hashable = (endpoint.host, endpoint.port, request.model)
-        self.tools = server_work.hosted_tools(request)
-        if _searches_by_itself(request.model):
-            self.tools += ("web_search",)
-        self.key: Hashable = (self.server, request.terms, self.tools)
+    def __init__(self, history: SpendHistory, request: Request, endpoint: Endpoint, tools: tuple[str, ...]) -> None:
+        self.replies = history.replies_of(request.model)
+        self.server = history.server_of((endpoint.host, endpoint.port, request.model))
+        self.tools = (*tools, "web_search") if server_work.searches_by_itself(request.model) else tools
+        self.extra: Amounts | None = None  # The most that its hosted tools have added, with a margin.
+        self.is_partial = False  # A bill has held something without a price.
 
     def learn(
         self, expected: SpendEstimate, held_output: int, reply: Reply, record: CallRecord, spend: Amounts
     ) -> None:
-        history, usage = self.history, record.usage
+        usage = record.usage
         if usage.output_tokens:
             self.replies.add(usage.output_tokens, usage.reasoning_tokens)
         if record.cost and record.cost.partial and not unpriced_tokens(reply):
-            remember(history.partial, self.key, True)
+            self.is_partial = True
         if self.tools:
             _, _, written, cost, _ = spend
             planned = expected.amounts(min(written, held_output))
             added = [_MARGIN * max(0, spent - known) for spent, known in zip(spend[:4], planned, strict=False)]
             # A model that left its tools unused has shown nothing about them.
             if reply.server_work or reply.fees or cost > 2 * planned[3] or self.tools == (server_work.HIDDEN_INPUT,):
-                known = history.extras.get(self.key, (0,) * len(spend))
-                remember(history.extras, self.key, tuple(map(max, known, (*added, 0))))
+                self.extra = tuple(map(max, self.extra or NOTHING, (*added, 0)))
         elif 0 < 1.1 * held_output < usage.output_tokens and not reply.passes:
-            history.ceilings.pop(self.server, None)
-            remember(history.overruns, self.server, max(usage.output_tokens, history.overruns.get(self.server, 0)))
+            self.server.ceiling, self.server.overrun = 0, max(usage.output_tokens, self.server.overrun)
 
-    def smallest_share(self, request: Request, expected: SpendEstimate) -> int:
+    def smallest_share(self, request: Request) -> int:
         """Return the least output with which a call can run on a share and very likely not notice; 0 for never."""
-        is_unbounded = self.server in self.history.overruns or (self.tools and not expected.seen_extra)
+        is_unbounded = self.server.overrun or (self.tools and not self.extra)
         if is_unbounded or not server_work.can_be_repeated(request, self.tools):
             return 0
         longest = self.replies.longest
         return longest and max(_SHARE_MARGIN * longest, output_caps.thinking_budget(request) + _MARGIN * longest)
+
+
+def kind_of(history: SpendHistory, request: Request, endpoint: Endpoint) -> CallKind:
+    tools = server_work.hosted_tools(request)
+    key = endpoint, request.model, request.terms, tools
+    kind: CallKind = history.kinds.get(key) or remember(history.kinds, key, CallKind(history, request, endpoint, tools))
+    return kind
 
 
 def unpriced_tokens(reply: Reply) -> int:
@@ -76,7 +76,7 @@ def estimate(
     engine: Engine, kind: CallKind, request: Request, endpoint: Endpoint, tokens: int, at: float, can_cap: bool
 ) -> SpendEstimate:
     """`tokens` is the size of the input. It is costed as if all were media and written to the longest-lived cache."""
-    history, tariff = kind.history, engine.prices.quote(endpoint, request, at, True)
+    tariff = engine.prices.quote(endpoint, request, at, True)
     passes = 1 + len(output_caps.fallbacks_of(request)) if request.terms.fallbacks else 1
     expected = SpendEstimate(tokens * passes, 0 if tariff.free else 1, is_stream=request.stream)
     if rates := tariff.rates(tokens):
@@ -88,12 +88,11 @@ def estimate(
             expected.input_cost = 0
     else:
         expected.priced = tariff.free or AUDIO_SECOND in tariff.fees
-    if tariff.unknown or history.partial:
-        expected.is_partial = tariff.partial or kind.key in history.partial
+    expected.is_partial = kind.is_partial or tariff.partial
     if kind.tools:
         cost = _EXTRA_FEES + _EXTRA_TOKENS * rates.input // FINE if rates and expected.input_cost else 0
         expected.extra = (_EXTRA_TOKENS, _EXTRA_TOKENS, _LONGEST_REPLY, cost, 0)
-        if seen := history.extras.get(kind.key):
+        if seen := kind.extra:
             expected.seen_extra, expected.extra = seen, tuple(map(max, seen, expected.extra))
     if output_caps.writes_nothing(request):
         return expected
@@ -103,13 +102,13 @@ def estimate(
     if not longest:
         longest = 0 if smallest else output_caps.fixed_bound(request)
         longest = longest or engine.prices.facts(endpoint, request.model).max_output or tariff.window or _LONGEST_REPLY
-        if history.ceilings:
-            longest = min(longest, history.ceilings.get(kind.server, longest))
+        if 0 < kind.server.ceiling < longest:
+            longest = kind.server.ceiling
     expected.most = most = longest * replies * passes
     expected.likely = min(kind.replies.likely, most)
     expected.takes_no_cap = not (can_cap and smallest)
     expected.least = most if expected.takes_no_cap else min(smallest * replies * passes, most)
-    if history.overruns and (overrun := history.overruns.get(kind.server)):  # It does not keep to a cap.
+    if overrun := kind.server.overrun:  # It does not keep to a cap.
         expected.most = max(most, overrun)
         expected.least = max(expected.least, min(expected.most, _MARGIN * overrun))
     return expected

@@ -48,6 +48,12 @@ def start_worker(server, *arguments, **variables):
     return subprocess.Popen(command, cwd=ROOT, env=environment)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class RedisServer:
     def __init__(self, directory, *options):
         self._directory, self._options = directory, options
@@ -58,9 +64,7 @@ class RedisServer:
 
     def __enter__(self):
         for _ in range(5):  # Another process can take the port first.
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                self.port = probe.getsockname()[1]
+            self.port = free_port()
             if self.start():
                 self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
                 return self

@@ -3,12 +3,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.trace import TracerProvider
 
 import otel_tokens
 from otel_tokens import BudgetExceeded
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.stores import memory
-from tests.budgets.support import chat, eventually, holds_nothing
+from otel_tokens.testing import capture
+from tests.budgets.support import PRICES, chat, eventually, holds_nothing
 
 
 def test_the_same_name_and_key_are_one_budget(budget, client, name):
@@ -119,3 +122,41 @@ def test_a_call_costs_redis_two_commands(own_redis, client, name):
         redis.config_resetstat()
         chat(client)
         assert redis.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
+
+
+def test_shared_budgets_in_memory_belong_to_the_engine(server):
+    daily = otel_tokens.budget(calls=1, name="tenant", key="a", per="day")
+    with server.openai() as client:
+        for _ in range(2):
+            with capture(), daily:
+                chat(client)
+                with pytest.raises(BudgetExceeded):
+                    chat(client)
+                assert daily.used.calls == 1
+
+        otel_tokens.uninstrument()
+        otel_tokens.instrument(tracer_provider=TracerProvider(), meter_provider=MeterProvider())
+        with daily:
+            chat(client)
+        with capture(), daily:
+            chat(client)
+        otel_tokens.instrument(prices=PRICES)
+        for same in (daily, otel_tokens.budget(calls=1, name="tenant", key="a", per="day")):
+            with same, pytest.raises(BudgetExceeded):
+                chat(client)
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "a", "per": "day"}])
+def test_a_budget_leaves_memory_with_its_spend_and_its_calls_in_flight(client, tmp_path, options):
+    with otel_tokens.budget(calls=4, **options) as limited:
+        chat(client)
+        stream = chat(client, stream=True)
+        limited.share(f"sqlite://{tmp_path}/budgets.db")
+        twin = otel_tokens.budget(**limited.options)
+        assert (twin.used.calls, twin.balance().held.calls, twin.terms.key) == (1, 1, options.get("key", ""))
+        list(stream)
+        chat(client)
+    with twin:
+        chat(client)
+    assert (limited.used.calls, holds_nothing(twin), limited.is_in_memory) == (4, True, False)
+    assert limited.fresh().used.calls == (4 if options else 0)

@@ -55,8 +55,8 @@ def stream_then_leave():
 
 
 def fork_mid_call():
-    """The child neither holds nor pays for the stream that its parent has open."""
-    with otel_tokens.budget(calls=1) as private:
+    """The child does not pay for the stream that its parent has open."""
+    with otel_tokens.budget(calls=2) as private:
         stream = chat(openai.OpenAI(max_retries=0), stream=True)
         if (child := os.fork()) == 0:
             try:
@@ -65,7 +65,7 @@ def fork_mid_call():
                 thread.start()
                 thread.join()
             finally:
-                os._exit(0 if private.used.calls == 1 and not any(private.balance().held) else 1)
+                os._exit(0 if private.used.calls == 1 and private.balance().held.calls == 1 else 1)
         assert os.waitpid(child, 0)[1] == 0
         stream.close()
 

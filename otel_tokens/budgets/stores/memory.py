@@ -25,6 +25,7 @@ from otel_tokens.runtime.guard import LOCK, after_fork
 
 MAX_SHARED = 100_000  # Forgetting a live one would hand out its budget again, so a further one is refused.
 _SWEPT_AT_ONCE = 8
+_DENIED = Decision(False)
 
 
 class Ledger:
@@ -91,18 +92,19 @@ class MemoryStore:
         self._holds: dict[Ticket, dict[Ledger, Amounts]] = {}
 
     def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Decision:
-        decision, hold = FITS, dict[Ledger, Amounts]()
+        decision = FITS
+        hold: dict[Ledger, Amounts] = {}
         with LOCK:
             for account, need, share in claims:
                 ledger = account.ledger or _open(account)
                 if ledger is None or ledger.moved or not fits(account, ledger.used, ledger.held, need):
-                    decision = Decision(False)
+                    decision = _DENIED
                 if ledger is not None and ledger not in hold:
                     hold[ledger] = share
             if decision is not FITS:
                 decision = judge(claims, [_standing(claim[0]) for claim in claims])
                 if any(ledger.moved for ledger in hold):
-                    return Decision(False)  # The caller asks again, and finds where it went.
+                    return _DENIED  # The caller asks again, and finds where it went.
                 if not decision.admitted:
                     return decision
             self._holds[ticket] = hold
