@@ -400,6 +400,6 @@ class BudgetEvent(NamedTuple):
     used: float
     needed: float
     action: str
-    reason: str = "limit"  # Or cut_short, unpriced or store_unavailable.
+    reason: str = "limit"  # Or cut_short, unpriced, loop or store_unavailable.
     key: str = ""
     per: str = ""

@@ -31,7 +31,7 @@ class Uncounted(Exchange):
         super().__init__(engine, name)
         self._name = name
 
-    def rejected(self, status: int, complaint: str = "") -> None:
+    def rejected(self, status: int) -> None:
         self._is_rejected = True
 
     def answered(self) -> Self:
