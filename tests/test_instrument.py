@@ -302,3 +302,14 @@ def test_live_lines_mark_what_is_unknown_and_keep_names_as_text(ask, server, cap
     assert first == "otel-tokens: call 1 | 1,000 in / 100 out | session $1.2000 | context 25% | mine"
     assert second == "otel-tokens: call 2 | 2,000 in / 50 out | session $3.3000 | context 50% | mine"
     assert third.startswith("otel-tokens: call 3 | ~") and third.endswith(r"~$3.3000 + unpriced | odd\x1b[2J\nname")
+
+
+@pytest.mark.parametrize("first_use", ["budget(calls=1)", "resume(None)", "tool"])
+def test_whichever_name_starts_the_engine_every_patch_is_applied(apps, first_use):
+    source = f"""
+        import otel_tokens, queue
+        otel_tokens.instrument()
+        otel_tokens.{first_use}
+        assert hasattr(os.fork, "__wrapped__") and hasattr(queue.Queue._put, "__wrapped__")
+    """
+    assert apps.run(source, env=NO_EXPORT).stderr == ""

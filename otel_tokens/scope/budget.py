@@ -20,8 +20,8 @@ class Budget(BudgetState, Scoped):
     With `key`, `per` or `store` it is shared: budgets with the same name, key, period and store count as one.
     """
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def _set_up(self, *args: Any, **kwargs: Any) -> None:
+        super()._set_up(*args, **kwargs)
         if engine.active and self.is_in_memory:
             with LOCK:
                 engine.active.state(HeldBudgets).add(self)

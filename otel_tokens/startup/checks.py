@@ -55,6 +55,20 @@ def check_budget(settings: Settings) -> None:
         configured_budget(settings)
 
 
+def command_line_limit(settings: Settings) -> Settings | None:
+    """Return the settings with the budget of `otel-tokens run`, if the app's own options would replace that."""
+    if not save.bill_files():
+        return None
+    try:
+        given = Settings.load(
+            {}, {name: text for name, text in os.environ.items() if name.startswith(f"{PREFIX}BUDGET_")}
+        )
+    except ConfigurationError:
+        return None  # `check_leniently` has closed the budget.
+    ours, theirs = ({**each.budget_options, "scope": each.budget_scope, "on_event": None} for each in (given, settings))
+    return given if given.budget_options and given.budget_scope == "process" and ours != theirs else None
+
+
 def check_from_outside() -> Setup:
     """Check the variables for another process."""
     # Functions may be in the app's own code, so they are left to the app.

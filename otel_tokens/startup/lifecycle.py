@@ -14,7 +14,15 @@ from otel_tokens import integrations
 from otel_tokens.runtime import finalizers, imports
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.runtime.guard import fault, forget_warnings
-from otel_tokens.startup.checks import PROVIDERS, Setup, check, check_budget, check_leniently, with_closed_budget
+from otel_tokens.startup.checks import (
+    PROVIDERS,
+    Setup,
+    check,
+    check_budget,
+    check_leniently,
+    command_line_limit,
+    with_closed_budget,
+)
 from otel_tokens.telemetry.export.manager import ExportManager
 
 if TYPE_CHECKING:
@@ -132,6 +140,8 @@ def _start(_: object = None) -> None:
             except ConfigurationError as problem:
                 started = engine.Engine(with_closed_budget(setup.settings, problem), *providers)
             started.emitter.on_start = Sinks(manager, setup.files, setup.settings.live).on_start
+            if (limit := command_line_limit(setup.settings)) and (budget := engine.configured_budget(limit)):
+                started.imposed_budgets = (budget,)
             if engine.active:
                 started.take_over(engine.active)
             integrations.install()

@@ -45,7 +45,7 @@ def test_the_bill_and_the_budget_cover_every_kind_of_child(apps, server):
     """
     (apps.folder / "run.jsonl").write_text(EARLIER)
     result = apps.run(source, run("--live", "--save", "run.jsonl", "--budget-calls", "4"), status=3)
-    assert result.stdout == "BudgetExceeded\n" and len(server.bills) == 4
+    assert result.stdout == "BudgetExceeded\n" and len(server.bills) == 4, result.stderr
     live = [line.split(" | ")[0] for line in result.stderr.splitlines() if line.startswith("otel-tokens: call")]
     assert live == [f"otel-tokens: call {number}" for number in (1, 2, 3, 4)]
     tokens = sum(bill.input + bill.output for bill in server.bills)
@@ -259,6 +259,12 @@ def test_the_budget_holds_in_a_child_that_is_given_other_variables(apps, server)
     """
     assert "BudgetExceeded" in apps.run(source, run("--budget-calls", "1"), status=3).stderr
     assert len(server.bills) == 1
+
+
+def test_the_apps_own_options_do_not_raise_the_limit(apps, server):
+    source = "import otel_tokens; otel_tokens.instrument(budget_calls=9); ask(); ask(); ask()"
+    assert "BudgetExceeded" in apps.run(source, run("--budget-calls", "2"), status=1).stderr
+    assert len(server.bills) == 2
 
 
 def test_a_budget_that_only_warns_leaves_the_exit_status(apps):

@@ -110,6 +110,15 @@ def test_fastapi(fastapi_client, captured, path):
     assert fastapi_client.get("free").json() is True
 
 
+def test_a_fastapi_handler_that_yields_events(fastapi_client, ask, captured):
+    @fastapi_client.app.get("/yields", response_class=pytest.importorskip("fastapi.sse").EventSourceResponse)
+    def yields():
+        with request_scope():
+            yield from words(ask)
+
+    assert_bound(fastapi_client.get("yields").text, captured)
+
+
 def test_work_that_outlives_a_fastapi_request_stays_bound(fastapi_client):
     state = fastapi_client.app.state
     fastapi_client.get("background")
