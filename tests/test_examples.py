@@ -62,7 +62,7 @@ def test_the_plain_agent_gets_a_bill_without_knowing_of_us(execute):
     assert re.search(r"\$0\.\d+ for [\d,]+ tokens in 9 calls", done.stderr)
     assert "The prompt cache breaks at system prompt" in done.stderr
     readme = (EXAMPLES.parent / "README.md").read_text(encoding="utf-8")
-    assert re.search(r"You could save \S+", done.stderr)[0] in readme
+    assert re.search(r"\$\S+ for \S+ tokens", done.stderr)[0] in readme
 
 
 def test_context_is_what_costs(example):

@@ -13,6 +13,7 @@ from otel_tokens.advice.workload import Workload
 from otel_tokens.model import ASSISTANT, MEDIA, REASONING, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, USER
 
 ENOUGH_CONVERSATIONS = 20  # To believe that a tool which none of them called is seldom needed.
+LEAST_COMPACTION = 50_000  # Tokens. Anthropic's own compaction takes no lower trigger.
 _LONG_CONTEXT = 100_000
 _FEWEST_TURNS = 6
 _MOST_QUOTED = 1 / 3  # An agent that goes on to quote more of what a policy removes plainly works from it.
@@ -89,8 +90,8 @@ def expected_saving(workload: Workload, base: Policy, policy: Policy) -> float:
 def compaction_sizes(workload: Workload) -> list[int]:
     """Return round sizes at about a half and a quarter of the largest prompt, which leave room to work in."""
     opening = max(each.prompts[0].size for each in workload.conversations)
-    sizes = {int(float(f"{workload.peak / parts:.0e}")) for parts in (2, 4)}
-    return sorted((size for size in sizes if size >= max(20_000, 2 * opening)), reverse=True)
+    sizes = {max(LEAST_COMPACTION, int(float(f"{workload.peak / parts:.0e}"))) for parts in (2, 4)}
+    return sorted((size for size in sizes if 2 * opening <= size <= 0.7 * workload.peak), reverse=True)
 
 
 def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:

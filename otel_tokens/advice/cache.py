@@ -45,6 +45,8 @@ def _automatic(
     page, lag, minimum, hits = facts.cache_page, facts.cache_lag, facts.cache_minimum, facts.cache_hits[luck]
     seconds, gaps, bills_writes = lifetime.seconds, timeline.gaps, lifetime.write_factor > 1
 
+    early_hits = facts.cache_hits[BEST if luck == BEST else WORST]
+
     def readable(tokens: int) -> int:
         return max(0, tokens - lag) // page * page if tokens >= minimum else 0
 
@@ -60,7 +62,7 @@ def _automatic(
         if turn != last_turn and gaps[turn] > seconds:
             own = survival(gaps[turn])
             read = own * read + (1 - own) * survival(timeline.family_gap(turn)) * readable(min(stable, set_up))
-        read *= hits
+        read *= early_hits if turn < facts.cache_warm_up else hits
         served.append((read, size - read if bills_writes and size >= minimum else 0))
         last_turn, last_size = turn, size
     return served

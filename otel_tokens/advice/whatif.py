@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from otel_tokens.advice.bets import compaction_sizes, expected_saving
-from otel_tokens.advice.cache import BEST, WORST
+from otel_tokens.advice.cache import BEST, WORST, setting_named
 from otel_tokens.advice.cache_findings import CacheAdvice
 from otel_tokens.advice.lifetimes import follow
-from otel_tokens.advice.policy import AS_RECORDED, MOVABLE, SURE, Policy
+from otel_tokens.advice.policy import AS_RECORDED, CACHE_SETTINGS, MOVABLE, SURE, Policy
 from otel_tokens.advice.wording import counted, money
 from otel_tokens.advice.workload import MAX_CALLS, Workload, conversations_of, is_sampled
 from otel_tokens.model import PICO, TOOL_DEFINITIONS, USER, CallRecord
@@ -50,6 +50,7 @@ class App(NamedTuple):
 
     client: str = ""
     provider: str = ""
+    cache: str | None = None  # The value of `--cache` that says how it caches now.
     is_claude: bool = False
     has_responses_api: bool = False
     result_tokens: int = 0  # Their mean.
@@ -90,12 +91,14 @@ def what_if(turns: Sequence[CallRecord], policy: Policy | None = None, prices: P
 
 
 def _app_of(workload: Workload) -> App:
-    timeline, last = workload.dearest.timeline, workload.dearest.turns[-1]
+    dearest = workload.dearest
+    timeline, last = dearest.timeline, dearest.turns[-1]
     sizes = [timeline.contents[result.start] for result in timeline.results]
     messages = sum(stay.block.category == USER for stay in timeline.slots)
     return App(
         client=workload.client,
         provider=last.provider,
+        cache=next((name for name in CACHE_SETTINGS if setting_named(name, dearest.facts) == dearest.setting), None),
         is_claude="claude" in last.model,
         has_responses_api="openai" in last.provider and last.model.startswith(("gpt-", "o")),
         result_tokens=sum(sizes) // (len(sizes) or 1),

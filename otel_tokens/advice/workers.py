@@ -6,7 +6,7 @@ Processes share no hashes, so a block is recognised by its category, its tool, i
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from otel_tokens.model import STATIC, BlockRecord, CallRecord, ContextDelta, Echo, PrefixChange
+from otel_tokens.model import ASSISTANT, STATIC, TOOL_CALLS, BlockRecord, CallRecord, ContextDelta, Echo, PrefixChange
 
 Chain = list[CallRecord]  # The turns of a conversation as one process saw it.
 
@@ -19,16 +19,25 @@ def joined(chains: Sequence[Chain]) -> Iterator[tuple[Chain, list[ContextDelta] 
 
     A process has told its own chains apart for a reason, as with a guardrail's calls, so they stay apart.
     """
-    groups: list[dict[str, Chain]] = []
+    groups: list[list[Chain]] = []
     for chain in chains:
-        process, latest = _process_of(chain), reversed(groups[-_MAX_CANDIDATES:])
-        group = next((group for group in latest if process not in group and _alike(chain, group)), None)
+        group = next((group for group in reversed(groups[-_MAX_CANDIDATES:]) if _belongs(chain, group)), None)
         if group is None:
-            groups.append(group := {})
-        group[process] = chain
+            groups.append(group := [])
+        group.append(chain)
     for group in groups:
-        members = list(group.values())
-        yield _merge(members) if len(members) > 1 else (members[0], None)
+        yield _merge(group) if len(group) > 1 else (group[0], None)
+
+
+def _belongs(chain: Chain, group: list[Chain]) -> bool:
+    """With a chain of its own process, only if that process had forgotten the conversation and now meets it again."""
+    first, process = chain[0], _process_of(chain)
+    if own := next((each for each in reversed(group) if _process_of(each) == process), None):
+        has_grown = first.start > own[-1].start and first.usage.input_tokens > own[-1].usage.input_tokens
+        has_history = any(block.category in (ASSISTANT, TOOL_CALLS) for block in _delta(first).added)
+        if _delta(first).origin or not (has_grown and has_history):
+            return False
+    return _alike(chain, group[-1])
 
 
 def _delta(turn: CallRecord) -> ContextDelta:
@@ -44,9 +53,9 @@ def _close(one: int, other: int) -> bool:
     return abs(one - other) <= _SIZE_ERROR * max(one, other) + _SIZE_SLACK
 
 
-def _alike(chain: Chain, group: dict[str, Chain]) -> bool:
+def _alike(chain: Chain, other: Chain) -> bool:
     """Do they have a set-up of the same size, or a tool call in common?"""
-    mine, theirs = (_delta(each[0]).added for each in (chain, next(reversed(group.values()))))
+    mine, theirs = (_delta(each[0]).added for each in (chain, other))
     sizes = (sum(block.tokens for block in blocks if block.category in STATIC) for blocks in (mine, theirs))
     return _close(*sizes) or not {each.call_id for each in mine if each.call_id}.isdisjoint(b.call_id for b in theirs)
 

@@ -75,7 +75,7 @@ class Workload:
 def conversations_of(
     histories: Sequence[ConversationHistory], prices: Prices | None, max_calls: int = MAX_CALLS
 ) -> list[Conversation]:
-    prices, families = prices or _list_prices(), families_of(histories)
+    prices, families = prices or list_prices(), families_of(histories)
     conversations = []
     for history, weight in _sample(histories, max_calls):
         turn = history.turns[-1]
@@ -97,8 +97,21 @@ def is_sampled(histories: Sequence[ConversationHistory], max_calls: int = MAX_CA
     return len(histories) > 1 and sum(len(history.turns) for history in histories) > max_calls
 
 
+def has_silent_cache(histories: Sequence[ConversationHistory], prices: Prices | None) -> bool:
+    """Return whether no call reported a cache read, although a model that caches unasked was sent a prompt again."""
+    if any(history.caching for history in histories):
+        return False
+    for history in histories:
+        turn = history.turns[-1]
+        if history.resent[-1] and not history.deltas[-1].change:
+            facts = (prices or list_prices()).facts(Endpoint(turn.provider), turn.model)
+            if facts.caches_unasked and history.resent[-1] >= facts.cache_minimum:
+                return True
+    return False
+
+
 @cache
-def _list_prices() -> Prices:
+def list_prices() -> Prices:
     return Prices()
 
 

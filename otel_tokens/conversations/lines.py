@@ -20,6 +20,7 @@ _MAX_LINES = 40_000
 _MAX_SOURCES = 12  # For one block.
 _SHORTEST_LINE = 30  # Shorter ones, such as "return None", are equal by chance.
 _LINES_IN_AN_ECHO = 2
+_SHORTEST_BLOCK = _LINES_IN_AN_ECHO * _SHORTEST_LINE
 # A line without its indent, and without the number or diff mark that a tool put before it.
 _LINE = re.compile(rf"\n[ \t]*+(?:\d+[→\t:|-]|[+-])?+[ \t]*+(.{{{_SHORTEST_LINE - 1},}}\S)")
 _SHORT_LINES_TOO = 1.5  # Indents, numbers and short lines come along with the long lines that are repeated.
@@ -49,8 +50,10 @@ class LineIndex:
     def trace(self, fresh: Sequence[Block], allowance: int) -> list[Echo] | None:
         """Read new blocks in order, up to `allowance` characters. Return None if no result had lines to compare."""
         queue = self._waiting + [
-            block for block in fresh if block.category in _TRACED and len(block.part.text) >= _SHORTEST_LINE
+            block for block in fresh if len(block.part.text) >= _SHORTEST_BLOCK and block.category in _TRACED
         ]
+        if not queue:
+            return None
         echoes: list[Echo] = []
         left, done, compared = allowance, 0, False
         for block in queue:
@@ -62,7 +65,8 @@ class LineIndex:
             if lines:
                 echoes += self._add(block, lines)
                 compared = compared or (len(lines) >= _LINES_IN_AN_ECHO and block.category in RESULTS)
-        self._keep_waiting(queue[done:])
+        if done < len(queue) or self._waiting:
+            self._keep_waiting(queue[done:])
         return echoes if echoes or compared else None
 
     def quotes_in(self, reply: Sequence[Part]) -> list[Echo]:

@@ -1,7 +1,7 @@
 """Finds what changed first between two prompts, since a prompt cache serves nothing after that."""
 
 from collections.abc import Sequence
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from otel_tokens.conversations.align import Alignment, common_length
@@ -91,8 +91,11 @@ def _same_share(text: str, others: Sequence[str]) -> float:
     """How much of a text is in the others: as whole lines, or at the two ends of one of them."""
     if text in others:
         return 1.0
-    lines = {line for other in others for line in other[:_MAX_COMPARED].split("\n")}
-    by_line = sum([len(line) + 1 for line in lines.intersection(text[:_MAX_COMPARED].split("\n"))])
+    lines = set(chain.from_iterable([other[:_MAX_COMPARED].split("\n") for other in others]))
+    common = lines.intersection(text[:_MAX_COMPARED].split("\n"))
+    by_line = sum(map(len, common)) + len(common)
+    if 2 * by_line >= len(text):
+        return min(1.0, by_line / len(text))
     by_ends = max((_same_start(text, other) + _same_end(text, other) for other in others), default=0)
     return min(1.0, max(by_line, by_ends) / len(text))
 
@@ -118,7 +121,9 @@ def _common_start(sized: Block, other: Block) -> int:
 
 def _only_numbers_differ(old: str, new: str) -> bool:
     """As with a clock or an id, and unlike another table of figures."""
-    return abs(len(old) - len(new)) < 100 and shape(old) == shape(new) and digit_count(old) <= 40 + len(old) / 20
+    if abs(len(old) - len(new)) > 100 or shape(old[:1000])[:100] != shape(new[:1000])[:100]:
+        return False
+    return shape(old) == shape(new) and digit_count(old) <= 40 + len(old) / 20
 
 
 def _unchanged(block: Block, fresh: Sequence[Block]) -> int:

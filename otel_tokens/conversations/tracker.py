@@ -157,14 +157,16 @@ class ConversationTracker:
             self._classifier.label(aligned.fresh, aligned.blocks, seen)
         sent = min(reply.prompt_tokens or billed, billed) if billed else None
         sizes.settle(sent, reply, plan.history_unknown)
-        if plan.template:
+        if plan.template and sizes.expected < _ALIKE:
+            plan.comparison, plan.family = _UNLIKE, ""
+        elif plan.template:
             plan.comparison = shared, change = compare_openings(plan.template.blocks, aligned.blocks)
             if shared < _ALIKE and not change:
                 plan.family = ""
         lines = parent.lines if parent else LineIndex()
         if parent and not (plan.continues and parent.state is base):
             lines = lines.copy()
-        echoes = self._trace(plan, lines, reply)
+        echoes = self._trace(plan, lines, reply) if aligned.fresh else None
         if sections.any_named():
             plan.sections = sections.measure(aligned.fresh, aligned.blocks, prompt.sizer) or EMPTY
         kept_reply = reply.output if request.stored or reply.called else ()

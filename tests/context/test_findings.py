@@ -421,3 +421,9 @@ def test_separate_runs_of_one_task_are_separate_conversations(captured):
             agent.send()
     assert captured.findings == []
     assert len({turn.delta.conversation for turn in captured.calls}) == 3
+
+
+@pytest.mark.parametrize("caches", [False, True])
+def test_the_report_does_not_vouch_for_a_cache_that_reports_nothing(run, caches):
+    Agent(Model(caches), system=words(3000, "rules")).idle(2)
+    assert ("cannot judge its caching" in run.report()) != caches

@@ -45,3 +45,13 @@ def test_side_calls_and_other_ids_stay_apart(captured, monkeypatch):
                 chat.chat()
     long_ones = [history for history in Analysis(captured.calls).histories if history.turns[0].usage.input_tokens > 900]
     assert [(history.turns[0].conversation_id, len(history.turns)) for history in long_ones] == [("a", 4), ("b", 4)]
+
+
+def test_a_conversation_that_its_process_forgot_is_still_one(captured, monkeypatch):
+    chat = Agent(Model())
+    for turn in range(6):
+        if turn == 3:
+            monkeypatch.setattr(engine.active, "tracker", ConversationTracker())
+        with otel_tokens.run("chat", conversation_id="a"):
+            chat.chat(words(50, turn))
+    assert [len(history.turns) for history in Analysis(captured.calls).histories] == [6]

@@ -47,6 +47,13 @@ def test_anthropic_gets_markers_edits_and_deferred_tools(server):
     assert [tool.get("defer_loading") for tool in body["tools"]] == [None, True]
 
 
+def test_a_call_that_is_copied_keeps_the_caching_that_the_app_has(server):
+    given = {"client": server.anthropic(), "model": CLAUDE, "system": "Be brief.", "tools": []}
+    app = App(is_claude=True, cache="1h")
+    run_lines(Policy(keep_results=3), app, messages=[{"role": "user", "content": "Go."}], **given)
+    assert server.received[0].body["cache_control"]["ttl"] == "1h"
+
+
 def test_one_marker_leaves_the_messages_alone(server):
     given = {"client": server.anthropic(), "model": CLAUDE, "system": "Be brief.", "tools": []}
     run_lines(Policy(cache="prefix"), App(is_claude=True), messages=[{"role": "user", "content": "Go."}], **given)

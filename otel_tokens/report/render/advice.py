@@ -7,7 +7,7 @@ from otel_tokens.advice.findings import HANDFUL, Finding
 from otel_tokens.advice.policy import SURE
 from otel_tokens.advice.stakes import WORTH_A_CHANGE
 from otel_tokens.advice.wording import evidence, saving_text
-from otel_tokens.advice.workload import MAX_CALLS
+from otel_tokens.advice.workload import MAX_CALLS, has_silent_cache
 from otel_tokens.model import PICO, Json
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render.layout import Element, Item, Line, Section, Table, first_rows
@@ -58,6 +58,8 @@ def lead(summary: Summary) -> list[Line]:
     bets = [finding for finding in analysis.findings if finding.risk != SURE]
     if best := max((finding.saving_cost or 0 for finding in bets), default=0):
         lines.append(Line(f"Showing it less could save {price(best)}, at a risk to its work."))
+    if has_silent_cache(analysis.histories, analysis.prices):
+        lines.append(Line("The host reported no cache reads, so we cannot judge its caching.", "quiet"))
     return lines
 
 

@@ -27,8 +27,9 @@ def whatif_document(result: WhatIf, notes: Sequence[str] = ()) -> Document:
         lead = [Line("No policy can be tried, because no call says what was in its context.")]
     elif not result.options:
         lead = [Line("None of the policies that were tried would lower this bill enough to be worth its risk.")]
+    risks = {option.risk for option in result.options}
     sections = [
-        Section("Options", _elements(result), "sure ones first" if len(result.options) > 1 else ""),
+        Section("Options", _elements(result), "sure ones first" if len(risks) > 1 else ""),
         Section("Notes", [Line(note, "quiet") for note in (*result.notes, *notes)]),
     ]
     headline = f"As recorded: {cost} for {plural(recorded.input_tokens, 'input token')}"

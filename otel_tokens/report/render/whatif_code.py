@@ -4,13 +4,14 @@ They use the names that such an app usually has: `client`, `model`, `system`, `t
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil
 
+from otel_tokens.advice.bets import LEAST_COMPACTION
 from otel_tokens.advice.policy import Policy
 from otel_tokens.advice.whatif import App
 
 _CHARACTERS = 4  # In a token, for code that has no tokenizer.
-_LEAST_COMPACTION = 50_000  # Anthropic refuses a lower trigger.
 
 
 def code_for(policy: Policy, app: App | None) -> str:
@@ -22,7 +23,10 @@ def code_for(policy: Policy, app: App | None) -> str:
     if app.client == "codex":
         setting = f"# In ~/.codex/config.toml\nmodel_auto_compact_token_limit = {policy.compact_at}"
         return setting if policy.compact_at else ""
-    return "\n".join(_writer(app)(policy, app))
+    write = _writer(app)
+    if app.is_claude and not policy.cache and write(policy, app) != _truncation(policy):
+        policy = replace(policy, cache=app.cache)  # Whoever copies the call must not lose the caching that it has now.
+    return "\n".join(write(policy, app))
 
 
 def _writer(app: App) -> Callable[[Policy, App], list[str]]:
@@ -80,7 +84,7 @@ def _anthropic(policy: Policy, app: App) -> list[str]:
         if policy.every > 1:
             edit += f',\n     "clear_at_least": {_amount("input_tokens", policy.every * app.result_tokens)}'
         edits.append(edit)
-    if policy.compact_at and policy.compact_at >= _LEAST_COMPACTION:
+    if policy.compact_at and policy.compact_at >= LEAST_COMPACTION:
         betas.append("compact-2026-01-12")
         edits.append(f'"type": "compact_20260112",\n     "trigger": {_amount("input_tokens", policy.compact_at)}')
     if edits:
