@@ -119,7 +119,7 @@ def main() -> None:
                     show("  with --json", "report", str(path), "--json", expect=f'"calls":{calls},')
                     show("  diff, half on each side", "diff", str(path), "--at", f"{DAYS // 2}d", expect="the noise")
         path.write_text("[" * 10_000_000)
-        show("refusing ten million brackets", "report", str(path), expect="nested too deeply")
+        show("refusing ten million brackets", "report", str(path), expect="more items than the limit")
         os.truncate(path, 2_000_000_000)
         show("refusing a 2 GB line", "report", str(path), expect="larger than the limit")
 

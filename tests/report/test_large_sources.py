@@ -11,6 +11,7 @@ from otel_tokens.report.sources.condensing import condense
 from otel_tokens.report.sources.load import load
 from otel_tokens.telemetry import bill_lines
 from otel_tokens.telemetry.export.save import AFTER_CUT
+from tests.report.service import with_labels_on_their_own_runs_only
 from tests.report.support import as_json, ask, cli, flat, otlp, save
 from tests.report.test_counting import GENAI, SAME_CALL
 
@@ -31,6 +32,18 @@ def test_spans_in_any_order_and_twice_count_once(service, spans, tmp_path, detai
     mixed = service.write(tmp_path / "mixed", random.Random(1).sample(service.spans * 2, 2 * len(service.spans)))
     assert bill(mixed, detail=detail)["totals"] == bill(spans, detail=100)["totals"]
     assert bill(mixed, detail=detail)["groups"] == bill(spans, detail=100)["groups"]
+
+
+def test_a_condensed_call_finds_its_run_that_was_read_in_full(service, tmp_path):
+    runs_first = sorted(map(with_labels_on_their_own_runs_only, service.spans), key=lambda line: "invoke_" not in line)
+    totals = bill(service.write(tmp_path / "f", runs_first), "--label", "tenant=south", detail=1)["totals"]
+    assert (totals["cost_usd"], totals["runs"]) == (pytest.approx(service.cost_by("tenant")["south",]), 6)
+
+
+def test_runs_are_weighed_alike_in_shares(spans, monkeypatch):
+    whole = as_json("report", spans)
+    monkeypatch.setattr("otel_tokens.report.analysis.bill._SHARE", 5)
+    assert as_json("report", spans) == whole
 
 
 def test_condensed_calls_replace_estimates_and_other_tools_twins(server, captured, tmp_path):

@@ -42,11 +42,11 @@ def start(app, model, receiver, service, protocol="http/protobuf", launcher=("op
     )
 
 
-def finish(process):
+def finish(process, status=0):
     output, errors = process.communicate(timeout=300)
-    assert process.returncode == 0, errors
+    assert process.returncode == status, errors
     return output.strip(), errors
 
 
-def run(*arguments, **variables):
-    return finish(start(*arguments, **variables))
+def run(*arguments, status=0, **variables):
+    return finish(start(*arguments, **variables), status)

@@ -101,7 +101,7 @@ def test_the_report_is_the_same_from_the_run_the_collectors_file_and_jaeger(tmp_
     with Collector(tmp_path, jaeger, overlay) as collector:
         endpoint = f"http://{collector.otlp['http/protobuf']}"
         launcher = ("otel-tokens", "run", "--endpoint", endpoint, "--save", saved, "--")
-        run("agent", server, collector, service, launcher=launcher, **call_budget(6))
+        run("agent", server, collector, service, launcher=launcher, status=3, **call_budget(6))
         trace_id = whole_trace(jaeger, service)[0]["traceID"]
         eventually(lambda: "invoke_agent fixer" in exported.read_text() and exported.read_text().endswith("\n"))
 

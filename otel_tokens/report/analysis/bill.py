@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 from otel_tokens.model import PICO, Totals
@@ -19,6 +20,7 @@ SUCCESS = "success"
 TIME_KEYS = {"day": (86_400, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%dT%H:00Z")}
 BUILT_IN_KEYS = (*TIME_KEYS, "model", "agent", "service", "conversation", "run")
 LABEL_PREFIX = "label."  # Reaches a label whose key is also one of ours.
+_SHARE = 100_000  # Calls.
 _FOLD_AT = 200  # Adding many lines at once is several times faster than adding each.
 
 Key = tuple[str | None, ...]
@@ -234,8 +236,8 @@ class Bill:
     def _find_dearest(self, most: int | None) -> tuple[list[Spender], list[Spender]]:
         ranks = []
         for kind in ("runs", "conversations"):
-            weights = _weights(self.sums.groups, kind)
-            ranks.append(heapq.nlargest(most or len(weights), weights, key=weights.__getitem__))
+            weights = (pair for share in _weights(self.sums.groups, kind) for pair in share.items())
+            ranks.append([name for name, _ in heapq.nlargest(most or self.totals.calls, weights, key=itemgetter(1))])
         runs, conversations = found = [dict[int, Spender | None].fromkeys(rank) for rank in ranks]
         for line, standing in self:
             for spenders, name in ((runs, standing.top_id or line.run_id), (conversations, line.conversation_id)):
@@ -253,19 +255,27 @@ def _totals(tallies: Iterable[Tally]) -> Totals:
     return totals_from(summed([amounts for tally in tallies for amounts in tally.amounts]))
 
 
-def _weights(groups: Sequence[Group], kind: str) -> dict[int, float]:
-    """Return the weight of each of the groups' runs or conversations, by its hash."""
-    weights: dict[int, float] = {}
-    so_far = weights.get
-    for group in groups:
-        for name, weight in zip(getattr(group, kind), group.weights, strict=True):
-            weights[name] = so_far(name, 0.0) + weight
-    weights.pop(0, None)
-    return weights
+def _weights(groups: Sequence[Group], kind: str) -> Iterator[dict[int, float]]:
+    """Yield the weights of the groups' runs or conversations by their hashes, in shares that take little memory."""
+    calls = chain.from_iterable(zip(getattr(group, kind), group.weights, strict=True) for group in groups)
+    shares: Iterable[Iterable[tuple[int, float]]] = [calls]
+    if (count := sum(len(group.weights) for group in groups) // _SHARE) > 1:
+        dealt = [(array("q"), array("d")) for _ in range(count)]
+        for name, weight in calls:
+            names, amounts = dealt[name % count]
+            names.append(name)
+            amounts.append(weight)
+        shares = (zip(*share, strict=True) for share in dealt)
+    for share in shares:
+        weights: dict[int, float] = {}
+        for name, weight in share:
+            weights[name] = weights.get(name, 0.0) + weight
+        weights.pop(0, None)
+        yield weights
 
 
-def _spread(weights: Iterable[float]) -> Spread | None:
-    if not (ordered := sorted(weights)):
+def _spread(shares: Iterable[dict[int, float]]) -> Spread | None:
+    if not (ordered := sorted(weight for share in shares for weight in share.values())):
         return None
     count = len(ordered)
     median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
@@ -278,8 +288,8 @@ def _figures(key: Key, groups: Sequence[Group]) -> Figures:
     return Figures(
         key=key,
         totals=_totals(tally for group in groups for tally in group.tallies.values()),
-        runs=_spread(_weights(groups, "runs").values()),
-        conversations=_spread(_weights(groups, "conversations").values()),
+        runs=_spread(_weights(groups, "runs")),
+        conversations=_spread(_weights(groups, "conversations")),
         successes=successes if any(group.judged for group in groups) else None,
         trace_id=max(((group.dearest, group.trace_id) for group in groups), default=(0, ""))[1],
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
 from otel_tokens.pricing import Prices
-from otel_tokens.report.condensed import CondensedCalls, KeySet, Shelf
+from otel_tokens.report.condensed import CondensedCalls, KeySet, RunOutline, Shelf
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
 from otel_tokens.report.selection import EVERYTHING, Selection
 from otel_tokens.report.sources.condensing import Batch, Condenser, call_of, check_times, later
@@ -141,6 +141,10 @@ class SpanAssembler:
         if missing := self._missing_calls(recording):
             recording.notes.append(
                 f"The runs made {plural(missing, 'call')} whose spans are not here, so the totals are too low."
+            )
+        for run in self._runs.values() if recording.condensed else ():  # A selection may drop it from the others.
+            self._condensed.runs.setdefault(
+                run.id, RunOutline(run.name, run.parent_id, tuple(run.labels.items()), run.outcome)
             )
         return recording
 
