@@ -43,7 +43,9 @@ def count(value: Any) -> int:
 
 def code(value: Any) -> str:
     """A short identifier. Anything else may be prose that quotes the prompt."""
-    return str(value) if isinstance(value, (str, int)) and _CODE.fullmatch(str(value)) else ""
+    # An SDK's enum is a str whose own str() gives its name, and not its value.
+    spelt = str.__str__(value) if isinstance(value, str) else str(value) if isinstance(value, int) else ""
+    return spelt if _CODE.fullmatch(spelt) else ""
 
 
 def error_code(error: Any) -> str:
