@@ -75,8 +75,8 @@ def plan_whole(rooms: Sequence[Room], expected: SpendEstimate, enough: int) -> P
     if output < max(expected.least, min(enough, expected.most)):
         taken = [room.holds.stuck for room in rooms]
         output, tightest = _longest_reply(rooms, taken, expected)
-    if tightest and expected.is_stream:  # Its reader may need to make another call before it ends.
-        output = max(expected.least, output - output // 10)
+    if tightest and expected.is_stream:
+        output = max(expected.least, _for_a_stream(output))
     claims = {}
     for room, amounts in zip(rooms, taken, strict=True):
         hold = _hold(room, amounts, expected, output)
@@ -106,6 +106,11 @@ def plan_share(rooms: Sequence[Room], expected: SpendEstimate, smallest: int, wh
     return None if _blockers(rooms, claims) else Plan(output, tightest, claims, is_share=True)
 
 
+def _for_a_stream(room: int) -> int:
+    """Leave a tenth, since the stream's reader may need to make another call before it ends."""
+    return room - room // 10
+
+
 def _longest_reply(
     rooms: Sequence[Room], taken: Sequence[Amounts], expected: SpendEstimate
 ) -> tuple[int, LimitStatus | None]:
@@ -130,7 +135,8 @@ def _hold(room: Room, taken: Amounts, expected: SpendEstimate, output: int) -> A
         wanted = expected.extra[unit]
         if seen:
             wanted = max(seen[unit], min(wanted, room.left(limit) // _HOSTED_CALLS))
-        extra[unit] = max(0, min(wanted, room.left(limit, taken) - amounts[unit]))
+        left = room.left(limit, taken)
+        extra[unit] = max(0, min(wanted, (_for_a_stream(left) if expected.is_stream else left) - amounts[unit]))
     return plus(amounts, extra)
 
 

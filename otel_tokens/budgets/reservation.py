@@ -239,7 +239,9 @@ class StoreReservation(Screening):
             elif any(standing.held) and account.terms.strict:
                 if own or inherited:
                     standing = standing._replace(is_behind=False)
-                summary = holds.summarise(standing, stuck, inherited, bool(own or inherited) and waited > _DOUBT_SECONDS)
+                summary = holds.summarise(
+                    standing, stuck, inherited, bool(own or inherited) and waited > _DOUBT_SECONDS
+                )
             rooms.append(Room(standing, summary))
         return rooms
 

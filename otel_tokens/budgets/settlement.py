@@ -56,7 +56,7 @@ class Settlement:
         if self._ticket < _first_own_ticket:
             return
         if hold := open_holds.pop(self._ticket, None):
-            hold.claims = ()
+            hold.claims, hold.task = (), None
         answers = []  # Every store is charged before anything is waited for or announced.
         for store, accounts in self.active.groups:
             answers.append(store.settle(self._ticket, accounts, spend))

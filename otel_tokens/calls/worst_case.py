@@ -1,6 +1,5 @@
 """Works out the most that a call can cost, from its request, its prices and earlier bills, and learns from its own."""
 
-
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.budgets.history import SpendHistory, remember
 from otel_tokens.budgets.ledger import NOTHING, Amounts

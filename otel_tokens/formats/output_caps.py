@@ -38,8 +38,10 @@ def cap_in(request: Request, fields: Json) -> int:
 
 
 def writes_nothing(request: Request) -> bool:
-    """Anthropic's `max_tokens=0` only fills the prompt cache."""
-    return request.format.operation == "embeddings" or (not request.max_output and request.body.get(_OLD_NAME) == 0)
+    """Anthropic's `max_tokens=0` only fills the prompt cache. Some servers of the chat format take it for no cap."""
+    if request.format.operation == "embeddings":
+        return True
+    return request.body.get(_OLD_NAME) == 0 and not request.max_output and request.format is not openai_chat.FORMAT
 
 
 def fallbacks_of(request: Request) -> list[Json]:

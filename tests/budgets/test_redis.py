@@ -25,6 +25,7 @@ def cluster(tmp_path):
         for number in range(2):
             (folder := tmp_path / str(number)).mkdir()
             options = "--cluster-enabled", "yes", "--cluster-port", (own_bus_port := free_port())
+            options += "--cluster-node-timeout", 1000, "--repl-ping-replica-period", 1  # News travels sooner.
             nodes.append(stack.enter_context(RedisServer(folder, *options, "--masterauth", PASSWORD)))
             bus_port = bus_port or own_bus_port
         nodes[0].client().execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)

@@ -12,6 +12,7 @@ import otel_tokens
 from otel_tokens import BudgetExceeded
 from otel_tokens.budgets import holds, waiting
 from otel_tokens.budgets.ledger import LAST, Place
+from otel_tokens.budgets.stores import remote
 from tests.budgets.support import attribute, chat, eventually, holds_nothing, prompt
 from tests.support.model_server import Script
 
@@ -73,7 +74,8 @@ def test_a_tenant_that_waits_holds_up_no_other(client, server, release):
         release.set()
 
 
-def test_a_place_in_line_holds_against_other_processes(outside_store, client, server, name):
+def test_a_place_in_line_holds_against_other_processes(outside_store, client, server, name, monkeypatch):
+    monkeypatch.setattr(remote, "PLACE_SECONDS", 1.0)
     limited = otel_tokens.budget(tokens=10**9, name=name, store=outside_store)
     store, account = limited.store, limited.account()
     store.look("elsewhere", [account], Place(1, [account])).wait()
@@ -202,3 +204,9 @@ def test_a_call_that_has_waited_long_enough_takes_what_is_free(client, server, r
         chat(client)
         release.set()
     assert server.received[-1].body["max_tokens"] == 300
+
+
+def test_a_stream_with_hosted_tools_leaves_room_for_its_reader(client):
+    searching = {"model": "test-model", "input": "hi", "tools": [{"type": "web_search"}], "stream": True}
+    with otel_tokens.budget(tokens=5000), client.responses.create(**searching):
+        assert chat(client).choices

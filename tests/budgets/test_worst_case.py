@@ -13,6 +13,7 @@ from otel_tokens import BudgetExceeded
 from otel_tokens.budgets import waiting
 from otel_tokens.testing import capture
 from tests.budgets.support import PRICES, chat, eventually, holds_nothing, prompt
+from tests.support.gemini import GeminiServer, gemini_client
 from tests.support.model_server import Script
 
 
@@ -49,6 +50,12 @@ def test_a_request_that_only_fills_the_cache_is_left_alone(server, captured):
     with otel_tokens.budget(tokens=100):
         server.anthropic().messages.create(model="claude-sonnet-4-5", max_tokens=0, messages=prompt())
     assert server.received[0].body["max_tokens"] == 0
+
+
+def test_zero_is_no_promise_in_the_chat_format(client, server):
+    with otel_tokens.budget(output_tokens=100):
+        chat(client, max_tokens=0)
+    assert server.received[0].body["max_tokens"] == 100
 
 
 def test_a_request_that_takes_no_cap_needs_room_for_its_worst_case(client, server):
@@ -157,3 +164,16 @@ def test_a_call_that_is_cancelled_is_charged_only_if_it_was_in_flight(server, ca
     with otel_tokens.budget(tokens=10_000) as limited:
         asyncio.run(scenario())
     assert (limited.used.output_tokens, limited.used.calls, holds_nothing(limited)) == (600, 2, True)
+
+
+def test_gemini_is_capped_at_the_price_of_the_tier_that_its_sdk_spells_as_an_enum(captured):
+    types = pytest.importorskip("google.genai.types")
+    if "service_tier" not in types.GenerateContentConfig.model_fields:
+        pytest.skip("this release has no service tiers")
+    with GeminiServer() as server:
+        client = gemini_client(server.url)
+        for config in ({}, {"service_tier": "priority"}):
+            with otel_tokens.budget(usd=0.09):
+                client.models.generate_content(model="gemini-2.5-pro", contents="Hi", config=config)
+    usual, priority = (each.body["generationConfig"]["maxOutputTokens"] for each in server.received)
+    assert usual / priority == pytest.approx(1.8, rel=0.01)
