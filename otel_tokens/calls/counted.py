@@ -129,14 +129,14 @@ class CountedExchange(Exchange):
 
     def readmit(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room) and (reservation := self._end_attempt()):
+        if (self._failure or self._needs_more_room or self._deferred) and (reservation := self._end_attempt()):
             with self._between_attempts():
                 reservation.reserve(self._call.request.model)
             self._readmitted(reservation)
 
     async def readmit_async(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room) and (reservation := self._end_attempt()):
+        if (self._failure or self._needs_more_room or self._deferred) and (reservation := self._end_attempt()):
             with self._between_attempts():
                 await reservation.reserve_async(self._call.request.model)
             self._readmitted(reservation)
@@ -151,6 +151,10 @@ class CountedExchange(Exchange):
             if outgrew_share:
                 (reply, error), self._outcome, self.is_answered = self._outcome or (None, None), None, False
                 return self._call.prepare_resending(reply, error_type(error), False)
+            self._do_deferred()
+            if self._outcome and (broken := self._outcome[0]) and not (broken.final or self._further):
+                self._outcome, self.is_answered, self.is_retry = None, False, True  # Its body broke off.
+                return self._call.prepare_resending(broken, "ReadError", True)
             if failure and _may_be_billed(failure) and not self.is_answered:
                 self.is_retry = True
                 return self._call.prepare_resending(Reply(final=False), error_type(failure), True)

@@ -136,16 +136,16 @@ def test_each_attempt_that_timed_out_is_charged_and_marked_as_estimated(budget, 
     assert caps[2] < caps[1] - 300
 
 
-@pytest.mark.parametrize("sdk", ["openai", "anthropic"])
-def test_a_retry_that_no_longer_fits_is_refused(server, captured, never, sdk, monkeypatch):
+@pytest.mark.parametrize(("sdk", "sends_headers"), [("openai", False), ("anthropic", False), ("openai", True)])
+def test_a_retry_that_no_longer_fits_is_refused(server, captured, never, sdk, sends_headers, monkeypatch):
     for library in (openai, anthropic):
         monkeypatch.setattr(library._base_client, "INITIAL_RETRY_DELAY", 0.001)
     client = getattr(server, sdk)(max_retries=4, timeout=0.3)
     create = client.messages.create if sdk == "anthropic" else client.chat.completions.create
-    server.respond = lambda body: Script(output=500, hold=never)
+    server.respond = lambda body: Script(body=[], stall_after=0) if sends_headers else Script(hold=never)
     with otel_tokens.budget(output_tokens=1000) as limited, pytest.raises(BudgetExceeded):
         create(model="test-model", messages=prompt(), max_tokens=500)
-    eventually(lambda: len(server.bills) == 2)
+    eventually(lambda: len(server.received) == 2)
     assert (limited.used.output_tokens, holds_nothing(limited)) == (1000, True)
 
 
