@@ -21,6 +21,8 @@ _MAX_QUEUES = 16  # That one block is remembered to have fed, or one worker to h
 def patch(module: ModuleType) -> None:
     # These run under the queue's own lock, in the caller's context. A LifoQueue has its own, and is a pool.
     for kind in ("Queue", "PriorityQueue"):
+        if getattr(module, kind).__module__ != module.__name__:
+            continue  # gevent's stand-ins are compiled and cannot be patched, so their workers stay bound.
         wrap(module, f"{kind}._put", _put)
         wrap(module, f"{kind}._get", _get)
 
