@@ -52,6 +52,7 @@ class Conversation:
         self.rates = [rates_of(turn, self.facts, tariff, self.history.priced) for turn in self.turns]
         self.prompts = Performance(timeline, AS_RECORDED, ()).prompts
         self.setting = self._recorded_setting()  # None if nothing was cached.
+        self.takes_cache_setting = True
 
     def _recorded_setting(self) -> CacheSetting | None:
         facts, usages = self.facts, [turn.usage for turn in self.turns]
@@ -92,7 +93,7 @@ class Conversation:
     def bill(self, policy: Policy, luck: int = TYPICAL) -> Bill:
         timeline, lossy = self.timeline, lossy_cuts(self.timeline, policy)
         cuts = lossless_cuts(timeline, policy) + lossy
-        setting = setting_named(policy.cache, self.facts) if policy.cache else self.setting
+        setting = setting_named(policy.cache, self.facts) if policy.cache and self.takes_cache_setting else self.setting
         reshapes = policy.mended or policy.trim_every is not None or policy.compact_at or policy.tools_on_demand
         if not (cuts or reshapes) and setting == self.setting:
             return self.recorded

@@ -240,7 +240,7 @@ def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
         elif not turn:
             if not facts.caches_unasked and delta.shared < prompt.set_up and prompt.stable < prompt.set_up:
                 yield turn, "late_marker", "system", delta.shared
-        elif setting and setting.marks_history and 2 * read < prompt.stable:
+        elif setting and setting.marks_history:
             if 0 < facts.cache_lookback <= prompt.blocks - before.blocks:
                 yield turn, "lookback", "history", prompt.stable
             elif 2 * read < conversation.readable[turn]:

@@ -162,3 +162,7 @@ def _forget_absent_caches(conversations: Sequence[Conversation]) -> None:
         if not any(each.history.caching for each in group) and any(any(each.readable) for each in group):
             for each in group:
                 each.setting = None
+    # No marker switches such a cache on, so it must not be credited to the markers that other models are advised.
+    if any(each.setting or (each.facts.cache_lifetimes and not each.facts.caches_unasked) for each in conversations):
+        for each in conversations:
+            each.takes_cache_setting = bool(each.setting) or not each.facts.caches_unasked

@@ -82,7 +82,8 @@ def _shares(block: Block, sizer: Sizer) -> tuple[tuple[str, float], ...]:
     text = block.part.text
     pieces = set(_pieces(text))
     with LOCK:
-        candidates = {each for anchor in _by_anchor.keys() & pieces for each in _by_anchor[anchor]}.union(_unanchored)
+        candidates = {each for anchor in _by_anchor.keys() & pieces for each in _by_anchor[anchor]}
+        candidates.update(islice(reversed(_unanchored), 2 * _MAX_SEARCHED // len(text)))
     shares: dict[str, float] = {}
     counted: list[Section] = []
     for name, named in sorted(candidates, key=lambda section: -len(section[1])):

@@ -427,3 +427,15 @@ def test_separate_runs_of_one_task_are_separate_conversations(captured):
 def test_the_report_does_not_vouch_for_a_cache_that_reports_nothing(run, caches):
     Agent(Model(caches), system=words(3000, "rules")).idle(2)
     assert ("cannot judge its caching" in run.report()) != caches
+
+
+def test_reasoning_that_is_carried_from_turn_to_turn(run, server):
+    messages = [{"role": "user", "content": "Find the fault."}]
+    for turn in range(12):
+        server.script(input=20 + 620 * turn, tool_calls=[("think", {"n": turn})])
+        reply = server.openai().chat.completions.create(model="gpt-4o", messages=messages).choices[0].message
+        messages.append(reply.model_dump(exclude_none=True) | {"reasoning_content": words(600, turn)})
+        messages.append({"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "noted"})
+    [finding] = run.findings
+    assert (finding.kind, finding.policy) == ("carried_reasoning", "--clear-old reasoning --after 3 --every 5")
+    assert finding.saving_tokens == pytest.approx(600 * (5 * 1 + 3 * 6), rel=0.05)

@@ -219,3 +219,24 @@ def test_the_command_ranks_policies_and_says_when_the_apps_own_loses(tmp_path):
 def test_a_policy_that_makes_no_sense_is_bad_input(coder, flags, message):
     done = cli("whatif", coder.path, *flags.split())
     assert done.exit_code == 2 and message in done.stderr
+
+
+def test_a_turn_with_more_blocks_than_the_lookback_is_named():
+    job = Job(CLAUDE, sized(*[100] * 48))
+    with capture(tokenizer=str.split), CachingServer() as server, otel_tokens.run("agent") as run:
+        server.client = server.anthropic()
+        for results in range(0, 49, 12):
+            ask_anthropic(server, job, job.system, "Go.", job.results[:results])
+    [finding] = run.analysis.sure
+    assert (finding.cause, finding.turns) == ("lookback", (3, 4, 5))
+    missed = sum(turn.usage.input_tokens - run.turns[1].usage.cache_read_tokens for turn in run.turns[:-1])
+    assert finding.saving_cost == pytest.approx(missed * (3.75 - 0.3) * 1e-6, rel=0.02)
+
+
+def test_markers_are_not_credited_with_the_cache_of_another_host():
+    claude, silent = work(Job(CLAUDE, STEPS, "off")), []
+    for turn in work(Job(GPT, STEPS)).turns:
+        cost = turn.cost._replace(total=turn.usage.input_tokens * 1_250_000, input=turn.usage.input_tokens * 1_250_000)
+        silent.append(replace(turn, usage=replace(turn.usage, cache_read_tokens=0), cost=cost))
+    assert Analysis([*claude.turns, *silent]).waste_cost == pytest.approx(claude.analysis.waste_cost)
+    assert what_if(silent, Policy(cache="on")).options[0].cost < what_if(silent).recorded.cost / 2

@@ -59,7 +59,7 @@ def lead(summary: Summary) -> list[Line]:
     if best := max((finding.saving_cost or 0 for finding in bets), default=0):
         lines.append(Line(f"Showing it less could save {price(best)}, at a risk to its work."))
     if has_silent_cache(analysis.histories, analysis.prices):
-        lines.append(Line("The host reported no cache reads, so we cannot judge its caching.", "quiet"))
+        lines.append(Line("A host reported no cache reads, so we cannot judge its caching.", "quiet"))
     return lines
 
 
