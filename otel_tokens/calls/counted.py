@@ -14,6 +14,7 @@ from otel_tokens.calls.background import AwaitedBills
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.framings import framing_for
+from otel_tokens.calls.lost_replies import may_be_billed
 from otel_tokens.calls.reply_reader import Reader, ReplyReader
 from otel_tokens.formats import output_caps
 from otel_tokens.formats.gateways import MAKERS_HOSTS
@@ -21,14 +22,6 @@ from otel_tokens.model import Json, Reply
 from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry.failures import error_type
 
-# The request went out and no answer came back, so the provider may well have billed it.
-_LOST_REPLIES = {
-    *("ReadTimeout", "ReadError", "RemoteProtocolError", "DecodingError"),  # httpx
-    *("TimeoutError", "SocketTimeoutError", "ServerDisconnectedError", "ClientPayloadError"),  # aiohttp
-    *("ChunkedEncodingError", "ContentDecodingError"),  # requests
-    *("ReadTimeoutError", "AioReadTimeoutError", "ConnectionClosedError", "ProtocolError"),  # botocore and urllib3
-    *("RemoteDisconnected", "ConnectionResetError"),  # urllib
-}
 _BAD_REQUEST = (400, 413, 422)
 _NOT_SENT = ConnectionError("The call ended while it waited for its next attempt.")
 _MAX_HOSTS = 1000
@@ -155,7 +148,7 @@ class CountedExchange(Exchange):
             if self._outcome and (broken := self._outcome[0]) and not (broken.final or self._further):
                 self._outcome, self.is_answered, self.is_retry = None, False, True  # Its body broke off.
                 return self._call.prepare_resending(broken, "ReadError", True)
-            if failure and _may_be_billed(failure) and not self.is_answered:
+            if failure and may_be_billed(failure) and not self.is_answered:
                 self.is_retry = True
                 return self._call.prepare_resending(Reply(final=False), error_type(failure), True)
         except Exception:
@@ -196,7 +189,7 @@ class CountedExchange(Exchange):
         if self._outcome:
             self._finish(self._outcome[0], error or self._outcome[1])
         elif error:
-            is_billed = not status and _may_be_billed(self._failure or error)
+            is_billed = not status and may_be_billed(self._failure or error)
             self._finish(Reply(final=False) if is_billed else None, error)
             self._failure = None
         elif not self.is_answered:
@@ -295,9 +288,3 @@ class CountedExchange(Exchange):
             except Exception:
                 fault("parsing a reply that was cut short")
             raise refusal
-
-
-def _may_be_billed(error: BaseException) -> bool:
-    if not isinstance(error, Exception):
-        return True  # Cancelled or interrupted in flight.
-    return type(error).__name__ in _LOST_REPLIES or type(error.__cause__).__name__ in _LOST_REPLIES
