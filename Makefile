@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
 
-.PHONY: setup example test lint test-stack test-compat test-compat-all bench
+.PHONY: setup example test lint test-stack test-compat test-compat-all bench bench-peers
 
 setup example test lint:
 	$(PYTHON) dev.py $@
@@ -23,3 +23,9 @@ bench: setup
 	$(VENV) -m benchmarks.overhead
 	$(VENV) -m benchmarks.other_requests
 	$(VENV) -m benchmarks.scale
+
+# Against the official OpenTelemetry GenAI packages, in an environment of its own.
+bench-peers: setup
+	.venv/bin/uv venv --quiet --allow-existing --python $(VENV) .cache/peers
+	.venv/bin/uv pip install --quiet --python .cache/peers --editable . --requirement benchmarks/peers.txt
+	.cache/peers/bin/python -m benchmarks.peers

@@ -1,19 +1,13 @@
 """CPU that otel-tokens adds to a call, through each interface: `python -m benchmarks.overhead [NAME...]`.
 
-Two forks of one warm process, one of them instrumented, take the same steps in turn on one core. The figure is the
-median, over rounds, of the difference in process CPU time, so work on other threads and garbage collection count.
+`benchmarks.twins` has the method.
 """
 
-import gc
-import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -21,13 +15,9 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_tokens
-from benchmarks import client_workloads, workloads
+from benchmarks import client_workloads, twins, workloads
 from tests.budgets.support import RedisServer
 from tests.export.receiver import Receiver
-
-SECONDS = 4
-ROUND_SECONDS = 0.15
-FORK = multiprocessing.get_context("fork")
 
 
 def instrument(**options):
@@ -97,58 +87,14 @@ CASES = {
 }
 
 
-def serve(workload, start, pipe):
-    start()
-    steps = workload()
-    while pipe.recv():
-        calls = next(steps)
-        pipe.send((calls, time.process_time()))
-
-
-def measure(workload, start):
-    """Microseconds a call: without us, and what we add."""
-    pipes, twins = [], []
-    for each in (lambda: None, start):
-        ours, theirs = FORK.Pipe()
-        twins.append(FORK.Process(target=serve, args=(workload, each, theirs), daemon=True))
-        twins[-1].start()
-        theirs.close()
-        pipes.append(ours)
-    marks, calls, deadline = [], 0, None
-    while deadline is None or time.monotonic() < deadline or len(marks) < 6:
-        round_end = time.monotonic() + ROUND_SECONDS
-        while True:
-            answers = [(pipe.send(True), pipe.recv())[1] for pipe in pipes]
-            calls += answers[0][0]
-            if time.monotonic() > round_end:
-                break
-        marks.append((calls, answers[0][1], answers[1][1]))
-        deadline = deadline or time.monotonic() + SECONDS
-    for pipe, twin in zip(pipes, twins, strict=True):
-        pipe.send(False)
-        twin.join()
-    rounds = [[b - a for a, b in zip(*pair, strict=True)] for pair in pairwise(marks[1:])]
-    base = statistics.median(without / calls for calls, without, _ in rounds)
-    return base * 1e6, statistics.median((with_us - without) / calls for calls, without, with_us in rounds) * 1e6
-
-
 def run_case(name):
     workload, set_up = CASES[name]
     with ExitStack() as stack:
-        start = set_up(stack)
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        next(workload())
-        gc.collect()
-        gc.freeze()
-        base, added = measure(workload, start)
-    print(f"{name:34}{base:>10,.0f}{added:>10,.0f}{added / base:>9.1%}", flush=True)
+        alone, (added,) = twins.measure(workload, [set_up(stack)])
+    print(f"{name:34}{alone:>10,.0f}{added:>10,.0f}{added / alone:>9.1%}", flush=True)
 
 
 if __name__ == "__main__":
     print(f"{'microseconds a call':34}{'SDK alone':>10}{'added':>10}")
-    for case in CASES:
-        if not sys.argv[1:] or any(word in case for word in sys.argv[1:]):
-            process = FORK.Process(target=run_case, args=(case,))
-            process.start()
-            process.join()
+    chosen = [case for case in CASES if not sys.argv[1:] or any(word in case for word in sys.argv[1:])]
+    sys.exit(not all([twins.in_a_fork(run_case, case) for case in chosen]))

@@ -134,9 +134,9 @@ def streams(open_stream):
         yield 1
 
 
-def chat_stream():
+def chat_stream(**options):
     create = openai_client(Script(text=text(500))).chat.completions.create
-    return streams(lambda: create(model="gpt-4o", messages=question(), stream=True))
+    return streams(lambda: create(model="gpt-4o", messages=question(), stream=True, **options))
 
 
 def chat_stream_without_usage():
@@ -159,7 +159,7 @@ def gemini_stream():
     return streams(lambda: client.models.generate_content_stream(model="gemini-2.5-flash", contents=text(12)))
 
 
-def agent(tool_count=20, rebuilt=False):
+def agent(tool_count=20, rebuilt=False, turns=30):
     create = openai_client().chat.completions.create
     functions = (
         {"name": f"read_file{n or ''}", "description": text(20), "parameters": SCHEMA} for n in range(tool_count)
@@ -167,7 +167,7 @@ def agent(tool_count=20, rebuilt=False):
     tools = [{"type": "function", "function": function} for function in functions]
     for _ in count():
         messages = question()
-        for turn in range(30):
+        for turn in range(turns):
             create(model="gpt-4o", messages=json.loads(json.dumps(messages)) if rebuilt else messages, tools=tools)
             function = {"name": "read_file", "arguments": json.dumps({"path": f"{turn}.py"})}
             messages += [
