@@ -97,4 +97,4 @@ def run_case(name):
 if __name__ == "__main__":
     print(f"{'microseconds a call':34}{'SDK alone':>10}{'added':>10}")
     chosen = [case for case in CASES if not sys.argv[1:] or any(word in case for word in sys.argv[1:])]
-    sys.exit(not all([twins.in_a_fork(run_case, case) for case in chosen]))
+    sys.exit(sum(not twins.in_a_fork(run_case, case) for case in chosen) > 0)

@@ -85,7 +85,7 @@ def main():
     print(", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)]))
     print(f"\n{'':35}{'added at the defaults':>31}{'added with content captured':>31}")
     print(f"{'microseconds a call':25}{'SDK alone':>10}" + f"{'otel-tokens':>14}{'official':>10}{'ratio':>7}" * 2)
-    sys.exit(not all([twins.in_a_fork(run_case, *case, seconds) for case in CASES]))
+    sys.exit(sum(not twins.in_a_fork(run_case, *case, seconds) for case in CASES) > 0)
 
 
 if __name__ == "__main__":
