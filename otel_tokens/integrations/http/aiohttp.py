@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from io import IOBase
 from typing import Any
 
 from aiohttp import BytesPayload, ClientResponseError, StreamReader
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
-from otel_tokens.integrations.http import outgoing
+from otel_tokens.integrations.http import lengths, outgoing, uploads
 
 
 def send(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
@@ -36,6 +37,18 @@ class _Request(outgoing.AsyncOutgoing):
             return data._value
         # A mapping or a list in `data` is a form.
         return self._kwargs.get("json") if isinstance(data, Mapping | list | tuple | None) else data
+
+    async def read_upload(self) -> uploads.Upload | uploads.AsyncUpload:
+        data = self._kwargs["data"]
+        if isinstance(data, IOBase):
+            (file := uploads.Upload(data)).read_ahead()
+            return file
+        upload = uploads.AsyncUpload(data.iter_any() if isinstance(data, StreamReader) else data)
+        await upload.read_ahead()
+        return upload
+
+    def set_content(self, content: Any) -> None:
+        self._kwargs["data"] = content
 
     def transmit(self, content: bytes | None) -> Any:
         options = self._kwargs
@@ -63,10 +76,21 @@ class _Request(outgoing.AsyncOutgoing):
             exchange.rejected(response.status)
         elif response._body is not None:  # A middleware has read it.
             response._body = response_body.read_whole(exchange, response.headers, response._body)
+            _correct_length(response, exchange)
         elif body := response_body.watch(exchange, response.headers, response):
             response.content = _WatchedContent(response.content, body, self.is_beneath_sdk)
+            _correct_length(response, exchange)
             if not (exchange.is_streamed or self.method == "GET"):  # So that it is counted even if nobody reads it.
                 await _read_ahead(response)
+
+
+def _correct_length(response: Any, exchange: Exchange) -> None:
+    if lengths.is_stale(exchange, response.headers):
+        lengths.correct(exchange, headers := CIMultiDict(response.headers), response._body)
+        response._headers = CIMultiDictProxy(headers)
+        response._raw_headers = tuple(pair for pair in response.raw_headers if pair[0].lower() != b"content-length")
+        for name in ("headers", "raw_headers"):
+            response._cache.pop(name, None)
 
 
 async def _read_ahead(response: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.response_body import ResponseBody
-from otel_tokens.integrations.http import taps
+from otel_tokens.integrations.http import lengths, taps
 
 _READS, _GENERATORS = ("read", "read1", "readline"), ("stream", "read_chunked")
 _METHODS = (*_READS, *_GENERATORS, "readinto", "peek", "close")
@@ -19,6 +19,7 @@ def watch(exchange: Exchange, headers: Headers, file: Any) -> ResponseBody | Non
         return None
     if body := response_body.watch(exchange, headers, file):
         taps.attach(file, tap := _Tap(body, is_encoded="content-encoding" in headers), _METHODS)
+        lengths.correct(exchange, headers)
         if exchange.needs_whole_reply:
             tap.read_ahead(file)
     return body

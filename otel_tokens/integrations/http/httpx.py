@@ -11,11 +11,12 @@ from typing import Any
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
-from otel_tokens.integrations.http import outgoing, taps
+from otel_tokens.integrations.http import lengths, outgoing, taps, uploads
 from otel_tokens.model import Reply
 
 # These call an app in this process, whose own model calls are the ones to count.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
+_TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose")
 
 
 def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -47,6 +48,13 @@ class _Request(outgoing.Outgoing):
 
     def content(self) -> object:
         return getattr(self._request, "_content", self._request.stream)
+
+    def set_content(self, content: Any) -> None:
+        request = self._request
+        if isinstance(content, uploads.Upload | uploads.AsyncUpload):
+            content = type(request)(request.method, request.url, content=content).stream
+        if not hasattr(request, "_content"):  # Else an auth flow has read it, and httpx has a stream of its own.
+            request.stream = content
 
     def transmit(self, content: bytes | None) -> Any:
         request = self._request
@@ -83,47 +91,39 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
 def _observe_body(response: Any, exchange: Exchange) -> None:
     if hasattr(response, "_content"):
         response._content = response_body.read_whole(exchange, response.headers, response.content)
+        lengths.correct(exchange, response.headers, response._content)
     elif response.is_closed:  # Reading it failed.
         exchange.answered().replied(Reply(final=False))
     elif body := response_body.watch(exchange, response.headers, response):
-        _Tap(response, body)
+        body.on_cut_short = partial(outgoing.keep_content, body.owner)
+        taps.attach(response, _Tap(body, lengths.is_stale(exchange, response.headers)), _TAPPED)
+        lengths.correct(exchange, response.headers)
 
 
 class _Tap:
     """Every way of reading goes through `iter_bytes` or `iter_raw`, so the response stays the app's own object."""
 
-    def __init__(self, response: Any, body: ResponseBody) -> None:
-        self._body, self._methods = body, type(response)
-        body.on_cut_short = partial(outgoing.keep_content, body.owner)
+    def __init__(self, body: ResponseBody, is_sized: bool) -> None:
+        self._body, self._is_sized = body, is_sized
         self._source: Callable[[], Any] | None = None  # The generator that reads the body, held weakly.
-        taps.attach(response, self._iterate, ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw"))
-        # The collector clears weak references before an SDK's clean-up runs, and that must still free the connection.
-        stream = response.stream
-        vars(response).update(close=partial(self._close, stream), aclose=partial(self._aclose, stream))
 
-    def _iterate(self, name: str, original: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, name: str, original: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name.endswith("close"):
+            self._close(response)
+            return original(response)
         chunks = original(response, *args, **kwargs)
         if self._source:  # `iter_bytes` is calling `iter_raw`.
             return chunks
         self._source = weakref.ref(chunks)
-        return self._body.pass_through_async(chunks) if name.startswith("a") else self._body.pass_through(chunks)
+        if name.startswith("a"):
+            chunks = self._body.pass_through_async(chunks)
+            return lengths.stated_at_end_async(chunks, response.headers) if self._is_sized else chunks
+        chunks = self._body.pass_through(chunks)
+        return lengths.stated_at_end(chunks, response.headers) if self._is_sized else chunks
 
-    def _closing(self) -> Any:
-        """Return the response, as it was before the tap."""
-        response, source = self._body.owner(), self._source and self._source()
+    def _close(self, response: Any) -> None:
+        source = self._source and self._source()
         # httpx closes the response from inside a read, before the last bytes or the error reach us.
         if not (getattr(source, "gi_running", False) or getattr(source, "ag_running", False)):
             self._body.end()
-        if response is not None:
-            taps.detach(response)
-        return response
-
-    def _close(self, stream: Any) -> None:
-        if (response := self._closing()) is None:
-            stream.close()
-        else:
-            self._methods.close(response)
-
-    async def _aclose(self, stream: Any) -> None:
-        response = self._closing()
-        await (stream.aclose() if response is None else self._methods.aclose(response))
+        taps.detach(response)

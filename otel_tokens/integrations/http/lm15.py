@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
-from otel_tokens.integrations.http import outgoing
+from otel_tokens.integrations.http import lengths, outgoing
 
 
 def send(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -51,7 +51,9 @@ def _watch(response: Any, exchange: Exchange) -> response_body.ResponseBody | No
     if response.status >= 300:
         exchange.rejected(response.status)
         return None
-    if body := response_body.watch(exchange, outgoing.in_lower_case(response.headers), response):
+    if body := response_body.watch(exchange, headers := outgoing.in_lower_case(response.headers), response):
+        if lengths.is_stale(exchange, headers):
+            response.headers = [header for header in response.headers if header[0].lower() != "content-length"]
         release = response._release
 
         def end_and_release(is_consumed: bool) -> Any:

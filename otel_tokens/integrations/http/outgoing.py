@@ -2,8 +2,8 @@
 
 import gzip
 import json
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from io import IOBase
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from otel_tokens.calls import driver, routes
@@ -13,7 +13,7 @@ from otel_tokens.calls.hosts import host_and_path, provider_at
 from otel_tokens.calls.response_body import inflated
 from otel_tokens.formats.parsing import parse_object
 from otel_tokens.integrations import other_instrumentation
-from otel_tokens.integrations.http import aws_signatures
+from otel_tokens.integrations.http import aws_signatures, uploads
 from otel_tokens.model import EMPTY, Endpoint, Json
 from otel_tokens.runtime.guard import fault, warn_once
 
@@ -41,6 +41,10 @@ class Outgoing(driver.Adapter):
 
     def content(self) -> object:
         """Return the body as the client has it, without reading it."""
+        raise NotImplementedError
+
+    def set_content(self, content: Any) -> None:
+        """Give the client another iterable for the body, and change no header."""
         raise NotImplementedError
 
     def transmit(self, content: bytes | None) -> Any:
@@ -81,19 +85,23 @@ class Outgoing(driver.Adapter):
         self._body = content if content and isinstance(content, dict) else None
         return self._body
 
-    def pieces(self) -> Any:
-        """Return the file or the iterator that a model call's JSON comes from, if it is not in memory yet."""
-        content = self.content()
-        if isinstance(content, bytes | str | bytearray | memoryview | Mapping | None):
-            return None
+    def is_upload(self) -> bool:
+        """Return whether the body is a file or an iterator that may hold a model call's JSON."""
+        if not uploads.is_streamed(self.content(), isinstance(self, AsyncOutgoing)):
+            return False
         match = routes.find(self.method, self.path)
-        return content if match and match.formats and "json" in str(self.headers().get("content-type")) else None
+        return bool(match and match.formats) and "json" in str(self.headers().get("content-type", "json"))
 
-    def buffer(self, pieces: Any) -> None:
-        if isinstance(pieces, IOBase):
-            pieces = [pieces.read()]
-        if isinstance(pieces, Iterable):
-            self._buffered = b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+    @contextmanager
+    def replaying(self, upload: uploads.Upload | uploads.AsyncUpload) -> Iterator[None]:
+        """Have the client send an upload that we have read from, in place of the app's object."""
+        own, self._buffered = self.content(), upload.content
+        if upload.is_used:
+            self.set_content(upload)
+        try:
+            yield
+        finally:
+            self.set_content(own)
 
     def send(self, exchange: Exchange | None) -> Any:
         if self._response is not None:
@@ -111,7 +119,7 @@ class Outgoing(driver.Adapter):
     def changed_content(self, exchange: Exchange | None) -> bytes | None:
         """Return the body with the exchange's changes, unless there are none or an SDK above has made them."""
         try:
-            return self._changed_content(exchange) if exchange and exchange.changes else self._buffered
+            return self._changed_content(exchange) if exchange and exchange.changes else None
         except Exception:
             fault("changing a request")
             return self._buffered
@@ -147,8 +155,10 @@ class AsyncOutgoing(Outgoing):
     async def discard(self, response: Any) -> None:
         await response.aclose()
 
-    async def buffer_async(self, pieces: Any) -> None:
-        self.buffer([piece async for piece in pieces] if isinstance(pieces, AsyncIterable) else pieces)
+    async def read_upload(self) -> uploads.Upload | uploads.AsyncUpload:
+        upload = uploads.AsyncUpload(self.content())
+        await upload.read_ahead()
+        return upload
 
     async def send(self, exchange: Exchange | None) -> Any:
         if self._response is not None:
@@ -166,9 +176,12 @@ class AsyncOutgoing(Outgoing):
 
 def send(outgoing: Outgoing) -> Any:
     if (exchange := enclosing_exchange()) is None:
-        if pieces := outgoing.pieces():
-            outgoing.buffer(pieces)
-        return driver.send(outgoing)
+        if not outgoing.is_upload():
+            return driver.send(outgoing)
+        upload = uploads.Upload(outgoing.content())
+        upload.read_ahead()
+        with outgoing.replaying(upload):
+            return driver.send(outgoing)
     if not outgoing.belongs_to(exchange):
         return outgoing.send(None)
     exchange.readmit()
@@ -184,9 +197,10 @@ def send(outgoing: Outgoing) -> Any:
 
 async def send_async(outgoing: AsyncOutgoing) -> Any:
     if (exchange := enclosing_exchange()) is None:
-        if pieces := outgoing.pieces():
-            await outgoing.buffer_async(pieces)
-        return await driver.send_async(outgoing)
+        if not outgoing.is_upload():
+            return await driver.send_async(outgoing)
+        with outgoing.replaying(await outgoing.read_upload()):
+            return await driver.send_async(outgoing)
     if not outgoing.belongs_to(exchange):
         return await outgoing.send(None)
     await exchange.readmit_async()

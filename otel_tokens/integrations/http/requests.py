@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
-from otel_tokens.integrations.http import files, outgoing
+from otel_tokens.integrations.http import files, lengths, outgoing
 
 
 def send(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -24,6 +24,9 @@ class _Request(outgoing.Outgoing):
 
     def content(self) -> object:
         return self._request.body
+
+    def set_content(self, content: Any) -> None:
+        self._request.body = content
 
     def transmit(self, content: bytes | None) -> Any:
         request = self._request
@@ -43,5 +46,7 @@ class _Request(outgoing.Outgoing):
             exchange.rejected(response.status_code)
         elif isinstance(response._content, bytes):
             response._content = response_body.read_whole(exchange, response.headers, response.content)
+            lengths.correct(exchange, response.headers, response._content)
         elif body := files.watch(exchange, response.headers, response.raw):  # Every way of reading ends there.
             body.on_cut_short = partial(outgoing.keep_content, weakref.ref(response))
+            lengths.correct(exchange, getattr(response.raw, "headers", {}))

@@ -6,6 +6,7 @@ The methods are replaced on the class. One on the instance would either hold the
 
 from collections.abc import Callable
 from functools import partial, wraps
+from inspect import iscoroutinefunction
 from typing import Any
 from weakref import WeakSet
 
@@ -22,10 +23,12 @@ _classes: WeakSet[type] = WeakSet()
 def attach(response: Any, tap: Tap, methods: tuple[str, ...]) -> None:
     if (kind := type(response)) not in _classes:
         with LOCK:
-            for name in methods if kind not in _classes else ():
-                _redirect(kind, name)
-            _classes.add(kind)
-            patching.undo.append(_classes.clear)
+            if kind not in _classes:
+                for name in methods:
+                    _redirect(kind, name)
+                _leave_out_of_copies(kind)
+                _classes.add(kind)
+                patching.undo.append(_classes.clear)
     setattr(response, _ATTRIBUTE, tap)
 
 
@@ -37,11 +40,31 @@ def _redirect(kind: type, name: str) -> None:
     if (original := getattr(kind, name, None)) is None:
         return
 
-    @wraps(original)
     def method(response: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (tap := response.__dict__.get(_ATTRIBUTE)) is None:
             return original(response, *args, **kwargs)
         return tap(name, original, response, args, kwargs)
 
+    async def async_method(response: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await method(response, *args, **kwargs)
+
+    _replace(kind, name, async_method if iscoroutinefunction(original) else method)
+
+
+def _leave_out_of_copies(kind: Any) -> None:
+    """A tap cannot be pickled, and a copy of the response is not the one that it watches."""
+    original = kind.__getstate__
+
+    def get_state(response: Any) -> Any:
+        state = original(response)
+        if isinstance(state, dict) and _ATTRIBUTE in state:
+            return {name: value for name, value in state.items() if name != _ATTRIBUTE}
+        return state
+
+    _replace(kind, "__getstate__", get_state)
+
+
+def _replace(kind: type, name: str, method: Any) -> None:
+    original = getattr(kind, name)
     patching.undo.append(partial(setattr, kind, name, original) if name in vars(kind) else partial(delattr, kind, name))
-    setattr(kind, name, method)
+    setattr(kind, name, wraps(original)(method))

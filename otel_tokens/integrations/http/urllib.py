@@ -28,6 +28,9 @@ class _Request(outgoing.Outgoing):
     def content(self) -> object:
         return self._request.data
 
+    def set_content(self, content: Any) -> None:
+        vars(self._request)["_data"] = content  # Setting `data` would remove the app's Content-Length.
+
     def transmit(self, content: bytes | None) -> Any:
         request = self._request
         if content is not None:

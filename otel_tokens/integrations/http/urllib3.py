@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
-from otel_tokens.integrations.http import files, outgoing
+from otel_tokens.integrations.http import files, lengths, outgoing
 
 
 def send(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
@@ -36,6 +36,9 @@ class _Request(outgoing.Outgoing):
     def content(self) -> object:
         return self._content
 
+    def set_content(self, content: Any) -> None:
+        self._content = content
+
     def transmit(self, content: bytes | None) -> Any:
         sent = (self._content, self._headers)
         if content is not None:
@@ -51,5 +54,6 @@ class _Request(outgoing.Outgoing):
             exchange.rejected(response.status)
         elif isinstance(response._body, bytes):
             response._body = response_body.read_whole(exchange, response.headers, response._body)
+            lengths.correct(exchange, response.headers, response._body)
         else:
             files.watch(exchange, response.headers, response)
