@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
-from otel_tokens.advice.findings import Finding, find, worth_searching
+from otel_tokens.advice.findings import Finding, find
+from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.lifetimes import ConversationHistory, follow
 from otel_tokens.advice.openings import Opening, openings_of
 from otel_tokens.advice.policy import SURE
+from otel_tokens.advice.triage import worth_searching
 from otel_tokens.advice.workload import is_sampled
 from otel_tokens.model import TOOL_CALLS, TOOL_DEFINITIONS, BlockRecord, CallRecord
 from otel_tokens.pricing import Prices
@@ -78,19 +79,16 @@ class Analysis:
     def __init__(self, turns: Sequence[CallRecord], prices: Prices | None = None) -> None:
         """`prices` say how each model's cache works; a call's own bill says what its tokens cost."""
         self.turns, self.prices = turns, prices
-        self._findings: list[Finding] | None = None
 
-    @cached_property
+    @lazy
     def histories(self) -> list[ConversationHistory]:
         return follow(self.turns)
 
-    @property
+    @lazy
     def findings(self) -> list[Finding]:
-        if self._findings is None:  # Every run asks, and before Python 3.12 cached_property has one lock for them all.
-            self._findings = find(self.histories, self.prices) if worth_searching(self.turns) else []
-        return self._findings
+        return find(self.histories, self.prices) if worth_searching(self.turns, self.prices) else []
 
-    @property
+    @lazy
     def sure(self) -> list[Finding]:
         """The findings that leave the model the same information. Their savings add up."""
         return [finding for finding in self.findings if finding.risk == SURE]
@@ -110,7 +108,7 @@ class Analysis:
         """Whether the findings were worked out on a sample of the conversations."""
         return is_sampled(self.histories)
 
-    @cached_property
+    @lazy
     def openings(self) -> list[Opening]:
         return openings_of(self.histories)
 
@@ -118,7 +116,7 @@ class Analysis:
     def partial(self) -> bool:
         return any(history.partial for history in self.histories)
 
-    @cached_property
+    @lazy
     def tools(self) -> list[ToolUse]:
         """Most lifetime tokens first."""
         tools: dict[str, ToolUse] = {}

@@ -1,21 +1,20 @@
 """Changes that show the model less. Each is priced on top of the sure ones, and comes with the evidence against it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from otel_tokens.advice.cuts import lossy_cuts
 from otel_tokens.advice.finding import Finding
 from otel_tokens.advice.policy import BET, Policy
 from otel_tokens.advice.stakes import WORTH_A_BET, Stake
+from otel_tokens.advice.timeline import Timeline
 from otel_tokens.advice.wording import counted, describe
 from otel_tokens.advice.workload import Workload
 from otel_tokens.model import ASSISTANT, MEDIA, REASONING, RESULTS, TOOL_CALLS, TOOL_DEFINITIONS, USER
 
 ENOUGH_CONVERSATIONS = 20  # To believe that a tool which none of them called is seldom needed.
 LEAST_COMPACTION = 50_000  # Tokens. Anthropic's own compaction takes no lower trigger.
-_LONG_CONTEXT = 100_000
-_FEWEST_TURNS = 6
+LONG_CONTEXT = 100_000
+FEWEST_TURNS = 6  # For a bet on clearing what is old.
 _MOST_QUOTED = 1 / 3  # An agent that goes on to quote more of what a policy removes plainly works from it.
 
 
@@ -25,6 +24,7 @@ class _Bet(NamedTuple):
     settings: Sequence[dict[str, Any]]  # Fields of a policy; the best is advised.
     what: str
     cut: str = ""  # Empty where the policy's own description says it.
+    evidence: Callable[[Timeline], object] | None = None  # A quick look for anything that it could cut.
 
 
 def _old(part: str) -> list[dict[str, Any]]:
@@ -47,6 +47,7 @@ _BETS = (
         [{"clear_superseded": True}],
         "Results are still sent after the same call has given a newer one",
         "Replace a result with a short note when a newer one for the same arguments arrives.",
+        lambda timeline: timeline.repeats_a_target,
     ),
     _Bet(
         "overlap",
@@ -54,6 +55,7 @@ _BETS = (
         [{"drop_repeated_lines": True}],
         "Blocks repeat lines that the context already holds",
         "Send only the lines that are new or have changed, and say where the others are.",
+        lambda timeline: timeline.echoes.repeated,
     ),
     _Bet(
         "rewritten",
@@ -61,20 +63,22 @@ _BETS = (
         [{"send_changes_only": True}],
         "The model writes out again what it wrote on an earlier turn",
         "Let it send only what changes: an edit in place of a whole file, one item in place of a whole list.",
+        lambda timeline: timeline.echoes.rewritten,
     ),
 )
 
 
 def bets(workload: Workload, base: Policy) -> Iterator[Finding]:
-    if workload.peak > _LONG_CONTEXT:
+    if workload.peak > LONG_CONTEXT:
         yield from _long_context(workload, base)
     if not workload.is_editable:
         return
     if workload.count >= ENOUGH_CONVERSATIONS and workload.tokens_in(TOOL_DEFINITIONS):
         yield from _unused_tools(workload, base)
-    sent = workload.bill().input_tokens
-    for bet in _BETS if workload.longest >= _FEWEST_TURNS else _BETS[-3:]:
-        if workload.tokens_in(*bet.categories) >= WORTH_A_BET * sent:
+    for bet in _BETS if workload.longest >= FEWEST_TURNS else _BETS[-3:]:
+        if bet.evidence and not any(bet.evidence(each.timeline) for each in workload.conversations):
+            continue
+        if workload.tokens_in(*bet.categories) >= WORTH_A_BET * workload.bill().input_tokens:
             yield from _try(workload, base, bet)
 
 
@@ -94,15 +98,27 @@ def compaction_sizes(workload: Workload) -> list[int]:
     return sorted((size for size in sizes if 2 * opening <= size <= 0.7 * workload.peak), reverse=True)
 
 
+def _most_saved(workload: Workload, policy: Policy) -> float:
+    return sum(
+        [
+            each.weight * each.most_saved_by(each.lossy_cuts(policy), policy.send_changes_only)
+            for each in workload.conversations
+        ]
+    )
+
+
 def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
-    policies = [replace(base, **settings) for settings in bet.settings]
-    policy = max(policies, key=lambda policy: expected_saving(workload, base, policy))
-    before, after = workload.bill(base), workload.bill(policy)
-    if expected_saving(workload, base, policy) <= WORTH_A_BET * before.cost:
+    before, policy = workload.bill(base), None
+    best = WORTH_A_BET * before.cost
+    for settings in bet.settings:
+        tried = base._replace(**settings)
+        if _most_saved(workload, tried) > best and (saving := expected_saving(workload, base, tried)) > best:
+            best, policy = saving, tried
+    if policy is None:
         return
-    stake = Stake(workload)
+    after, stake = workload.bill(policy), Stake(workload)
     for each in workload.conversations:
-        for cut in lossy_cuts(each.timeline, policy):
+        for cut in each.lossy_cuts(policy):
             for slot in cut.slots:
                 stake.add_stay(each, each.timeline.slots[slot], cut.turn if bet.kind == "stale" else 0)
     if not stake:
@@ -112,7 +128,7 @@ def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
         before,
         after,
         f"{bet.what}: {counted(stake.count, 'block')}, {stake.tokens / before.input_tokens:.0%} of the input",
-        bet.cut or describe(replace(policy, cache=None, mended=frozenset(), trim_every=None)),
+        bet.cut or describe(policy._replace(cache=None, mended=frozenset(), trim_every=None)),
         risk=BET,
         policy="" if bet.cut else policy.flags,
         needed_later=None if bet.kind in ("overlap", "rewritten") else after.needed_later,
@@ -121,7 +137,7 @@ def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
 
 def _long_context(workload: Workload, base: Policy) -> Iterator[Finding]:
     for size in compaction_sizes(workload)[:1]:
-        policy = replace(base, compact_at=size)
+        policy = base._replace(compact_at=size)
         before, after = workload.bill(base), workload.bill(policy)
         if expected_saving(workload, base, policy) <= WORTH_A_BET * before.cost:
             return
@@ -146,7 +162,7 @@ def _unused_tools(workload: Workload, base: Policy) -> Iterator[Finding]:
         used.update(name for turn in each.turns for name in turn.called)
         used.update(stay.block.tool for stay in each.timeline.slots)
     used |= {f"{name.rpartition('__')[0]}__*" for name in used}  # Stands for all of a hosted MCP server.
-    policy = replace(base, tools_on_demand=True, always_loaded=frozenset(used))
+    policy = base._replace(tools_on_demand=True, always_loaded=frozenset(used))
     before, after = workload.bill(base), workload.bill(policy)
     if before.cost - after.cost <= WORTH_A_BET * before.cost:
         return
@@ -157,7 +173,7 @@ def _unused_tools(workload: Workload, base: Policy) -> Iterator[Finding]:
                 stake.add_stay(each, stay)
     if not stake:
         return
-    names = [name for name, _ in stake.subjects.most_common()]
+    names = sorted(stake.subjects, key=stake.subjects.__getitem__, reverse=True)
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
     detail = f"{counted(len(names), 'tool')} went unused in {counted(workload.count, 'conversation')}: {listed}"
     cut = "Load them on demand, through a tool search, so that the agent still has them when it needs them."

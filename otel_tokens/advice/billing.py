@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from math import inf
 
 from otel_tokens.advice.cache import BEST, TYPICAL, CacheSetting, Served, serve, setting_named
 from otel_tokens.advice.cuts import Cut, lossless_cuts, lossy_cuts
+from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.policy import AS_RECORDED, Policy
 from otel_tokens.advice.prompts import Performance, Prompt
 from otel_tokens.advice.rates import rates_of, tier_factor
@@ -49,27 +50,32 @@ class Conversation:
         self.timeline, self.history, self.turns = timeline, timeline.history, timeline.turns
         self.facts = facts if facts.cache_lifetimes or not self.history.caching else _UNKNOWN_CACHE
         self.weight, self._tariff = weight, tariff
+        self._lowest_tier_ends = tariff.tiers[-2].above if len(tariff.tiers) > 1 and self.history.priced else inf
         self.rates = [rates_of(turn, self.facts, tariff, self.history.priced) for turn in self.turns]
         self.prompts = Performance(timeline, AS_RECORDED, ()).prompts
         self.setting = self._recorded_setting()  # None if nothing was cached.
         self.takes_cache_setting = True
+        self._last_cuts: tuple[Policy, list[Cut]] = AS_RECORDED, []
 
     def _recorded_setting(self) -> CacheSetting | None:
-        facts, usages = self.facts, [turn.usage for turn in self.turns]
+        facts = self.facts
         if not (facts.cache_lifetimes and (self.history.caching or facts.caches_unasked)):
             return None
-        written = sum(usage.cache_write_tokens for usage in usages)
-        lifetime = facts.cache_lifetimes[0]
-        for longer in facts.cache_lifetimes[1:]:
-            if 2 * sum(usage.details.get(longer.detail, 0) for usage in usages) > written:
+        lifetime, usages = facts.cache_lifetimes[0], [turn.usage for turn in self.turns]
+        detailed = [usage.details for usage in usages if usage.details]
+        for longer in facts.cache_lifetimes[1:] if detailed else ():
+            written = sum([usage.cache_write_tokens for usage in usages])
+            if 2 * sum([details.get(longer.detail, 0) for details in detailed]) > written:
                 lifetime = longer
+        if facts.caches_unasked:
+            return CacheSetting(lifetime)
         marked = behind = 0
         for usage, prompt in zip(usages, self.prompts, strict=True):
             if cached := usage.cache_read_tokens + usage.cache_write_tokens:
                 marked, behind = marked + cached - prompt.set_up, behind + prompt.size - prompt.set_up
-        return CacheSetting(lifetime, facts.caches_unasked or 4 * marked >= 3 * behind)
+        return CacheSetting(lifetime, 4 * marked >= 3 * behind)
 
-    @cached_property
+    @lazy
     def readable(self) -> list[float]:
         """For each recorded call, the most that it could have read."""
         return self._readable(self.prompts, self.facts)
@@ -86,12 +92,53 @@ class Conversation:
             return record.cost.total
         return record.usage.input_tokens - record.usage.cache_read_tokens
 
-    @cached_property
+    @lazy
     def recorded(self) -> Bill:
-        return Bill(sum(map(self.cost_of, range(len(self.turns)))), sum(prompt.size for prompt in self.prompts))
+        return Bill(sum(map(self.cost_of, range(len(self.turns)))), _tokens_in(self.prompts))
+
+    def outlasts(self, seconds: float) -> bool:
+        """Return whether any call could have read an entry that is older than this."""
+        timeline = self.timeline
+        if timeline.edits and self.turns[-1].start - self.turns[0].start > seconds:
+            return True  # After an edit, the entry that still fits may be of any age.
+        return seconds < timeline.gaps[0] < inf or max(timeline.gaps[1:], default=0) > seconds
+
+    def lossy_cuts(self, policy: Policy) -> list[Cut]:
+        """A bet asks several times in a row, so the last answer is kept."""
+        if policy is not self._last_cuts[0]:
+            self._last_cuts = policy, lossy_cuts(self.timeline, policy)
+        return self._last_cuts[1]
+
+    def most_saved_by(self, cuts: Sequence[Cut], unwritten: bool = False) -> float:
+        """Return a ceiling on what cuts save: every token that they remove, at the dearest rate of any call.
+
+        It takes a step for each cut, where a bill takes several for each call. `unwritten` counts them as output too.
+        """
+        if not cuts:
+            return 0.0
+        timeline, sent, written = self.timeline, 0, 0
+        if self.peak > self._lowest_tier_ends:
+            return inf  # A shorter prompt may be cheaper in all its tokens.
+        for cut in cuts:
+            for slot in cut.slots:
+                size = timeline.slots[slot].largest + timeline.framings[slot]
+                sent += size * (len(self.turns) - cut.turn)
+                written += size
+        return sent * self._dearest_input + (written * max(rates.output for rates in self.rates) if unwritten else 0)
+
+    @lazy
+    def peak(self) -> int:
+        return max([prompt.size for prompt in self.prompts])
+
+    @lazy
+    def _dearest_input(self) -> float:
+        factors = [lifetime.write_factor for lifetime in self.facts.cache_lifetimes]
+        return max([rates.input for rates in self.rates]) * max([1.0, *factors])
 
     def bill(self, policy: Policy, luck: int = TYPICAL) -> Bill:
-        timeline, lossy = self.timeline, lossy_cuts(self.timeline, policy)
+        if policy is AS_RECORDED:
+            return self.recorded
+        timeline, lossy = self.timeline, self.lossy_cuts(policy)
         cuts = lossless_cuts(timeline, policy) + lossy
         setting = setting_named(policy.cache, self.facts) if policy.cache and self.takes_cache_setting else self.setting
         reshapes = policy.mended or policy.trim_every is not None or policy.compact_at or policy.tools_on_demand
@@ -99,13 +146,13 @@ class Conversation:
             return self.recorded
         acted = Performance(timeline, policy, cuts) if cuts or reshapes else None
         prompts = acted.prompts if acted else self.prompts
-        bill = Bill(self.recorded.cost - self._recorded_input_cost, sum(prompt.size for prompt in prompts))
+        bill = Bill(self.recorded.cost - self._recorded_input_cost, _tokens_in(prompts))
         bill.cost += self._input_cost(prompts, policy, setting, luck)
         if policy.send_changes_only:  # The model would not write those lines either.
             unwritten = ((timeline.contents[cut.slots.start] - cut.size, cut.turn) for cut in lossy)
             bill.cost -= sum(tokens * self.rates[max(0, turn - 1)].output for tokens, turn in unwritten)
         if policy.trim_every is not None:
-            window = self.turns[-1].window or max(prompt.size for prompt in self.prompts)
+            window = self.turns[-1].window or self.peak
             bill.overflows = any(prompt.size > max(window, self.prompts[prompt.turn].size) for prompt in prompts)
         if acted and timeline.is_traced:
             self._add_quotes(bill, [*lossy, *self._summarised(acted)])
@@ -125,10 +172,12 @@ class Conversation:
     def _served_as_recorded(self, prompts: Sequence[Prompt], facts: ModelFacts, luck: int) -> Iterator[Served]:
         """Each call gets the share of what it could read that the recorded one got, and marks as much of its prompt."""
         last_turn, hits, is_marked = -1, facts.cache_hits[luck], not facts.caches_unasked
-        for prompt, readable in zip(prompts, self._readable(prompts, facts), strict=True):
+        could_read, minimum = self.readable, facts.cache_minimum
+        readables = could_read if prompts is self.prompts and facts is self.facts else self._readable(prompts, facts)
+        for prompt, readable in zip(prompts, readables, strict=True):
             turn, size = prompt.turn, prompt.size
-            was, could, usage = self.prompts[turn], self.readable[turn], self.turns[turn].usage
-            got = usage.cache_read_tokens
+            was, could, usage = self.prompts[turn], could_read[turn], self.turns[turn].usage
+            got, wrote = usage.cache_read_tokens, usage.cache_write_tokens
             if turn == last_turn:
                 read = readable * hits
             elif readable > could and got >= _A_HIT * could:
@@ -138,14 +187,15 @@ class Conversation:
             else:  # What it read beyond our model came from elsewhere, and lasts until an edit.
                 read = readable + ((got - could) * size / (was.size or 1) if prompt.intact >= was.intact else 0)
             cached = read
-            if is_marked or usage.cache_write_tokens:
-                cached = _in_proportion(got + usage.cache_write_tokens, was.set_up, was.size, prompt.set_up, size)
-                cached = 0 if cached < facts.cache_minimum <= got + usage.cache_write_tokens else cached
-            read = min(read, size, cached if is_marked else size)
-            yield read, max(0.0, cached - read)
+            if is_marked or wrote:
+                cached = _in_proportion(got + wrote, was.set_up, was.size, prompt.set_up, size)
+                cached = 0 if cached < minimum <= got + wrote else cached
+            if read > (most := cached if is_marked and cached < size else size):
+                read = most
+            yield read, cached - read if cached > read else 0.0
             last_turn = turn
 
-    @cached_property
+    @lazy
     def _recorded_input_cost(self) -> float:
         served = ((turn.usage.cache_read_tokens, turn.usage.cache_write_tokens) for turn in self.turns)
         return self._priced(self.prompts, served, None)
@@ -156,15 +206,15 @@ class Conversation:
         """With the output of calls that a policy adds. Without a setting, writes cost what recorded ones did."""
         writer = setting or self.setting
         usual = writer.lifetime.write_factor if writer and self.history.priced else 1.0
-        total, rates, has_tiers = 0.0, self.rates, len(self._tariff.tiers) > 1 and self.history.priced
+        total, rates, tariff = 0.0, self.rates, self._tariff
+        tiers_matter_from = -1 if self.peak > self._lowest_tier_ends else self._lowest_tier_ends
         for prompt, (read, written) in zip(prompts, served, strict=True):
-            plain, cached, output, factor = rates[prompt.turn]
-            cost = (
-                prompt.size - read + written * ((usual if setting else factor or usual) - 1)
-            ) * plain + read * cached
-            if has_tiers:
-                cost *= tier_factor(self._tariff, self.prompts[prompt.turn].size, prompt.size)
-            total += cost + prompt.added_output * output
+            size, rate = prompt.size, rates[prompt.turn]
+            premium = written and written * ((usual if setting else rate.write_factor or usual) - 1)
+            cost = (size - read + premium) * rate.input + read * rate.cache_read
+            if size > tiers_matter_from:
+                cost *= tier_factor(tariff, self.prompts[prompt.turn].size, size)
+            total += cost + prompt.added_output * rate.output
         return total
 
     def _summarised(self, acted: Performance) -> Iterator[Cut]:
@@ -180,21 +230,26 @@ class Conversation:
     def _add_quotes(self, bill: Bill, cuts: Sequence[Cut]) -> None:
         timeline = self.timeline
         removed: dict[range, int] = {}
-        for slots, turn, _ in cuts:
-            removed[slots] = min(turn, removed.get(slots, turn))
+        for cut in cuts:
+            if cut.turn < removed.setdefault(cut.slots, cut.turn):
+                removed[cut.slots] = cut.turn
         last_quoted, call = timeline.echoes.last_quoted, bill.cost / len(self.turns)
         bill.removed = len(removed)
-        for slots, turn in removed.items():
-            if any(last_quoted.get(slot, -1) >= turn for slot in slots):
+        for slots, turn in removed.items() if last_quoted else ():
+            if not last_quoted.keys().isdisjoint(slots) and any(last_quoted.get(slot, -1) >= turn for slot in slots):
                 bill.quoted += 1
                 bill.refetch_cost += call + sum(timeline.contents[slots.start : slots.stop]) * self.rates[turn].input
 
 
+def _tokens_in(prompts: Sequence[Prompt]) -> int:
+    return sum([prompt.size for prompt in prompts])
+
+
 def _in_proportion(tokens: float, set_up: float, whole: float, new_set_up: float, new_whole: float) -> float:
     """Carry a place in one prompt over to another, so that the end of the set-up and the end of the whole agree."""
-    set_up, new_set_up = min(set_up, whole), min(new_set_up, new_whole)
     if tokens >= whole:
         return new_whole
+    set_up, new_set_up = min(set_up, whole), min(new_set_up, new_whole)
     if tokens <= set_up:
         return tokens * new_set_up / set_up if tokens else 0.0
     return new_set_up + (tokens - set_up) * (new_whole - new_set_up) / (whole - set_up)

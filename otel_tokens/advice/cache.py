@@ -22,8 +22,8 @@ def setting_named(name: str, facts: ModelFacts) -> CacheSetting | None:
     """Return what a value of `--cache` means for a model. None is no caching."""
     if name == "off" or not facts.cache_lifetimes:
         return None
-    lasting = (each for each in facts.cache_lifetimes if each.seconds >= _LONG and name == "1h")
-    return CacheSetting(next(lasting, facts.cache_lifetimes[0]), name != "prefix" or facts.caches_unasked)
+    lasting = [each for each in facts.cache_lifetimes if each.seconds >= _LONG] if name == "1h" else ()
+    return CacheSetting((lasting or facts.cache_lifetimes)[0], name != "prefix" or facts.caches_unasked)
 
 
 def serve(
@@ -44,25 +44,26 @@ def _automatic(
     """It serves the longest start that a recent prompt shared, in pages."""
     page, lag, minimum, hits = facts.cache_page, facts.cache_lag, facts.cache_minimum, facts.cache_hits[luck]
     seconds, gaps, bills_writes = lifetime.seconds, timeline.gaps, lifetime.write_factor > 1
-
-    early_hits = facts.cache_hits[BEST if luck == BEST else WORST]
+    early_hits, warm_up = facts.cache_hits[BEST if luck == BEST else WORST], facts.cache_warm_up
+    caches_replies = facts.caches_replies
 
     def readable(tokens: int) -> int:
-        return max(0, tokens - lag) // page * page if tokens >= minimum else 0
+        return (tokens - lag) // page * page if tokens >= minimum and tokens > lag else 0
 
     def survival(gap: float) -> float:
         return 1.0 if gap <= seconds else luck / BEST if gap <= facts.cache_lingers else 0.0
 
     served: list[Served] = []
     last_turn, last_size = -1, 0
-    for turn, size, set_up, stable, _, _, _, _ in prompts:
-        if facts.caches_replies and turn and stable == last_size:
+    for prompt in prompts:
+        turn, size, stable = prompt.turn, prompt.size, prompt.stable
+        if caches_replies and turn and stable == last_size:
             stable = min(size, stable + timeline.turns[turn - 1].usage.output_tokens)
         read: float = readable(stable)
-        if turn != last_turn and gaps[turn] > seconds:
+        if read and turn != last_turn and gaps[turn] > seconds:
             own = survival(gaps[turn])
-            read = own * read + (1 - own) * survival(timeline.family_gap(turn)) * readable(min(stable, set_up))
-        read *= early_hits if turn < facts.cache_warm_up else hits
+            read = own * read + (1 - own) * survival(timeline.family_gap(turn)) * readable(min(stable, prompt.set_up))
+        read *= early_hits if turn < warm_up else hits
         served.append((read, size - read if bills_writes and size >= minimum else 0))
         last_turn, last_size = turn, size
     return served
@@ -71,20 +72,22 @@ def _automatic(
 def _marked(timeline: Timeline, prompts: Sequence[Prompt], facts: ModelFacts, seconds: int) -> list[Served]:
     """With a marker after the set-up and one at the end. An entry is found only at a marker or shortly before one."""
     served: list[Served] = []
-    entries: list[tuple[Prompt, float]] = []  # Earlier prompts that this one starts with, each with its last use.
+    entries: list[Prompt] = []  # Earlier prompts that this one starts with.
+    last_uses: list[float] = []
     minimum, lookback, last_turn = facts.cache_minimum, facts.cache_lookback, -1
     for prompt in prompts:
-        turn, size, set_up, stable, intact, _, blocks, _ = prompt
+        turn, size, stable = prompt.turn, prompt.size, prompt.stable
         now, read = timeline.turns[turn].start, 0
-        while entries and entries[-1][0].slots > intact:
-            entries.pop()
-        if entries and now - entries[-1][1] <= seconds and not 0 < lookback <= blocks - entries[-1][0].blocks:
-            entries[-1] = (entry := entries[-1][0]), now
-            read = min(entry.size, stable)
-        elif stable >= set_up >= minimum and (turn == last_turn or _is_warm(timeline, turn, seconds)):
-            read = set_up
+        while entries and entries[-1].slots > prompt.intact:
+            del entries[-1], last_uses[-1]
+        if entries and now - last_uses[-1] <= seconds and not 0 < lookback <= prompt.blocks - entries[-1].blocks:
+            last_uses[-1] = now
+            read = stable if stable < entries[-1].size else entries[-1].size
+        elif stable >= prompt.set_up >= minimum and (turn == last_turn or _is_warm(timeline, turn, seconds)):
+            read = prompt.set_up
         if size >= minimum:
-            entries.append((prompt, now))
+            entries.append(prompt)
+            last_uses.append(now)
         served.append((read, size - read) if size >= minimum else (0, 0))
         last_turn = turn
     return served
@@ -96,9 +99,9 @@ def _marked_once(timeline: Timeline, prompts: Sequence[Prompt], facts: ModelFact
     # What a policy has moved to the front, or taken out of the set-up, moves the marker.
     opening = prompts[0].stable or family.shared
     fixed = min(opening, family.fixed) if family.fixed else 0
-    for turn, size, set_up, stable, _, _, _, _ in prompts:
-        marked = min(size, fixed or set_up)
-        is_there = stable >= marked and (turn == last_turn or _is_warm(timeline, turn, seconds))
+    for prompt in prompts:
+        turn, marked = prompt.turn, min(prompt.size, fixed or prompt.set_up)
+        is_there = prompt.stable >= marked and (turn == last_turn or _is_warm(timeline, turn, seconds))
         served.append((0, 0) if marked < facts.cache_minimum else (marked, 0) if is_there else (0, marked))
         last_turn = turn
     return served

@@ -11,7 +11,7 @@ from otel_tokens.advice.stakes import WORTH_A_BET, WORTH_A_CHANGE, Stake
 from otel_tokens.advice.wording import counted, span_of_time
 from otel_tokens.advice.workload import Workload
 
-_SMALLEST_MISS = 200  # Tokens. Less is the end of a page.
+SMALLEST_MISS = 200  # Tokens. Less is the end of a page.
 _ENOUGH_CALLS = 10  # To say that writes are not read. The last call of any recording has had no chance to be.
 _TRIM_STEPS = (10, NEVER)
 _CUTS = {
@@ -56,7 +56,7 @@ class CacheAdvice:
             if conversation.facts.cache_lifetimes:
                 self._note_misses(conversation)
         self._least = WORTH_A_CHANGE * workload.bill().cost
-        for cause in _CUTS:
+        for cause in _CUTS if self._misses else ():
             if cause in self._misses:
                 self._try_mend(cause)
         if "history_edited" in self._misses and workload.is_editable:
@@ -69,7 +69,7 @@ class CacheAdvice:
         for turn, cause, subject, reusable in _causes(conversation):
             record, rates = conversation.turns[turn], conversation.rates[turn]
             missed = min(reusable, record.usage.input_tokens) - record.usage.cache_read_tokens
-            if reusable < facts.cache_minimum or missed < _SMALLEST_MISS or not (setting or cause in MOVABLE):
+            if reusable < facts.cache_minimum or missed < SMALLEST_MISS or not (setting or cause in MOVABLE):
                 continue
             if cause not in self._misses:
                 self._misses[cause] = Stake(self.workload)
@@ -99,7 +99,7 @@ class CacheAdvice:
         return 0.0 if bill.overflows else self.workload.bill(self.policy).cost - bill.cost
 
     def _try_mend(self, cause: str) -> None:
-        policy = replace(self.policy, mended=self.policy.mended | {cause})
+        policy = self.policy._replace(mended=self.policy.mended | {cause})
         if self._saving(policy) > self._least and self.workload.is_editable:
             why = _REASONS.get(cause, f"({cause.replace('_', ' ')})")
             cut = _CUTS[cause].format(subject=self._misses[cause].subject)
@@ -110,7 +110,7 @@ class CacheAdvice:
     def _try_trimming_less(self) -> None:
         if self._misses["history_edited"].count < 2:
             return  # One edit is a compaction, or a user's correction.
-        policy = max((replace(self.policy, trim_every=step) for step in _TRIM_STEPS), key=self._saving)
+        policy = max((self.policy._replace(trim_every=step) for step in _TRIM_STEPS), key=self._saving)
         if self._saving(policy) > self._least:
             how = f"Trim it only on every {policy.trim_every}th turn" if policy.trim_every else "Leave it as it is"
             self._add("history_edited", policy, "after edits", f"Editing the history costs more than it saves. {how}.")
@@ -119,10 +119,10 @@ class CacheAdvice:
         workload = self.workload
         # Where nothing is cached, a mend saves nothing by itself, and the markers would save nothing without it.
         needed = frozenset() if workload.dearest.setting else MOVABLE.intersection(self._misses)
-        tried = [replace(self.policy, cache=name) for name in settings_to_try(workload)]
+        tried = [self.policy._replace(cache=name) for name in _settings_to_try(workload)]
         best = max(tried, key=self._saving, default=None)
         if needed and best:
-            mended = max((replace(each, mended=each.mended | needed) for each in tried), key=self._saving)
+            mended = max((each._replace(mended=each.mended | needed) for each in tried), key=self._saving)
             best = mended if self._saving(mended) > self._saving(best) + self._least else best
         was = workload.dearest.setting
         if best and best.cache and self._saving(best) > self._least:
@@ -206,18 +206,18 @@ class CacheAdvice:
             self._add("unknown", self.policy, "(cause unknown)", cut)
 
 
-def settings_to_try(workload: Workload) -> list[str]:
-    """Return the values of `--cache` that an app can ask for, and that would change something."""
-    conversations = workload.conversations
+def _settings_to_try(workload: Workload) -> list[str]:
+    """Return the values of `--cache` that an app can ask for, and that could lower its bill."""
     # An app cannot switch an automatic cache on or off; it can only choose a lifetime.
-    choosers = [each for each in conversations if each.setting or not each.facts.caches_unasked]
-    has_automatic = any(each.facts.caches_unasked for each in choosers)
-    return [
-        name
-        for name in CACHE_SETTINGS
-        if not (name == "off" and has_automatic)
-        and any(setting_named(name, each.facts) != each.setting for each in choosers)
-    ]
+    choosers = [each for each in workload.conversations if each.setting or not each.facts.caches_unasked]
+    kinds = {(each.facts, each.setting) for each in choosers}
+    names = [name for name in CACHE_SETTINGS if any(setting_named(name, facts) != now for facts, now in kinds)]
+    if "off" in names and any(facts.caches_unasked for facts, _ in kinds):
+        names.remove("off")
+    cached = (each for each in workload.conversations if each.facts.cache_lifetimes)
+    if "1h" in names and not any(each.outlasts(each.facts.cache_lifetimes[0].seconds) for each in cached):
+        names.remove("1h")
+    return names
 
 
 def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
@@ -226,8 +226,8 @@ def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
     for turn, (delta, prompt) in enumerate(zip(timeline.history.deltas, conversation.prompts, strict=True)):
         read, change = conversation.turns[turn].usage.cache_read_tokens, delta.change
         before = conversation.prompts[turn - 1] if turn else prompt
-        resent = min(before.size, prompt.size, timeline.history.resent[turn])
         if turn and setting and timeline.gaps[turn] > setting.lifetime.seconds:
+            resent = min(before.size, prompt.size, timeline.history.resent[turn])
             cached = resent if setting.marks_history else prompt.set_up
             whole = min(before.size, prompt.size) if setting.marks_history else cached
             if timeline.gaps[turn] < facts.cache_lingers:  # It may have lasted, so an edit may be the whole cause.
@@ -243,5 +243,5 @@ def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
         elif setting and setting.marks_history:
             if 0 < facts.cache_lookback <= prompt.blocks - before.blocks:
                 yield turn, "lookback", "history", prompt.stable
-            elif 2 * read < conversation.readable[turn]:
+            elif 2 * read < prompt.size and 2 * read < conversation.readable[turn]:
                 yield turn, "unknown", "unknown", prompt.stable

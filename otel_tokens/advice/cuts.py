@@ -1,7 +1,8 @@
 """Which blocks a policy shortens, on which turn, and to what."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from otel_tokens.advice.policy import Policy
 from otel_tokens.advice.timeline import GONE, Timeline
@@ -11,10 +12,11 @@ NOTE = 4  # Tokens of "[cleared]".
 POINTER = 8  # Tokens of "Unchanged since the last read."
 LARGE = 500  # Tokens from which an old block is worth clearing by itself.
 SMALLEST = 200  # Tokens from which a repeat is worth a pointer.
+FEWEST_REPEATED = 100  # Tokens of repeated lines from which a block is worth shortening.
 _OLD = {"results": RESULTS, "arguments": {TOOL_CALLS}, "reasoning": {REASONING}, "messages": {USER, MEDIA}}
 
 
-class Cut(NamedTuple):
+class Cut(Struct, frozen=True, gc=False):
     slots: range  # One block, or the parts of one result.
     turn: int  # The first that is sent the shorter form.
     size: int
@@ -72,7 +74,7 @@ def _without(timeline: Timeline, repeats: dict[int, int]) -> Iterator[Cut]:
     copies = {cut.slots.start for cut in duplicates(timeline)} if repeats else ()
     for slot, tokens in repeats.items():
         size = timeline.contents[slot]
-        if tokens >= max(SMALLEST / 2, size / 4) and slot not in copies:
+        if tokens >= max(FEWEST_REPEATED, size / 4) and slot not in copies:
             yield Cut(_one(slot), timeline.slots[slot].first, min(size, max(0, size - tokens) + POINTER))
 
 
@@ -85,8 +87,9 @@ def _beyond_the_latest(timeline: Timeline, keep: int, every: int) -> Iterator[Cu
 def _old(timeline: Timeline, policy: Policy) -> Iterator[Cut]:
     assert policy.clear_old
     is_reasoning, first_slot = policy.clear_old == "reasoning", _after_the_task(timeline, policy.clear_old)
+    categories, least = _OLD[policy.clear_old], 1 if is_reasoning else LARGE
     for slot, stay in enumerate(timeline.slots[first_slot:], first_slot):
-        if stay.block.category in _OLD[policy.clear_old] and stay.block.tokens >= (1 if is_reasoning else LARGE):
+        if stay.block.tokens >= least and stay.block.category in categories:
             turn = next_clearing(stay.first + policy.after, policy.every)
             yield Cut(_one(slot), turn, GONE if is_reasoning else NOTE)
 

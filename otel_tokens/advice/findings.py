@@ -5,34 +5,14 @@ from collections.abc import Sequence
 from otel_tokens.advice import repeats
 from otel_tokens.advice.bets import bets
 from otel_tokens.advice.cache_findings import CacheAdvice
-from otel_tokens.advice.cuts import SMALLEST
 from otel_tokens.advice.finding import Finding as Finding
 from otel_tokens.advice.lifetimes import ConversationHistory
 from otel_tokens.advice.policy import SURE
 from otel_tokens.advice.workload import by_agent, conversations_of
-from otel_tokens.model import CallRecord
 from otel_tokens.pricing import Prices
 
 HANDFUL = 7  # Bets are listed only up to this many findings. Every sure one is, since they add up to the waste.
 _MAX_BETS = 3  # For one agent.
-_FEW_TOKENS = 500
-
-
-def worth_searching(turns: Sequence[CallRecord]) -> bool:
-    """False where there can be nothing to find. Most short runs end here, before any block is followed."""
-    if len(turns) > repeats.LOOP:
-        return True
-    seen: list[int] = []
-    before = 0
-    for turn in turns:
-        sent, delta = turn.usage.input_tokens, turn.delta
-        if sent >= _FEW_TOKENS and delta:
-            if delta.echoes or (before and min(sent, before) - turn.usage.cache_read_tokens >= SMALLEST):
-                return True
-            seen += [block.content for block in delta.added if block.content and block.tokens >= SMALLEST]
-            seen += [block.target for block in delta.added if block.target]
-        before = sent
-    return len(set(seen)) < len(seen)
 
 
 def find(histories: Sequence[ConversationHistory], prices: Prices | None = None) -> list[Finding]:

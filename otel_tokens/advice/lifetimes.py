@@ -1,8 +1,9 @@
 """Rebuilds, from turns alone, how long each block stayed in each conversation and what that cost."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from operator import attrgetter
+
+from msgspec import Struct
 
 from otel_tokens.advice.workers import joined
 from otel_tokens.model import (
@@ -26,8 +27,7 @@ NOTHING: Parts = (0.0, 0.0, 0.0)
 _number, _origin, _conversation = map(attrgetter, ("delta.number", "delta.origin", "delta.conversation"))
 
 
-@dataclass(slots=True, eq=False)
-class BlockLifetime:
+class BlockLifetime(Struct, eq=False, gc=False):
     """One stay of a block in the context: sent on turns `first` up to, and not including, `end`, counted from 0."""
 
     block: BlockRecord
@@ -43,6 +43,10 @@ class BlockLifetime:
     def size(self) -> int:
         """The latest."""
         return self.resizes[-1][1] if self.resizes else self.block.tokens
+
+    @property
+    def largest(self) -> int:
+        return max(self.block.tokens, *(size for _, size in self.resizes)) if self.resizes else self.block.tokens
 
     @property
     def tokens(self) -> int:
@@ -96,29 +100,31 @@ class ConversationHistory:
         self._paid: list[Parts] | None = None
         live: dict[int, BlockLifetime] = {}
         listed = unlisted = 0  # The input that is in blocks, and the rest: framing, the server's, blocks past a cap.
+        lifetimes, count = self.lifetimes, len(turns)
         for now, (turn, delta) in enumerate(zip(turns, self.deltas, strict=True)):
-            new = 0
+            new, usage = 0, turn.usage
             for serial in live.keys() - {block.id for block in delta.added} if delta.whole and live else delta.dropped:
                 if lifetime := live.pop(serial, None):
                     lifetime.end = now
                     listed -= lifetime.size
             for block in delta.added:
                 if (lifetime := live.get(block.id)) is None:
-                    lifetime = live[block.id] = BlockLifetime(block, now, len(turns))
-                    self.lifetimes.append(lifetime)
+                    lifetime = live[block.id] = BlockLifetime(block, now, count)
+                    lifetimes.append(lifetime)
                     new += block.tokens
                 elif block.tokens != lifetime.size:
                     listed += block.tokens - lifetime.size
                     lifetime.resizes += ((now, block.tokens),)
-            before, unlisted = unlisted, turn.usage.input_tokens - listed - new
-            self.resent.append(max(0, listed + min(unlisted, before)) if now else 0)
+            before, unlisted = unlisted, usage.input_tokens - listed - new
+            resent = listed + (unlisted if unlisted < before else before)
+            self.resent.append(resent if now and resent > 0 else 0)
             listed += new
             unexplained = not 0 <= unlisted <= turn.categories.get(OVERHEAD, 0) + turn.categories.get(SERVER, 0)
             if delta.partial or (unexplained and not deltas):  # Each process has sizes of its own.
                 self.partial = True
             if turn.cost is None or turn.cost.input is None:
                 self.priced = False
-            if turn.usage.cache_read_tokens or turn.usage.cache_write_tokens:
+            if usage.cache_read_tokens or usage.cache_write_tokens:
                 self.caching = True
 
     @property
@@ -191,6 +197,8 @@ def follow(turns: Iterable[CallRecord]) -> list[ConversationHistory]:
         else:
             whole[identity] = chain
         by_end[f"{identity}:{_number(chain[-1])}"] = earlier or chain
+    if len(chains) == 1:
+        return [ConversationHistory(identity, chain)]
     named: dict[tuple[str, str], list[list[CallRecord]]] = {}
     for identity, chain in whole.items():
         given = chain[0].conversation_id

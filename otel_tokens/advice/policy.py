@@ -1,7 +1,6 @@
 """A way to run an agent differently, as `whatif` and the findings try it."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 CACHE_SETTINGS = ("on", "1h", "prefix", "off")
 OLD_PARTS = ("results", "arguments", "reasoning", "messages")
@@ -12,8 +11,7 @@ MOVABLE = frozenset(("system_numbers", "system_changed", "tools_reordered", "pre
 NEVER = 0  # For `trim_every`.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
+class Policy(NamedTuple):
     cache: str | None = None  # None: as recorded.
     mended: frozenset[str] = frozenset()  # Causes of cache breaks.
     trim_every: int | None = None  # The app's own edits of its history wait for every so many turns.

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from otel_tokens.advice.cuts import Cut, next_clearing, task_slots
 from otel_tokens.advice.policy import NEVER, Policy
 from otel_tokens.advice.timeline import GONE, Edits, Timeline
@@ -14,7 +17,7 @@ _SEARCH_TOOL, _SEARCH_CALL = 50, 10  # Tokens of its definition, and of one call
 _NO_SLOTS = -1  # For `intact`, where the set-up has changed as well.
 
 
-class Prompt(NamedTuple):
+class Prompt(Struct, frozen=True, gc=False):
     turn: int
     size: int
     set_up: int
@@ -50,7 +53,7 @@ class Performance:
         for cut in cuts:
             due.setdefault(cut.turn, []).append(cut)
         eventful = edits.keys() | resizes.keys() | due.keys()
-        whole = [*map(int.__add__, timeline.contents, timeline.framings)]
+        whole, set_ups = timeline.sizes, timeline.set_ups
         unloaded, deferred = self._deferred_tools()
         start, last, compact_at = 0, 0, policy.compact_at
         for turn, stop in enumerate(timeline.arrived):
@@ -60,11 +63,13 @@ class Performance:
             self._intact = start
             if turn in eventful:
                 self._edit(resizes.get(turn, ()), edits.get(turn, ()), due.get(turn, ()))
-            set_up = timeline.set_ups[turn] - deferred[turn]
-            size, intact = max(0, set_up + self._held), self._intact
+            set_up = set_ups[turn] - deferred[turn]
+            size, intact = set_up + self._held, self._intact
+            size = size if size > 0 else 0
             stable = last if intact == start else size - sum(sizes[intact:])
             if not turn:
-                stable, set_up = (tokens - deferred[0] for tokens in timeline.opening(policy.mended))
+                stable, set_up = timeline.opening(policy.mended)
+                stable, set_up = stable - deferred[0], set_up - deferred[0]
             elif turn in breaks:
                 cause, shared, lost = breaks[turn]
                 if cause in policy.mended:
@@ -89,8 +94,9 @@ class Performance:
         self._intact = intact
         for slot, size in edits:
             self._resize(slot, min(size, contents[slot]) if slot in shortened else size)
-        for slots, _, size in cuts:
-            for slot in slots:
+        for cut in cuts:
+            size = cut.size
+            for slot in cut.slots:
                 self._resize(slot, size)
                 shortened.add(slot)
                 size = GONE  # A result's further parts.
@@ -122,24 +128,24 @@ class Performance:
         if (replaced := sum(sizes[head:])) <= 2 * SUMMARY:
             return  # A summary would be hardly shorter.
         self.compactions.append(Compaction(full.turn, range(first, len(sizes))))
-        self.prompts[-1] = full._replace(
-            size=full.size + _SUMMARY_REQUEST, blocks=full.blocks + 1, added_output=SUMMARY
+        self.prompts[-1] = replace(
+            full, size=full.size + _SUMMARY_REQUEST, blocks=full.blocks + 1, added_output=SUMMARY
         )
         self._contents[head : len(sizes)] = [GONE] * (len(sizes) - head)
         sizes[head:] = [0] * (len(sizes) - head)
         self._held, self._blocks = self._held - replaced, head
         self._append(SUMMARY, 1)
         stable = max(0, full.size - replaced)
-        self.prompts.append(full._replace(size=stable + SUMMARY, stable=stable, intact=head, blocks=self._blocks))
+        self.prompts.append(replace(full, size=stable + SUMMARY, stable=stable, intact=head, blocks=self._blocks))
 
     def _search(self, definition: int) -> None:
         """Turn the last prompt into a search for a tool, and follow it with the prompt that holds the definition."""
         asking, framings = self.prompts[-1], self._timeline.framings
         added = _SEARCH_CALL + definition + 2 * sum(framings) // (len(framings) or 1)
         self._append(added, 2)
-        self.prompts[-1] = asking._replace(added_output=_SEARCH_CALL)
+        self.prompts[-1] = replace(asking, added_output=_SEARCH_CALL)
         self.prompts.append(
-            asking._replace(size=asking.size + added, stable=asking.size, intact=asking.slots, blocks=self._blocks)
+            replace(asking, size=asking.size + added, stable=asking.size, intact=asking.slots, blocks=self._blocks)
         )
 
     def _deferred_tools(self) -> tuple[dict[str, int], list[int]]:

@@ -1,13 +1,13 @@
 """What a token cost on a recorded call. The call's own bill says, so a discount or a price file carries over."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from otel_tokens.model import CallRecord
 from otel_tokens.pricing.facts import ModelFacts
 from otel_tokens.pricing.rates import FINE, Tariff
 
 
-class CallRates(NamedTuple):
+class CallRates(Struct, frozen=True, gc=False):
     """Picodollars for one token."""
 
     input: float

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from otel_tokens.advice.billing import Bill, Conversation
 from otel_tokens.advice.cuts import SMALLEST, duplicates
@@ -19,22 +18,27 @@ _LONGEST_CYCLE = 3  # Turns.
 
 
 def duplicate(workload: Workload, base: Policy) -> Iterator[Finding]:
+    found = [(each, cuts) for each in workload.conversations if (cuts := list(duplicates(each.timeline)))]
+    least = WORTH_A_CHANGE * workload.bill().cost
+    if not found or sum(each.weight * each.most_saved_by(cuts) for each, cuts in found) <= least:
+        return
+    before, after = workload.bill(base), workload.bill(base._replace(point_to_duplicates=True))
+    if before.cost - after.cost <= least:
+        return
     stake, is_exact = Stake(workload), True
-    for each in workload.conversations:
-        for cut in duplicates(each.timeline):
+    for each, cuts in found:
+        for cut in cuts:
             stake.add_stay(each, stay := each.timeline.slots[cut.slots.start])
             is_exact &= stay.block.content > 0
-    if not stake:
-        return
-    before, after = workload.bill(base), workload.bill(replace(base, point_to_duplicates=True))
-    if before.cost - after.cost > WORTH_A_CHANGE * workload.bill().cost:
-        how = "to the letter" if is_exact else "perhaps with small changes"
-        detail = f"{counted(stake.count, 'block')} repeated, {how}, one that the context still held"
-        fix = "Return a short pointer to the earlier copy instead."
-        yield stake.finding("duplicate", before, after, detail, fix, risk=SURE if is_exact else BET)
+    how = "to the letter" if is_exact else "perhaps with small changes"
+    detail = f"{counted(stake.count, 'block')} repeated, {how}, one that the context still held"
+    fix = "Return a short pointer to the earlier copy instead."
+    yield stake.finding("duplicate", before, after, detail, fix, risk=SURE if is_exact else BET)
 
 
 def loop(workload: Workload) -> Iterator[Finding]:
+    if workload.longest <= LOOP:
+        return
     stake, longest = Stake(workload), 0
     for each in workload.conversations:
         for result, needless, times in _loops(each) if len(each.turns) > LOOP else ():
@@ -51,9 +55,12 @@ def loop(workload: Workload) -> Iterator[Finding]:
 def _loops(conversation: Conversation) -> Iterator[tuple[BlockLifetime, range, int]]:
     """Yield a result of each loop, the calls that came after its second round, and the number of rounds."""
     timeline = conversation.timeline
+    results = [timeline.slots[result.start] for result in timeline.results]
+    kinds = Counter([(stay.block.target, stay.block.content or -stay.block.id) for stay in results])
+    if max(kinds.values(), default=0) < LOOP:
+        return
     arrivals: list[list[BlockLifetime]] = [[] for _ in conversation.turns]
-    for result in timeline.results:
-        stay = timeline.slots[result.start]
+    for stay in results:
         arrivals[stay.first].append(stay)
     # A turn without results, or with one that we know nothing of, equals no other.
     outcomes = [

@@ -1,6 +1,5 @@
 """Adds up what one kind of waste cost across an agent's conversations, and makes a finding of it."""
 
-from collections import Counter
 from typing import Any
 
 from otel_tokens.advice.billing import Bill, Conversation
@@ -16,7 +15,7 @@ class Stake:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.tokens = self.cost = self.count = 0.0
-        self.subjects = Counter[str]()
+        self.subjects: dict[str, int] = {}
         self._cases: dict[Conversation, list[tuple[float, int, int, str]]] = {}  # Tokens, two turns and a call id.
 
     def __bool__(self) -> bool:
@@ -30,7 +29,7 @@ class Stake:
         self.tokens += weight * tokens
         self.cost += weight * cost
         self.count += weight
-        self.subjects[subject] += round(weight * tokens)
+        self.subjects[subject] = self.subjects.get(subject, 0) + round(weight * tokens)
         self._cases.setdefault(conversation, []).append((tokens, turns.start + 1, turns.stop, call_id))
 
     def add_stay(self, conversation: Conversation, stay: BlockLifetime, since: int = 0) -> None:
@@ -41,7 +40,7 @@ class Stake:
 
     @property
     def subject(self) -> str:
-        return self.subjects.most_common(1)[0][0]
+        return max(self.subjects, key=self.subjects.__getitem__)
 
     def finding(self, kind: str, before: Bill, after: Bill, detail: str, cut: str, **fields: Any) -> Finding:
         """`before` and `after` are the agent's bills without the change and with it."""

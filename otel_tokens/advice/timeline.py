@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import accumulate
 from math import inf
+from operator import add, sub
 from typing import NamedTuple
 
+from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
 from otel_tokens.model import (
     ASSISTANT,
@@ -69,6 +70,7 @@ class Timeline:
         self.contents = [slot.block.tokens for slot in self.slots]
         self.framings: list[int] = []
         self.set_ups = self._measure()
+        self.sizes = [*map(add, self.contents, self.framings)]
 
     def _fill_slots(self) -> set[int]:
         """Return the turns on which a part of the set-up went."""
@@ -113,7 +115,7 @@ class Timeline:
             self.edits.setdefault(end, []).append((slot, GONE))
         return set_up_ends
 
-    @cached_property
+    @lazy
     def _repeated_ids(self) -> set[str]:
         calls = [stay.block.call_id for stay in self.history.lifetimes if stay.block.category == TOOL_CALLS]
         return set(calls) if len(set(calls)) == 1 < len(calls) else set()
@@ -137,10 +139,11 @@ class Timeline:
         contents, framings = self.contents.copy(), self.framings
         set_ups: list[int] = []
         held = start = usual = 0
+        edited = self.edits.keys() | self.resizes.keys()
         for turn, (record, stop) in enumerate(zip(self.turns, self.arrived, strict=True)):
             new, size = stop - start, record.usage.input_tokens
             held += sum(contents[start:stop])
-            is_edited = turn in self.edits or turn in self.resizes
+            is_edited = turn in edited
             if is_edited:
                 for slot, content in (*self.resizes.get(turn, ()), *self.edits.get(turn, ())):
                     held += (content if content != GONE else -framings[slot]) - contents[slot]
@@ -149,7 +152,7 @@ class Timeline:
                 usual = record.categories.get(OVERHEAD, 0) // (new + self._opening_blocks + 1)
             framing = usual * new if is_edited or not turn or turn in self.breaks else size - held - set_ups[-1]
             if new:
-                each, rest = divmod(max(0, framing), new)
+                each, rest = divmod(framing, new) if framing > 0 else (0, 0)
                 framings += [each] * (new - 1)
                 framings.append(each + rest)
                 held += each * new + rest
@@ -168,11 +171,11 @@ class Timeline:
             return max(shared, set_up), set_up
         return shared, min(shared, self.family.shared) if shared and "late_marker" in mended else set_up
 
-    @cached_property
+    @lazy
     def gaps(self) -> list[float]:
         """For each turn, the seconds since the cache entry that it could read was last used."""
         starts = [turn.start for turn in self.turns]
-        return [self.family_gap(0), *map(float.__sub__, map(float, starts[1:]), map(float, starts))]
+        return [self.family_gap(0), *map(sub, starts[1:], starts)]
 
     def family_gap(self, turn: int) -> float:
         """The seconds since any conversation of the family last sent its opening."""
@@ -180,7 +183,7 @@ class Timeline:
         earlier = bisect_right(ends, start) - (not self.turns[turn].duration)  # A call of no length is in there itself.
         return start - ends[earlier - 1] if earlier > 0 else inf
 
-    @cached_property
+    @lazy
     def results(self) -> list[range]:
         """The slots of each tool result, which may have several parts."""
         results: list[range] = []
@@ -194,15 +197,21 @@ class Timeline:
                 last = key
         return results
 
-    @cached_property
+    @property
+    def repeats_a_target(self) -> bool:
+        """Whether a tool was called twice with the same arguments."""
+        targets = [stay.block.target for stay in self.slots if stay.block.target]
+        return len(set(targets)) < len(targets)
+
+    @lazy
     def is_traced(self) -> bool:
         """Whether quotes could be seen at all. A result of one line, or an older record, shows none."""
         return any(delta.echoes is not None for delta in self.history.deltas)
 
-    @cached_property
+    @lazy
     def echoes(self) -> Echoes:
         found = Echoes({}, {}, {})
-        if not self.is_traced:
+        if not any(delta.echoes for delta in self.history.deltas):
             return found
         slots, counted = self.slots, set()
         places = {stay.block.id: slot for slot, stay in enumerate(slots)}

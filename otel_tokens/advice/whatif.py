@@ -1,7 +1,7 @@
 """Bills recorded calls again under a policy, or searches for the policies that are worth trying."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from otel_tokens.advice.bets import compaction_sizes, expected_saving
@@ -130,7 +130,7 @@ def _option(workload: Workload, policy: Policy, recorded: Outcome) -> Option:
 def _search(workload: Workload, notes: list[str]) -> list[Policy]:
     """Find the best sure policy, then the best setting of each bet on top of it, then the best two bets together."""
     advice = CacheAdvice(workload)
-    base = replace(advice.policy, mended=MOVABLE) if advice.policy.mended else advice.policy  # As the flag has it.
+    base = advice.policy._replace(mended=MOVABLE) if advice.policy.mended else advice.policy  # As the flag has it.
     for finding in advice.findings:
         if finding.risk == SURE and (finding.kind == "cache_overhead" or finding.cause == "history_edited"):
             setting = "cache setting" if finding.kind == "cache_overhead" else "trimming of its history"
@@ -139,7 +139,7 @@ def _search(workload: Workload, notes: list[str]) -> list[Policy]:
     sure = [base] if base != AS_RECORDED else []
 
     def gain(settings: dict[str, Any]) -> float:
-        return expected_saving(workload, base, replace(base, **settings))
+        return expected_saving(workload, base, base._replace(**settings))
 
     least = _WORTH_LISTING * workload.bill(base).cost
     best = [max(family, key=gain) for family in _bets_to_try(workload) if family]
@@ -147,7 +147,7 @@ def _search(workload: Workload, notes: list[str]) -> list[Policy]:
     pairs = [best[0] | other for other in best[1:] if best[0].keys().isdisjoint(other)]
     if pairs and gain(pair := max(pairs, key=gain)) > gain(best[0]) + least:
         best.insert(0, pair)
-    return [*sure, *(replace(base, **settings) for settings in best[:_MAX_BETS])]
+    return [*sure, *(base._replace(**settings) for settings in best[:_MAX_BETS])]
 
 
 def _bets_to_try(workload: Workload) -> Iterator[list[dict[str, Any]]]:

@@ -1,11 +1,12 @@
 """The conversations that policies are tried on, by agent. A large recording is sampled, so the work is bounded."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from statistics import median_low
 
 from otel_tokens.advice.billing import Bill, Conversation
 from otel_tokens.advice.cache import TYPICAL
+from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.lifetimes import ConversationHistory
 from otel_tokens.advice.policy import AS_RECORDED, Policy
 from otel_tokens.advice.timeline import Family, Timeline
@@ -14,6 +15,7 @@ from otel_tokens.pricing import Prices
 
 MAX_CALLS = 20_000
 _FINISHED_PRODUCTS = ("claude-code", "codex")  # Their users cannot change how a prompt is built.
+_ALONE = Family()
 
 
 class Workload:
@@ -34,24 +36,24 @@ class Workload:
     def dollars(self, picodollars: float) -> float | None:
         return round(picodollars) / PICO if self.priced else None
 
-    @cached_property
+    @lazy
     def count(self) -> int:
         return round(sum(each.weight for each in self.conversations))
 
-    @cached_property
+    @lazy
     def dearest(self) -> Conversation:
         return max(self.conversations, key=lambda each: each.recorded.cost)
 
-    @cached_property
+    @lazy
     def longest(self) -> int:
         """The most turns in one conversation."""
         return max(len(each.turns) for each in self.conversations)
 
-    @cached_property
+    @lazy
     def peak(self) -> int:
-        return max(prompt.size for each in self.conversations for prompt in each.prompts)
+        return max([each.peak for each in self.conversations])
 
-    @cached_property
+    @lazy
     def client(self) -> str:
         return self.dearest.history.deltas[0].client
 
@@ -62,7 +64,7 @@ class Workload:
     def tokens_in(self, *categories: str) -> float:
         return sum(self._categories.get(category, 0.0) for category in categories)
 
-    @cached_property
+    @lazy
     def _categories(self) -> dict[str, float]:
         totals: dict[str, float] = {}
         for each in self.conversations:
@@ -75,11 +77,11 @@ class Workload:
 def conversations_of(
     histories: Sequence[ConversationHistory], prices: Prices | None, max_calls: int = MAX_CALLS
 ) -> list[Conversation]:
-    prices, families = prices or list_prices(), families_of(histories)
+    prices, families = prices or list_prices(), families_of(histories) if len(histories) > 1 else {}
     conversations = []
     for history, weight in _sample(histories, max_calls):
         turn = history.turns[-1]
-        endpoint, timeline = Endpoint(turn.provider), Timeline(history, families.get(_family_key(history), Family()))
+        endpoint, timeline = Endpoint(turn.provider), Timeline(history, families.get(_family_key(history), _ALONE))
         tariff = prices.tariff(endpoint, turn.model, turn.start)
         conversations.append(Conversation(timeline, prices.facts(endpoint, turn.model), tariff, weight))
     _forget_absent_caches(conversations)

@@ -4,7 +4,6 @@ They use the names that such an app usually has: `client`, `model`, `system`, `t
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import ceil
 
 from otel_tokens.advice.bets import LEAST_COMPACTION
@@ -25,7 +24,7 @@ def code_for(policy: Policy, app: App | None) -> str:
         return setting if policy.compact_at else ""
     write = _writer(app)
     if app.is_claude and not policy.cache and write(policy, app) != _truncation(policy):
-        policy = replace(policy, cache=app.cache)  # Whoever copies the call must not lose the caching that it has now.
+        policy = policy._replace(cache=app.cache)  # Whoever copies the call must not lose the caching that it has now.
     return "\n".join(write(policy, app))
 
 
