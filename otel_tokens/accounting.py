@@ -1,7 +1,8 @@
 """The step from a request and its reply to a call's record. Live calls and transcripts both take it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from otel_tokens.conversations.store import ConversationOwner
 from otel_tokens.conversations.tracker import ConversationTracker, PromptPlan

@@ -1,8 +1,14 @@
-"""Plain values shared by every layer. Money is an integer count of picodollars, so sums are exact."""
+"""Plain values shared by every layer. Money is an integer count of picodollars, so sums are exact.
+
+Those that every call makes are msgspec Structs, whose constructors run in C.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 Json = dict[str, Any]
 PICO = 10**12  # Picodollars in a dollar.
@@ -95,7 +101,7 @@ class Deferred(NamedTuple):
     """Stands for the definition of a deferred tool, at the place where it was loaded."""
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True):
     """One piece of a prompt or reply, as a format reads it."""
 
     category: str
@@ -151,14 +157,13 @@ class Terms(NamedTuple):
 NO_TERMS = Terms()
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     format: "Format"
     model: str
     messages: Sequence[Any]  # As on the wire: only new ones are ever read into parts.
     tools: Sequence[Any] = ()
     preamble: Sequence[Part] = ()  # What the body holds outside its messages: system text, an output schema.
-    body: Json = field(default_factory=dict)
+    body: Json = msgspec.field(default_factory=dict)
     stream: bool = False
     max_output: int = 0
     previous_id: str = ""  # The reply that this continues; its history is held by the server.
@@ -169,8 +174,7 @@ class Request:
     terms: Terms = NO_TERMS
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     id: str = ""
     model: str = ""
     usage: Usage | None = None
@@ -231,7 +235,7 @@ class Cost(NamedTuple):
     partial: bool = False  # The bill holds something that has no price, so the total is a lower bound.
 
 
-class BlockRecord(NamedTuple):
+class BlockRecord(Struct, frozen=True, array_like=True, gc=False):
     """A piece of context without its text. `content` and `target` are serial numbers, equal where those are equal."""
 
     id: int
@@ -260,7 +264,7 @@ class Echo(NamedTuple):
     tokens: int
 
 
-class ContextDelta(NamedTuple):
+class ContextDelta(Struct, frozen=True):
     """How one call's context differs from the one before it."""
 
     conversation: str
@@ -277,8 +281,7 @@ class ContextDelta(NamedTuple):
     echoes: Sequence[Echo] | None = None  # None where no lines of a result were compared.
 
 
-@dataclass(slots=True)
-class CallRecord:
+class CallRecord(Struct):
     """One billed call. All analysis works on these, whether they come from a live run or from saved spans."""
 
     operation: str
@@ -289,7 +292,7 @@ class CallRecord:
     usage: Usage  # Reported where it was, else estimated.
     source: str = REPORTED
     cost: Cost | None = None
-    categories: dict[str, int] = field(default_factory=dict)
+    categories: dict[str, int] = msgspec.field(default_factory=dict)
     delta: ContextDelta | None = None
     context_tokens: int = 0
     window: int = 0

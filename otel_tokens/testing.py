@@ -8,9 +8,9 @@ assert not captured.findings
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
 from typing import Any
 
+from msgspec.structs import asdict
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
@@ -45,7 +45,6 @@ class Dollars(float):
     partial: bool
 
 
-@dataclass(slots=True)
 class CapturedCall(CallRecord):
     """A call's record with its cost in dollars, as every other cost that a test sees is."""
 
@@ -53,7 +52,7 @@ class CapturedCall(CallRecord):
 
     @classmethod
     def of(cls, turn: CallRecord) -> "CapturedCall":
-        call = cls(**{field.name: getattr(turn, field.name) for field in fields(turn)})
+        call = cls(**asdict(turn))
         if turn.cost:
             call.cost = Dollars(turn.cost.total / PICO)
             vars(call.cost).update(turn.cost._asdict())

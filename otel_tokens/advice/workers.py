@@ -6,6 +6,8 @@ Processes share no hashes, so a block is recognised by its category, its tool, i
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from msgspec.structs import replace
+
 from otel_tokens.model import ASSISTANT, STATIC, TOOL_CALLS, BlockRecord, CallRecord, ContextDelta, Echo, PrefixChange
 
 Chain = list[CallRecord]  # The turns of a conversation as one process saw it.
@@ -95,8 +97,8 @@ class _Worker:
             for own, theirs in ((block.content, twin.content), (block.target, twin.target)):
                 if theirs:
                     self._numbers.setdefault(own, theirs)
-        self.blocks[block.id] = twin or block._replace(
-            id=next(self._serials), content=self._number(block.content), target=self._number(block.target)
+        self.blocks[block.id] = twin or replace(
+            block, id=next(self._serials), content=self._number(block.content), target=self._number(block.target)
         )
 
     def _number(self, own: int) -> int:
@@ -136,7 +138,7 @@ def _merge(chains: Sequence[Chain]) -> tuple[Chain, list[ContextDelta]]:
             change = _after(turns[-1], change, lost)
             if change.cause == "history_edited" and set(before) <= set(context):
                 change = None  # Another process has paid for that edit.
-        delta = delta._replace(whole=True, added=context, dropped=(), change=change, echoes=worker.echoes(delta))
+        delta = replace(delta, whole=True, added=context, dropped=(), change=change, echoes=worker.echoes(delta))
         if worker.last:
             judged.append((delta, lost))
         turns.append(turn)
@@ -146,7 +148,7 @@ def _merge(chains: Sequence[Chain]) -> tuple[Chain, list[ContextDelta]]:
     if len(causes) == 1 and "history_edited" not in causes and (change := judged[-1][0].change):
         for index in unjudged:  # What changed on every turn that we could compare changed on these too.
             model, lost = judged[-1]
-            deltas[index] = deltas[index]._replace(change=_after(turns[index - 1], change, lost), shared=model.shared)
+            deltas[index] = replace(deltas[index], change=_after(turns[index - 1], change, lost), shared=model.shared)
     return turns, deltas
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_tokens.budgets.history import remember
 from otel_tokens.model import RESULTS, TOOL_CALLS, USER, Part, Reply, Request
 
@@ -19,7 +21,7 @@ class HeldConversations(dict[str, tuple[Sequence[Part], Streak]]):
 
     def note(self, request: Request, reply: Reply, streak: Streak) -> None:
         parts = (part for item in reply.output for part in request.format.message_parts(item))
-        calls = [part._replace(text=str(hash(part.text))) for part in parts if part.category == TOOL_CALLS]
+        calls = [replace(part, text=str(hash(part.text))) for part in parts if part.category == TOOL_CALLS]
         if key := request.conversation_id or (request.stored and reply.id):
             remember(self, key, (calls, streak))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
-from operator import indexOf, ne
+from operator import attrgetter, indexOf, ne
 from typing import Any
 
 from otel_tokens.conversations.blocks import Block, ContextState, snapshot
@@ -10,6 +10,7 @@ from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.model import REASONING, USER, Deferred, Part, Request
 
 _MAX_MISSES = 16  # After this many new items in a row, stop searching the old list for each one.
+_identity = attrgetter("category", "text", "tool", "call_id")  # All of a part that can be hashed.
 
 
 class Prompt:
@@ -85,10 +86,10 @@ class Alignment:
         self.counts.append(len(parts))
         first = index >= prompt.first_message
         for part in parts:
-            if pool and (twins := pool.get(part[:4])) and twins[-1].part == part:
+            if pool and (twins := pool.get(_identity(part))) and twins[-1].part == part:
                 block = twins.pop()
             else:
-                block = Block(part, sizer.part(part), sizer.framing(part, first))
+                block = Block(part, part.category, part.tool, sizer.part(part), sizer.framing(part, first))
                 self.fresh.append(block)
                 if part.category == REASONING:
                     self._has_reasoning = True
@@ -107,7 +108,7 @@ class Alignment:
             spans.append(base.blocks[first:block_at])
         pool: dict[Any, list[Block]] = {}
         for block in reversed(loose):
-            pool.setdefault(block.part[:4], []).append(block)
+            pool.setdefault(_identity(block.part), []).append(block)
         for (new_start, start, length), blocks in zip(runs, spans, strict=True):
             for index in range(len(self.items), new_start):
                 self._read(index, pool)
@@ -128,7 +129,10 @@ class Alignment:
         """Take over its copies and estimates, so that the same tools and system prompt are read only once."""
         shared = common_length(self.prompt.items, template.items)
         self.items, self.counts = template.items[:shared], template.counts[:shared]
-        self.fresh = [Block(old.part, old.estimate, old.frame_estimate) for old in template.blocks[: sum(self.counts)]]
+        self.fresh = [
+            Block(old.part, old.part.category, old.part.tool, old.estimate, old.frame_estimate)
+            for old in template.blocks[: sum(self.counts)]
+        ]
         self.blocks = self.fresh.copy()
 
 

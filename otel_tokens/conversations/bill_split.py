@@ -1,6 +1,7 @@
 """Divides a bill among blocks. What a call adds to the last bill is the size of its new blocks."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import accumulate, islice
 
 from otel_tokens.conversations.align import Alignment
@@ -113,7 +114,7 @@ class Sizes:
                 continue
             if block.category == REASONING:
                 left -= block.tokens
-                blocks[index] = block.copy()
+                blocks[index] = copy(block)
                 blocks[index].tokens, blocks[index].estimate = 0, 0
             else:
                 beside.append(index)
@@ -124,7 +125,7 @@ class Sizes:
         weights = [blocks[index].tokens + blocks[index].framing for index in beside]
         if weights and abs(gap) > self.forecast.margin and -sum(weights) < gap <= spent:
             tally(self.totals, [blocks[index] for index in beside], -1)
-            twins = [blocks[index].copy() for index in beside]
+            twins = [copy(blocks[index]) for index in beside]
             _spread(twins, sum(weights) + round(gap), weights, self.forecast.calibration.factors[FRAMING])
             tally(self.totals, twins)
             self.kept += round(gap)
@@ -136,7 +137,7 @@ class Sizes:
         expected, framing = self.forecast.weights(0 if self.kept else min(0, billed - self.forecast.tokens))
         fresh = dict(zip(self.forecast.blocks, expected, strict=True))
         weights = [fresh.get(block, block.tokens + block.framing) for block in aligned.blocks]
-        aligned.blocks = [block if block in fresh else block.copy() for block in aligned.blocks]
+        aligned.blocks = [block if block in fresh else copy(block) for block in aligned.blocks]
         self.server = min(self.server, max(0, billed - round(sum(weights)))) if any(weights) else billed
         _spread(aligned.blocks, billed - self.server, weights, framing)
         self.totals = {}
@@ -155,7 +156,7 @@ def _recount(aligned: Alignment) -> list[Block]:
     starts = set(islice(accumulate(aligned.counts, initial=0), aligned.prompt.first_message, None))
     for index, block in enumerate(blocks):
         if block not in fresh:
-            blocks[index] = twin = block.copy()
+            blocks[index] = twin = copy(block)
             twin.estimate = block.estimate and sizer.part(block.part)
             twin.frame_estimate = sizer.framing(block.part, index in starts)
     return blocks

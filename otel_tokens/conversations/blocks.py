@@ -1,61 +1,37 @@
 """A conversation's context as we remember it between calls."""
 
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from msgspec import Struct, field, to_builtins
+from msgspec.structs import replace
+
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import OVERHEAD, BlockRecord, Part
+from otel_tokens.model import OVERHEAD, Part
 
 next_serial = count(1).__next__
 _WHOLE = 100_000
-_ATOMS = frozenset((str, int, bool, type(None)))
+_KEPT_AS_THEY_ARE = (bytes, bytearray, memoryview)
 
 
-class Block:
-    """A part with a size. It is not changed once a State holds it; a new size makes a copy with the same id."""
+class Block(Struct, eq=False):
+    """A part with a size. It is not changed once a state holds it; a new size makes a copy with the same id."""
 
-    __slots__ = (
-        "part",
-        "estimate",
-        "frame_estimate",
-        "id",
-        "category",
-        "tool",
-        "tokens",
-        "framing",
-        "content",
-        "target",
-        "sections",
-    )
-
-    def __init__(self, part: Part, estimate: float, frame_estimate: float) -> None:
-        self.part = part
-        self.estimate = estimate
-        self.frame_estimate = frame_estimate
-        self.id = next_serial()
-        self.category = part.category
-        self.tool = part.tool
-        self.tokens = self.framing = self.content = self.target = 0
-        self.sections: tuple[tuple[str, float], ...] = ()  # The share of it that each named section has.
-
-    def copy(self) -> "Block":
-        twin = Block(self.part, self.estimate, self.frame_estimate)
-        twin.id, twin.category, twin.tool = self.id, self.category, self.tool
-        twin.tokens, twin.framing, twin.content, twin.target = self.tokens, self.framing, self.content, self.target
-        twin.sections = self.sections
-        return twin
-
-    def record(self) -> BlockRecord:
-        return BlockRecord(
-            self.id, self.category, self.tokens, self.tool[:128], self.part.call_id[:128], self.content, self.target
-        )
+    part: Part
+    category: str
+    tool: str
+    estimate: float
+    frame_estimate: float
+    id: int = field(default_factory=next_serial)
+    tokens: int = 0
+    framing: int = 0
+    content: int = 0
+    target: int = 0
+    sections: tuple[tuple[str, float], ...] = ()  # The share of it that each named section has.
 
 
-@dataclass(slots=True)
-class ContextState:
+class ContextState(Struct, eq=False):
     """One call's context. It never changes, so threads and branches can share it."""
 
     items: list[Any] = field(default_factory=list)  # Our copy of the tools, preamble and messages, in that order.
@@ -95,19 +71,11 @@ def shape(text: str) -> bytes:
     return text.encode("utf-8", "replace").translate(None, b"0123456789abcdef ")
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(item: Any) -> Any:
     """Copy the containers and share the strings, so that the app's later edits show up in a comparison."""
-    if isinstance(value, dict):
-        copy = {**value}
-        for key, item in value.items():
-            if type(item) not in _ATOMS:
-                copy[key] = snapshot(item)
-        return copy
-    if isinstance(value, list):
-        return [item if type(item) in _ATOMS else snapshot(item) for item in value]
-    if type(value) is Part and isinstance(value.detail, dict):
-        return value._replace(detail=snapshot(value.detail))
-    return tuple(map(snapshot, value)) if type(value) is tuple else value
+    if type(item) is Part:
+        return replace(item, detail=snapshot(item.detail)) if isinstance(item.detail, dict) else item
+    return to_builtins(item, builtin_types=_KEPT_AS_THEY_ARE, enc_hook=str)
 
 
 def weigh(blocks: Sequence[Block]) -> int:
@@ -122,8 +90,12 @@ def weigh(blocks: Sequence[Block]) -> int:
 
 def weigh_json(value: Any) -> int:
     """Return roughly the bytes that parsed JSON keeps alive."""
-    if isinstance(value, dict):
-        return 200 + sum(map(weigh_json, value.values()))
-    if isinstance(value, list | tuple):
-        return 60 + sum(map(weigh_json, value))
-    return sys.getsizeof(value)
+    weight, values = 0, [value]
+    for each in values:
+        if type(each) is str:
+            weight += len(each) if each.isascii() else 3 * len(each)
+        elif type(each) is dict:
+            values += each.values()
+        elif type(each) is list:
+            values += each
+    return weight + 120 * len(values)

@@ -32,10 +32,11 @@ after_fork(_name_process)
 class ConversationOwner:
     """The run that a conversation belongs to."""
 
-    __slots__ = ("agent", "open", "last")
+    __slots__ = ("agent", "client", "open", "last")
 
-    def __init__(self, agent: str = "") -> None:
+    def __init__(self, agent: str = "", client: str = "") -> None:
         self.agent = agent
+        self.client = client  # The framework or program that makes its calls, if advice has lines of code for it.
         self.open = True
         self.last: Conversation | None = None
 

@@ -15,7 +15,7 @@ from otel_tokens.conversations.lines import CHARACTERS_PER_CALL, LineIndex
 from otel_tokens.conversations.prefix import Comparison, compare_openings, compare_turns
 from otel_tokens.conversations.store import FORGOTTEN, MAX_BYTES, Conversation, ConversationOwner, ConversationStore
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import EMPTY, OVERHEAD, SERVER, ContextDelta, Echo, Media, Reply, Request
+from otel_tokens.model import EMPTY, OVERHEAD, SERVER, BlockRecord, ContextDelta, Echo, Media, Reply, Request
 from otel_tokens.runtime.guard import LOCK
 
 MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
@@ -23,7 +23,6 @@ _MAX_MODELS = 500
 _NOTHING = ContextState()
 _UNLIKE = Comparison(0, None)
 _ALIKE = 100  # Tokens that two openings must have in common to be of one family.
-_FRAMEWORKS = {"langchain.agents": "langchain", "agents.run": "openai-agents"}  # By a module that an app imports.
 
 
 class PromptPlan:
@@ -50,14 +49,12 @@ class ConversationTracker:
         tool_categories: Mapping[str, str] | None = None,
         *,
         is_live: bool = True,
-        client: str = "",
     ) -> None:
-        """Calls that are not live have no span to fit in, and no app that waits. `client` names what made them."""
+        """Calls that are not live have no span to fit in, and no app that waits."""
         self.store = ConversationStore()
         self._tokenizer = tokenizer
         self._max_listed = MAX_LISTED if is_live else sys.maxsize
         self._max_traced = CHARACTERS_PER_CALL if is_live else sys.maxsize
-        self._client = client
         self._classifier = Classifier(tool_categories or {})
         self._sizers: dict[tuple[str, int, str], Sizer] = {}
         self._nobody = ConversationOwner()
@@ -207,12 +204,23 @@ class ConversationTracker:
             origin=f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
             whole=whole,
             partial=too_many or lost_track or state.weight > MAX_BYTES,
-            added=[block.record() for block in kept],
+            added=[
+                BlockRecord(
+                    block.id,
+                    block.category,
+                    block.tokens,
+                    block.tool[:128],
+                    block.part.call_id[:128],
+                    block.content,
+                    block.target,
+                )
+                for block in kept
+            ],
             dropped=[block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
             change=change,
             shared=shared if whole or not aligned.appended else 0,
             family=conversation.family if whole and conversation.family is not conversation.id else "",
-            client=self._client or _framework() if whole else "",
+            client=plan.owner.client if whole else "",
             echoes=echoes and echoes[: self._max_listed],
         )
         return _categories(sizes, billed - sent if billed and sent else 0), delta
@@ -251,13 +259,6 @@ class ConversationTracker:
             if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
                 self.store.save(conversation, keys, recent)
         return conversation, whole
-
-
-def _framework() -> str:
-    for module, name in _FRAMEWORKS.items():
-        if module in sys.modules:
-            return name
-    return ""
 
 
 def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from otel_tokens.formats import bedrock_text, openai_chat, openai_options
 from otel_tokens.formats.openai_common import tool_parts
 from otel_tokens.formats.values import as_text, count, error_code, extend, mapping, mappings, sequence, text
@@ -101,5 +103,5 @@ CHAT: Format = Format(
 EMBEDDINGS = replace(
     bedrock_text.EMBEDDINGS,
     recognises=lambda body: "model" in body and "input_type" in body,
-    read_reply=lambda body: replace(billed(body.get("meta")), id=text(body.get("id"))),
+    read_reply=lambda body: structs.replace(billed(body.get("meta")), id=text(body.get("id"))),
 )

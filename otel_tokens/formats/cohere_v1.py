@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from otel_tokens.formats import bedrock_text, cohere
 from otel_tokens.formats.values import as_text, count, extend, mapping, mappings, sequence, text
 from otel_tokens.model import (
@@ -87,7 +89,7 @@ def _read_generation_request(body: Json) -> Request:
 
 
 def _read_generation(body: Json) -> Reply:
-    return replace(bedrock_text.COMPLETIONS.read_reply(body), usage=cohere.billed(body.get("meta")).usage)
+    return structs.replace(bedrock_text.COMPLETIONS.read_reply(body), usage=cohere.billed(body.get("meta")).usage)
 
 
 CHAT: Format = Format(

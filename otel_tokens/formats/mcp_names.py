@@ -7,6 +7,8 @@ records, so that saved spans hold it too, and two servers may each have a tool o
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from otel_tokens.model import CallRecord
 
 # Claude Code and Codex write mcp__server__tool, and the OpenAI Agents SDK can write mcp_server__tool. Others put a
@@ -32,5 +34,5 @@ def qualify(turn: CallRecord, names: Mapping[str, str]) -> None:
     """Rename the turn's tools; `names` maps what the model calls them to their qualified names."""
     turn.called = [names.get(tool, tool) for tool in turn.called]
     if delta := turn.delta:
-        added = [block._replace(tool=names[block.tool]) if block.tool in names else block for block in delta.added]
-        turn.delta = delta._replace(added=added)
+        added = [replace(block, tool=names[block.tool]) if block.tool in names else block for block in delta.added]
+        turn.delta = replace(delta, added=added)

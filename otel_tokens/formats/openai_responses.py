@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from otel_tokens.formats import gateways
 from otel_tokens.formats.mcp_names import qualified
 from otel_tokens.formats.openai_common import (
@@ -80,7 +82,7 @@ def message_parts(message: Any) -> list[Part]:
     kind, call_id = text(item.get("type")), text(item.get("call_id"))
     if "tools" in item:  # Tools that were loaded on the way.
         parts = [part for tool in mappings(item["tools"]) for part in tool_parts(tool | {"defer_loading": False})]
-        return [part._replace(tool=qualified(text(item.get("server_label")), part.tool)) for part in parts]
+        return [structs.replace(part, tool=qualified(text(item.get("server_label")), part.tool)) for part in parts]
     if "role" in item:
         return content_parts(item.get("content"), ROLES.get(text(item["role"]), USER))
     if kind == "reasoning":

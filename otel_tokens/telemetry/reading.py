@@ -7,6 +7,8 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
+
 from otel_tokens.model import (
     EMPTY,
     PARTIAL,
@@ -229,9 +231,9 @@ def _is_sound(turn: CallRecord) -> bool:
     if (delta := turn.delta) is None:
         return True
     return (
-        tuple(map(type, delta[:3])) == (str, int, str)
+        (type(delta.conversation), type(delta.number), type(delta.origin)) == (str, int, str)
         and set(map(type, delta.dropped)) <= {int}
-        and tuple(map(type, chain.from_iterable(delta.added))) == _BLOCK_TYPES * len(delta.added)
+        and tuple(map(type, chain.from_iterable(map(astuple, delta.added)))) == _BLOCK_TYPES * len(delta.added)
         and sum(map(abs, map(_tokens_of, delta.added))) < LARGEST_COUNT
         and (delta.change is None or tuple(map(type, delta.change)) == (str, str, int))
     )

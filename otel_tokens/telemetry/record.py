@@ -1,10 +1,12 @@
 """A turn as span attributes, and back. `docs/telemetry.md` describes the format of `otel_tokens.record`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import from_json, to_json
+import msgspec
+from msgspec.structs import replace
+from pydantic_core import from_json
 
 from otel_tokens.model import PICO, REPORTED, BlockRecord, CallRecord, ContextDelta, Cost, Echo, PrefixChange, Usage
 from otel_tokens.telemetry import names
@@ -12,6 +14,7 @@ from otel_tokens.telemetry import names
 VERSION = 2  # Fields are named, so adding one needs no new version: readers skip those that they do not know.
 _VERSION_1_FIELDS = "input_cost cached_rate called conversation turn origin whole partial added dropped change".split()
 _MAX_CALLED = 200
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # An app may name things with a subclass of str.
 
 
 def encodable(text: str) -> str:
@@ -19,41 +22,58 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
+class _Fields(msgspec.Struct, omit_defaults=True, gc=False):
+    """What the analysis needs and no flat attribute holds."""
+
+    input_cost: int | None = None
+    cached_rate: int | None = None
+    called: Sequence[str] | None = None
+    conversation: str = ""
+    turn: int = 0
+    added: Sequence[BlockRecord] | None = None
+    origin: str = ""
+    whole: bool = False
+    partial: bool = False
+    dropped: Sequence[int] | None = None
+    change: PrefixChange | None = None
+    shared: int = 0
+    family: str = ""
+    client: str = ""
+    echoes: Sequence[Echo] | None = None
+
+
 def as_json(value: Any) -> bytes:
     try:
-        return to_json(value)
+        return _encode(value)
     except ValueError:  # A lone surrogate, as in the name or id of a tool call.
-        return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        return encodable(
+            json.dumps(msgspec.to_builtins(value, enc_hook=str.__str__), ensure_ascii=False, separators=(",", ":"))
+        ).encode()
 
 
 def encode(turn: CallRecord) -> str:
-    """Return what the analysis needs and no flat attribute holds. Fields at their default are left out."""
-    fields: dict[str, Any] = {}
-    if cost := turn.cost:
-        fields["input_cost"], fields["cached_rate"] = cost.input, cost.cached_rate
-    if turn.called:
-        fields["called"] = turn.called[:_MAX_CALLED]
+    """Return the value of `otel_tokens.record`. Fields at their default are left out."""
     if delta := turn.delta:
-        fields["conversation"], fields["turn"] = delta.conversation, delta.number
-        fields["added"] = [*map(tuple, delta.added)]
-        if delta.origin:
-            fields["origin"] = delta.origin
-        if delta.whole:
-            fields["whole"] = True
-        if delta.partial:
-            fields["partial"] = True
-        if delta.dropped:
-            fields["dropped"] = delta.dropped
-        if delta.change:
-            fields["change"] = tuple(delta.change)
-        if delta.shared:
-            fields["shared"] = delta.shared
-        if delta.family:
-            fields["family"] = delta.family
-        if delta.client:
-            fields["client"] = delta.client
-        if delta.echoes is not None:
-            fields["echoes"] = [*map(tuple, delta.echoes)]
+        fields = _Fields(
+            conversation=delta.conversation,
+            turn=delta.number,
+            added=delta.added,
+            origin=delta.origin,
+            whole=delta.whole,
+            partial=delta.partial,
+            dropped=delta.dropped or None,
+            change=delta.change,
+            shared=delta.shared,
+            family=delta.family,
+            client=delta.client,
+            echoes=delta.echoes,
+        )
+    else:
+        fields = _Fields()
+    if turn.cost:
+        _, fields.input_cost, fields.cached_rate, _ = turn.cost
+    if turn.called:
+        fields.called = turn.called[:_MAX_CALLED]
     return as_json((VERSION, fields)).decode()
 
 
@@ -100,7 +120,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
     fields = dict(zip(_VERSION_1_FIELDS, rest, strict=False)) if version == 1 else dict(*rest)
     _add_fields(turn, fields)
     if version == 1 and turn.delta:  # It gave near copies one number too. A negative number says so.
-        turn.delta = turn.delta._replace(added=[block._replace(content=-block.content) for block in turn.delta.added])
+        turn.delta = replace(turn.delta, added=[replace(block, content=-block.content) for block in turn.delta.added])
     return turn
 
 
@@ -116,14 +136,14 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
     turn.called = get("called", ())
     turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"), turn.cost.partial)
     if "conversation" in fields:
-        change, block_size = get("change"), len(BlockRecord._fields)
+        change, block_size = get("change"), len(BlockRecord.__struct_fields__)
         turn.delta = ContextDelta(
             conversation=fields["conversation"],
             number=get("turn", 0),
             origin=get("origin", ""),
             whole=get("whole", False),
             partial=get("partial", False),
-            added=[BlockRecord._make(block[:block_size]) for block in get("added", ())],
+            added=[BlockRecord(*block[:block_size]) for block in get("added", ())],
             dropped=get("dropped", ()),
             change=PrefixChange(*change[: len(PrefixChange._fields)]) if change else None,
             shared=_count(fields["shared"]) if "shared" in fields else 0,

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
+from msgspec import structs
 
 import otel_tokens
 from otel_tokens.advice import workload
@@ -162,7 +163,7 @@ def with_pauses(minutes):
             extra = usage.cache_read_tokens * (3_750_000 - 300_000)
             turn.cost = turn.cost._replace(total=turn.cost.total + extra, input=turn.cost.input + extra)
             usage = replace(usage, cache_read_tokens=0, cache_write_tokens=usage.input_tokens)
-        turns.append(replace(turn, start=turn.start + clock, usage=usage))
+        turns.append(structs.replace(turn, start=turn.start + clock, usage=usage))
     return turns
 
 
@@ -237,6 +238,6 @@ def test_markers_are_not_credited_with_the_cache_of_another_host():
     claude, silent = work(Job(CLAUDE, STEPS, "off")), []
     for turn in work(Job(GPT, STEPS)).turns:
         cost = turn.cost._replace(total=turn.usage.input_tokens * 1_250_000, input=turn.usage.input_tokens * 1_250_000)
-        silent.append(replace(turn, usage=replace(turn.usage, cache_read_tokens=0), cost=cost))
+        silent.append(structs.replace(turn, usage=replace(turn.usage, cache_read_tokens=0), cost=cost))
     assert Analysis([*claude.turns, *silent]).waste_cost == pytest.approx(claude.analysis.waste_cost)
     assert what_if(silent, Policy(cache="on")).options[0].cost < what_if(silent).recorded.cost / 2

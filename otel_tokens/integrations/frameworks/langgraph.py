@@ -60,10 +60,13 @@ def _run_of(graph: Any, config: Any) -> Run:
             for holder in (given.get("metadata"), given, given.get("configurable")):
                 if holder and holder.get("thread_id") is not None:
                     thread_id = holder["thread_id"]
-    is_agent = _is_agent(graph)
+    agent_node = _agent_node(graph)
+    is_agent = bool(agent_node)
     name = str(name or graph.get_name())
     run = Run("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
     run.tool_names = _mcp_tool_names(graph)
+    if agent_node == "model":  # Only create_agent takes the middleware that advice suggests.
+        run.owner.client = "langchain"
     return run
 
 
@@ -76,13 +79,13 @@ def _mcp_tool_names(graph: Any) -> dict[str, str]:
     return names
 
 
-def _is_agent(graph: Any) -> bool:
+def _agent_node(graph: Any) -> str:
     for name, module in _AGENT_NODES.items():
         if node := graph.nodes.get(name):
             function = getattr(node.bound, "func", None) or getattr(node.bound, "afunc", None)
             if getattr(function, "__module__", None) == module:
-                return True
-    return False
+                return name
+    return ""
 
 
 class _GraphFrame(lazy_streams.Reading):

@@ -78,7 +78,7 @@ class _RunnerCall:
             for tool in agent.tools:
                 self._note(tool)
             run = Run(agent.name, None, self.conversation_id)
-            run.tool_names = self.tool_names
+            run.tool_names, run.owner.client = self.tool_names, "openai-agents"
             self._agent, self._agent_frame = agent, run.open(*self._base)
         return Frame(self._agent_frame.scope, self._agent_frame.context)
 

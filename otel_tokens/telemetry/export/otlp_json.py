@@ -64,7 +64,7 @@ def _value(value: Any) -> dict[str, Any]:
     if isinstance(value, int):
         return {"intValue": f"{value:d}"} if -(2**63) <= value < 2**63 else {}
     if isinstance(value, float):
-        return {"doubleValue": value if math.isfinite(value) else json.dumps(value)}
+        return {"doubleValue": float(value) if math.isfinite(value) else json.dumps(value)}
     if isinstance(value, bytes):
         return {"bytesValue": base64.b64encode(value).decode()}
     if isinstance(value, Sequence):

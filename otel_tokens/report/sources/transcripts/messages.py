@@ -1,9 +1,10 @@
 """OpenAI and Anthropic messages, bare or in a request body. They hold no counts, so every figure is an estimate."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby, pairwise
 from typing import Any
+
+from msgspec.structs import replace
 
 from otel_tokens.formats import anthropic_messages, openai_chat, openai_responses
 from otel_tokens.formats.openai_common import ROLES

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.conversations.store import ConversationOwner
@@ -80,7 +81,7 @@ class Agent:
         """`unwritten` is the category for what every call of a session sends and its log leaves out."""
         self._client, self._given_id = client, conversation_id
         self.replay, self.run, self.endpoint = replay, run, Endpoint(provider)
-        self._tracker, self._owner = ConversationTracker(is_live=False, client=client), ConversationOwner(run.name)
+        self._tracker, self._owner = ConversationTracker(is_live=False), ConversationOwner(run.name, client)
         self._unwritten = unwritten
         self._unlogged: list[Part] = []
         # A session is one conversation, even where a summary shares no message with the history that it replaces.
