@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_tokens.conversations.store import ConversationOwner
@@ -13,54 +14,51 @@ from otel_tokens.pricing import Prices
 _CONVERSATIONAL = ("chat", "generate_content")
 
 
-class CallAccounting:
+class CallAccounting(Struct):
     """`on_fault` is called in the handler of a stage that fails, so that a missing price need not cost the counts."""
 
-    __slots__ = ("request", "endpoint", "estimate", "_sizer", "_tracker", "_prices", "_on_fault", "_plan")
-
-    def __init__(
-        self,
-        request: Request,
-        endpoint: Endpoint,
-        *,
-        sizer: Sizer,
-        tracker: ConversationTracker,
-        prices: Prices,
-        on_fault: Callable[[str], None],
-    ) -> None:
-        self.request, self.endpoint = request, endpoint
-        self.estimate = 0  # Input tokens.
-        self._sizer, self._tracker, self._prices, self._on_fault = sizer, tracker, prices, on_fault
-        self._plan: PromptPlan | None = None
+    request: Request
+    endpoint: Endpoint
+    sizer: Sizer
+    tracker: ConversationTracker
+    prices: Prices
+    on_fault: Callable[[str], None]
+    estimate: int = 0  # Input tokens.
+    _plan: PromptPlan | None = None
 
     def size_prompt(self, owner: ConversationOwner | None, conversation_id: str) -> None:
         """Match the prompt to a remembered conversation, and estimate it. Nothing shared changes yet."""
-        request, sizer = self.request, self._sizer
+        request, sizer = self.request, self.sizer
         try:
             if request.format.operation in _CONVERSATIONAL:
-                self._plan = self._tracker.plan(request, sizer, owner, conversation_id)
+                self._plan = self.tracker.plan(request, sizer, owner, conversation_id)
                 self.estimate = self._plan.sizes.expected
             else:
                 parts = (part for item in request.messages for part in request.format.message_parts(item))
                 self.estimate = round(sum(map(sizer.part, parts)))
         except Exception:
-            self._on_fault("sizing a request")
+            self.on_fault("sizing a request")
             self.estimate = len(repr(request.body)) // 4
 
     def size_of(self, reply: Reply) -> int:
         try:
             parts = (part for item in reply.output for part in self.request.format.message_parts(item))
-            return round(sum(map(self._sizer.part, parts)) * self._sizer.scale)
+            return round(sum(map(self.sizer.part, parts)) * self.sizer.scale)
         except Exception:
-            self._on_fault("sizing a reply")
+            self.on_fault("sizing a reply")
             return len(repr(reply.output)) // 4
 
     def expected_categories(self) -> dict[str, int]:
         """Return the categories of a call that has no bill."""
-        return self._tracker.expected_categories(self._plan) if self._plan else {}
+        return self.tracker.expected_categories(self._plan) if self._plan else {}
 
-    def record(self, reply: Reply, start: float, duration: float, calibrates: bool = True) -> CallRecord:
-        """Price the call, and make it the end of its conversation. With `calibrates`, its bill corrects the sizer."""
+    def record(
+        self, reply: Reply, start: float, duration: float, calibrates: bool = True, is_read: bool = True
+    ) -> CallRecord:
+        """Price the call, and make it the end of its conversation.
+
+        With `calibrates`, its bill corrects the sizer. Only a record that `is_read` gets evidence for advice.
+        """
         request, endpoint, usage, source = self.request, self.endpoint, reply.usage, REPORTED
         billed_input = usage.input_tokens if usage else 0
         if not (usage and (billed_input or "audio_seconds" in usage.details) and reply.final):
@@ -80,18 +78,20 @@ class CallAccounting:
             pending=reply.pending,
         )
         try:
-            record.window, record.cost = self._prices.bill(endpoint, request, reply, usage, start)
+            record.window, record.cost = self.prices.bill(endpoint, request, reply, usage, start)
         except Exception:
-            self._on_fault("pricing a call")
+            self.on_fault("pricing a call")
         try:
             if reply.pending:
                 record.categories = self.expected_categories()
             elif self._plan:
                 evidence = reply if calibrates else replace(reply, usage=None)
-                record.categories, record.delta = self._tracker.commit(self._plan, billed_input or None, evidence)
+                record.categories, record.delta = self.tracker.commit(
+                    self._plan, billed_input or None, evidence, is_read
+                )
                 record.sections = self._plan.sections
         except Exception:
-            self._on_fault("following a conversation")
+            self.on_fault("following a conversation")
         self._plan = None
         return record
 

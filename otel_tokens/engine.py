@@ -16,6 +16,11 @@ from otel_tokens.telemetry.emitter import Emitter
 T = TypeVar("T")
 
 
+class _States(dict[Callable[[], Any], Any]):
+    def __missing__(self, kind: Callable[[], Any]) -> Any:
+        return self.setdefault(kind, kind())
+
+
 class Engine:
     def __init__(
         self, settings: Settings, tracer_provider: Any = None, meter_provider: Any = None, logger_provider: Any = None
@@ -32,11 +37,11 @@ class Engine:
         self.imposed_budgets: tuple[BudgetState, ...] = ()  # Over every call too, as a test's marker is.
         if budget:
             self.budget_metrics.declare(budget.terms, lasting=budget is self.process_budget)
-        self._states: dict[Callable[[], Any], Any] = {}
+        self._states = _States()
 
     def state(self, kind: Callable[[], T]) -> T:
         """Return this engine's one instance of a class, in which a higher layer keeps what it learns."""
-        found: T = self._states[kind] if kind in self._states else self._states.setdefault(kind, kind())
+        found: T = self._states[kind]
         return found
 
     def take_over(self, old: "Engine") -> None:

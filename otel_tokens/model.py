@@ -224,6 +224,8 @@ class Format:
     ask_for_usage: Callable[[Json, str], Json] = lambda body, provider: {}
     # Whether the reply to a body cannot be read from its stream's first and last events.
     needs_every_event: Callable[[Json], bool] = lambda body: False
+    # Makes one server-sent event of many that each hold only a piece of text. It returns any others as they are.
+    join_text: Callable[[bytes], bytes] | None = None
     tool_call_markers: tuple[bytes, ...] = ()  # What the stream events that start a tool call contain.
     trailer: bytes = b""  # The line that ends a stream after its last content. Clients often read no further.
 

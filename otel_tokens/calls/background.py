@@ -3,7 +3,7 @@
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.framings import server_sent_events
-from otel_tokens.calls.reply_reader import Reader, ReplyReader
+from otel_tokens.calls.reply_reader import Reader, StreamReader, reader_of
 from otel_tokens.calls.routes import Match
 from otel_tokens.conversations.blocks import weigh_json
 from otel_tokens.engine import Engine
@@ -46,7 +46,8 @@ class Poll(Exchange):
         if (created := self._awaited.get(self._id)) is None:
             return None
         is_stream = "event-stream" in headers.get("content-type", "")
-        return ReplyReader(created.request.format, server_sent_events if is_stream else None)
+        wire_format = created.request.format
+        return StreamReader(wire_format, server_sent_events) if is_stream else reader_of(wire_format)
 
     def replied(self, reply: Reply | None, error: BaseException | None = None) -> None:
         if reply and reply.usage and reply.final and (created := self._awaited.take(self._id)):

@@ -23,7 +23,6 @@ from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content, names
 from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
-from otel_tokens.telemetry.otel_internals import is_suppressed
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
 
@@ -37,6 +36,7 @@ class Call:
     _waited = 0.0  # Seconds, for room in a budget.
     _attempt_started = 0.0  # Of a further attempt, in seconds since the epoch.
     _span: OpenSpan | None = None
+    _is_recorded = False  # A provider or a file takes its span.
     _duration: float | None = None  # Of a call that is reported afterwards.
     _content: Attributes | None = None
     _open_in: Sequence[RunState] = ()  # The runs whose spans may wait for this stream.
@@ -60,6 +60,7 @@ class Call:
         self._labels = labels_under(scope.run, engine.settings, self._context)
         self._started, self._clock = time.time_ns(), time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
+        self.budgets = budgets_over(engine, scope)
         self._attributes: Attributes = {}
         self._conversation_id = scope.conversation_id or request.conversation_id
         if scope.on_call and request.format.operation != "embeddings":
@@ -67,17 +68,15 @@ class Call:
         tracker = engine.tracker
         sizer = tracker.sizer(endpoint.host, request.model, endpoint.port)
         self._accounting = CallAccounting(
-            request, endpoint, sizer=sizer, tracker=tracker, prices=engine.prices, on_fault=fault
+            request=request, endpoint=endpoint, sizer=sizer, tracker=tracker, prices=engine.prices, on_fault=fault
         )
         if has_prompt:
             self._accounting.size_prompt(scope.run.owner if scope.run else None, self._conversation_id)
 
-    def prepare_admission(self, can_cap: bool, can_resend: bool, is_soft: bool) -> Reservation | None:
-        """Return the reservation to make, or None if there is no budget."""
-        if not (budgets := budgets_over(self.engine, self._scope)):
-            return None
+    def prepare_admission(self, can_cap: bool, can_resend: bool, is_soft: bool) -> Reservation:
+        """Return the reservation to make of `budgets`."""
         leeway, place = Leeway(can_cap, can_resend, is_soft, self._may_be_unpriced), (self._scope.run, self._context)
-        return Reservation(self.engine, budgets, self._accounting, leeway, place, self._started // 1000)
+        return Reservation(self.engine, self.budgets, self._accounting, leeway, place, self._started // 1000)
 
     def prepare_resending(self, reply: Reply | None, failure: str, is_sdk_retry: bool) -> Reservation | None:
         """End an attempt, as a call of its own if it was billed. Return the reservation to make for the next."""
@@ -115,27 +114,29 @@ class Call:
         if self.reservation:
             await self.reservation.written()
 
-    def start_span(self, is_sending: bool = False) -> Context:
-        """Return the context in which the span is current."""
+    def start_span(self, is_sending: bool = False) -> OpenSpan:
         request, emitter, run = self.request, self.engine.emitter, self._scope.run
-        self._opening = opening = call_spans.opening(request, self.endpoint)
-        name = f"{request.format.operation} {request.model}".rstrip()
-        self._span = emitter.start(name, self._context, opening, SpanKind.CLIENT, self._started, self._is_exported)
+        name, self._opening = call_spans.opening(request.format.operation, request.model, self.endpoint)
+        span = emitter.start(name, self._context, self._opening, SpanKind.CLIENT, self._started, self._is_exported)
+        self._span = span
         try:
-            run_id, agent = (run.id, run.name) if run else ("", "")
-            self._attributes = call_spans.requested(
-                request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
-            )
-            add_labels(self._attributes, self._labels)
-            if self._waited:
-                self._attributes[names.BUDGET_WAITED] = self._waited
-            if emitter.captures_content and request.format.operation != "embeddings":
-                self._content = content.read_input(request)
+            self._is_recorded = span.is_recording()
+            if self._is_recorded or emitter.content_in_events:
+                run_id, agent = (run.id, run.name) if run else ("", "")
+                self._attributes = call_spans.requested(
+                    request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
+                )
+                if self._labels:
+                    add_labels(self._attributes, self._labels)
+                if self._waited:
+                    self._attributes[names.BUDGET_WAITED] = self._waited
+                if emitter.captures_content and request.format.operation != "embeddings":
+                    self._content = content.read_input(request)
         except Exception:
             fault("starting a span")
         if is_sending and request.stream and run:
             self._open_in = note_open(run, self)
-        return self._span.context
+        return span
 
     def note_first_chunk(self) -> None:
         if self.first_chunk is None:
@@ -161,20 +162,20 @@ class Call:
             return
         duration = time.perf_counter() - self._clock if self._duration is None else self._duration
         failure = failure or (reply.error if reply else "")
-        context = self._span.context if self._span else self.start_span()
+        span = self._span or self.start_span()
         try:
             if reply:
                 self._account(reply, duration, failure)
         except Exception:
             fault("accounting for a call")
-        self._settle(reply)
+        if self.budgets:
+            self._settle(reply)
         try:
-            if not is_suppressed(self._context):
-                self._emit(reply, context, duration, failure)
+            if not span.is_suppressed:
+                self._emit(reply, span.context, duration, failure)
         except Exception:
             fault("recording a call")
-        if self._span:
-            self._span.end(self._attributes, failure, self._started + round(duration * 1e9))
+        span.end(self._attributes, failure, self._started + round(duration * 1e9))
         if self._open_in:
             note_closed(self._open_in, self)
         self._content = None
@@ -185,7 +186,9 @@ class Call:
         if self.reservation and not (is_whole or reply.error) and (failure or request.stream or not reply.final):
             record = self._probable_record(self.reservation, reply, duration, bool(failure))
         else:
-            record = self._accounting.record(reply, self._started / 1e9, duration)
+            record = self._accounting.record(
+                reply, self._started / 1e9, duration, is_read=bool(run or self._is_recorded)
+            )
         self.record, record.error, record.labels = record, failure, self._labels
         if not (is_whole or request.format.operation == "embeddings"):
             reply.finish_reasons = ("error",) if failure else ("interrupted",) if request.stream else ()
@@ -216,7 +219,7 @@ class Call:
 
     def _emit(self, reply: Reply | None, context: Context, duration: float, failure: str) -> None:
         emitter, run, record, wire_format = self.engine.emitter, self._scope.run, self.record, self.request.format
-        if self._span and self._span.is_recording():
+        if self._is_recorded:
             if reply and record:
                 call_spans.add_outcome(self._attributes, record, reply, self.first_chunk)
             else:
@@ -236,7 +239,7 @@ class Call:
             input_reported=bool(usage and usage.input_tokens),
             output_reported=bool(usage and reply and reply.final and wire_format.operation != "embeddings"),
         )
-        emitter.metrics.add(measured, self._clock + duration)
+        emitter.metrics.add(measured)
         if self._content is not None:
             content.emit(
                 emitter, context, self._attributes, self._opening, self._content, wire_format, reply or Reply()
@@ -249,7 +252,7 @@ class Call:
         """
         with Frame(self._scope._replace(on_call=None), self._context):
             call = Call(self.engine, self.request, self.endpoint)
-        call.reservation = self.reservation and self.reservation.again()
+        call.budgets, call.reservation = self.budgets, self.reservation and self.reservation.again()
         call._replaces = self.record if self.record and self.record.pending else None
         return call
 

@@ -15,7 +15,7 @@ from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.framings import framing_for
 from otel_tokens.calls.lost_replies import may_be_billed
-from otel_tokens.calls.reply_reader import Reader, ReplyReader
+from otel_tokens.calls.reply_reader import Reader, StreamReader, reader_of
 from otel_tokens.formats import output_caps
 from otel_tokens.formats.gateways import MAKERS_HOSTS
 from otel_tokens.model import Json, Reply
@@ -57,17 +57,21 @@ class CountedExchange(Exchange):
 
     def admit(self) -> None:
         call = self._call
-        if reservation := call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft):
+        if call.budgets:
+            reservation = call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft)
             reservation.reserve(call.request.model)
             call.admitted(reservation)
-        self._plan_changes()
+        if call.budgets or self.is_streamed:
+            self._plan_changes()
 
     async def admit_async(self) -> None:
         call = self._call
-        if reservation := call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft):
+        if call.budgets:
+            reservation = call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft)
             await reservation.reserve_async(call.request.model)
             call.admitted(reservation)
-        self._plan_changes()
+        if call.budgets or self.is_streamed:
+            self._plan_changes()
 
     def _plan_changes(self) -> None:
         call = self._call
@@ -174,7 +178,7 @@ class CountedExchange(Exchange):
         if self._is_tentative:
             self.sender = get_ident()
         else:
-            self._context_token = otel_context.attach(self._call.start_span(is_sending=True))
+            self._context_token = otel_context.attach(self._call.start_span(is_sending=True).context)
             Exchange.__enter__(self)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -237,8 +241,8 @@ class CountedExchange(Exchange):
         if wire_format.read_headers and self._call.endpoint.host not in MAKERS_HOSTS:
             self._headers = headers
         if not self.is_streamed:
-            return ReplyReader(wire_format)
-        return ReplyReader(
+            return reader_of(wire_format)
+        return StreamReader(
             wire_format,
             framing_for(headers.get("content-type", "")),
             self.engine.emitter.captures_content or wire_format.needs_every_event(request.body),
@@ -265,7 +269,7 @@ class CountedExchange(Exchange):
     def _finish(self, reply: Reply | None, error: BaseException | None) -> None:
         self._outcome = None
         self._truncated_body = reply.truncated_body if reply else None
-        self._call.finish(reply, error_type(error))
+        self._call.finish(reply, error_type(error) if error else "")
         if reply and reply.pending:
             self.engine.state(AwaitedBills).expect(reply.id, self._call)
 

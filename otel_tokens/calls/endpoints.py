@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 from urllib.parse import urlsplit
 
 from otel_tokens.calls import routes
@@ -21,22 +20,10 @@ _APIS = {
 _OLLAMA_PORT = 11434
 _MAX_CACHED = 256
 
-# Hashing a URL costs more than the rest of a lookup. Holding the URL keeps its id from being used again.
-_cache: dict[int, tuple[Any, Endpoint]] = {}
-
-
-def endpoint_of(url: Any, client_provider: str) -> Endpoint:
-    """`url` is an httpx URL. A cloud client knows its provider; for a plain one the host decides."""
-    cached = _cache.get(id(url))
-    if cached is None:
-        if len(_cache) >= _MAX_CACHED:
-            _cache.clear()
-        cached = _cache[id(url)] = url, endpoint_at(str(url), client_provider)
-    return cached[1]
-
 
 @lru_cache(_MAX_CACHED)
 def endpoint_at(url: str, client_provider: str) -> Endpoint:
+    """A cloud client knows its provider; for a plain one the host decides."""
     parts = urlsplit(url)
     host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     by_address = provider_at(host) or ("ollama" if port == _OLLAMA_PORT else "")

@@ -1,10 +1,11 @@
 """Reads a reply from the bytes of a response. Of a stream, it parses no more events than it must."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Protocol
 
 from otel_tokens.calls.framings import Framing, aws_event_stream, json_lines, server_sent_events, telling_frames
-from otel_tokens.formats.parsing import parse_array, parse_object, parse_reply
+from otel_tokens.formats.parsing import parse_array, parse_embeddings, parse_object
 from otel_tokens.model import Format, Json, Reply
 
 _FIRST_LINES, _LAST_LINES = 4, 9  # Ids come in the first events; finish reasons, usage and errors in the last.
@@ -20,18 +21,43 @@ class Reader(Protocol):
 
 
 class ReplyReader:
-    __slots__ = ("streamed", "_format", "_framing", "_needs_every_event", "_has_tools", "_body", "_rest")
+    """Reads a reply that is not streamed."""
+
+    __slots__ = ("_format",)
+    streamed = False
+
+    def __init__(self, wire_format: Format) -> None:
+        self._format = wire_format
+
+    def feed(self, data: bytes) -> None:
+        raise NotImplementedError("only a reader of streams is fed")
+
+    def finish(self, data: bytes) -> Reply:
+        return self.read(parse_embeddings(data) if self._format.operation == "embeddings" else parse_object(data))
+
+    def read(self, body: Json) -> Reply:
+        """Read a body that has been parsed."""
+        reply = self._format.read_reply(body)
+        if reply.truncated:
+            reply.truncated_body = body
+        return reply
+
+
+reader_of = cache(ReplyReader)  # It keeps nothing of a reply.
+
+
+class StreamReader(ReplyReader):
+    streamed = True
+    __slots__ = ("_framing", "_needs_every_event", "_has_tools", "_body", "_rest")
 
     def __init__(
         self,
         wire_format: Format,
-        framing: Framing | None = None,
+        framing: Framing,
         needs_every_event: bool = False,
         has_tools: bool = True,
     ) -> None:
-        """`framing` is None for a reply that is not streamed."""
-        self.streamed = framing is not None
-        self._format, self._framing = wire_format, framing or server_sent_events
+        self._format, self._framing = wire_format, framing
         self._needs_every_event = needs_every_event
         self._has_tools = has_tools
         self._body: Json = {}
@@ -44,13 +70,11 @@ class ReplyReader:
         self._fold(self._body, map(parse_object, events))
 
     def finish(self, data: bytes) -> Reply:
-        if not self.streamed:
-            return self.read(parse_reply(self._format, data))
         self._check_framing(data)
         data = self._rest + data
         if self._framing is server_sent_events and not self._body:
             if data.startswith(b"{"):  # Some servers ignore `stream`.
-                return self.read(parse_reply(self._format, data))
+                return super().finish(data)
             if data.startswith(b"["):  # Gemini, unless it is asked for SSE.
                 return self.read(self._fold({}, parse_array(data)))
         if not self._needs_every_event:
@@ -59,6 +83,9 @@ class ReplyReader:
             reply = self.read(self._fold({}, self._events(choose(data, markers))))
             if reply.usage and reply.final and reply.finish_reasons and not reply.truncated:
                 return reply
+            if self._format.join_text and self._framing is server_sent_events:  # Its text is needed for an estimate.
+                start, end = _middle(data)
+                data = b"\n".join((data[:start], self._format.join_text(data[start:end]), data[end:]))
         return self.read(self._fold(self._body, self._events(data)))
 
     def _check_framing(self, data: bytes) -> None:
@@ -72,26 +99,24 @@ class ReplyReader:
     def _events(self, data: bytes) -> Iterable[Json]:
         return map(parse_object, self._framing(data + b"\n")[0])
 
-    def read(self, body: Json) -> Reply:
-        """Read a body that has been parsed."""
-        reply = self._format.read_reply(body)
-        if reply.truncated:
-            reply.truncated_body = body
-        return reply
-
     def _fold(self, body: Json, events: Iterable[Json]) -> Json:
         for event in filter(None, events):
             self._format.fold(body, event)
         return body
 
 
-def _telling_lines(data: bytes, markers: Iterable[bytes]) -> bytes:
+def _middle(data: bytes) -> tuple[int, int]:
+    """Return where a stream's first lines end, and where its last ones start."""
     start, end = 0, len(data)
     for _ in range(_FIRST_LINES):
         start = data.find(b"\n", start) + 1 or start
     for _ in range(_LAST_LINES):
         end = max(start, data.rfind(b"\n", start, end))
-    marked = {}
+    return start, end
+
+
+def _telling_lines(data: bytes, markers: Iterable[bytes]) -> bytes:
+    (start, end), marked = _middle(data), {}
     for marker in markers:
         at = data.find(marker, start, end)
         while at >= 0:

@@ -9,6 +9,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import filterfalse, islice
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -21,6 +22,7 @@ from otel_tokens.runtime.guard import fault
 
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
+_UNCHECKED_CHUNKS = 100  # So many may come between two checks of that limit.
 _EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
 # What a stream's last frame has, and no model's text can have.
 _LAST_FRAME = (b":exception-type\x07", b"\x00\x08metadata", *in_any_encoding(b'k-invocationMetrics":{"')[1:])
@@ -55,6 +57,7 @@ class ResponseBody:
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept, self._room = bytearray(), 0
         self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer)
+        self._reads_chunks = self._filters or isinstance(self, _FramedBody)
         self._is_alert = exchange.is_capped  # Every chunk goes through the filter, not only those with usage.
         self._part_line = b""
         self._withholds = False
@@ -68,7 +71,7 @@ class ResponseBody:
         kept += chunk
         if len(kept) > self._room:
             self._make_room()
-        if self._filters and (self._is_alert or chunk[-1:] != b"\n" or chunk.find(USAGE_MARKER) >= 0):
+        if self._filters and (self._is_alert or not chunk.endswith(b"\n") or chunk.find(USAGE_MARKER) >= 0):
             return self._filter(chunk)
         return chunk
 
@@ -93,7 +96,11 @@ class ResponseBody:
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
         try:
-            yield from filter(None, map(self.take, chunks))
+            chunks = iter(chunks)
+            for chunk in filter(None, map(self.take, chunks)):
+                yield chunk
+                if not self._reads_chunks:  # `extend` returns None, so these are kept and passed on without Python.
+                    yield from filterfalse(self._kept.extend, islice(chunks, _UNCHECKED_CHUNKS))
         except BaseException as error:
             self.end(error)
             raise
@@ -201,7 +208,7 @@ def inflated(data: bytes) -> bytes:
 
 def _reply_in(reader: Reader, data: bytes) -> Reply:
     try:
-        return reader.finish(inflated(data))
+        return reader.finish(inflated(data) if data.startswith(_GZIP) else data)
     except Exception:
         fault("reading a reply")
         return Reply()

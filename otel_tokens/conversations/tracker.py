@@ -145,8 +145,10 @@ class ConversationTracker:
         plan.sizes.settle(None, Reply(), plan.history_unknown)
         return _categories(plan.sizes, 0)
 
-    def commit(self, plan: PromptPlan, billed: int | None, reply: Reply) -> tuple[dict[str, int], ContextDelta]:
-        """Size the new blocks and remember the call. The categories add up to `billed`."""
+    def commit(
+        self, plan: PromptPlan, billed: int | None, reply: Reply, needs_delta: bool = True
+    ) -> tuple[dict[str, int], ContextDelta | None]:
+        """Size the new blocks and remember the call. Return its categories, which add up to `billed`, and its delta."""
         aligned, sizes, parent = plan.aligned, plan.sizes, plan.parent
         base, prompt, request = aligned.base, aligned.prompt, aligned.prompt.request
         seen = parent.seen if parent else _fingerprints(aligned) if base.blocks else {}
@@ -156,14 +158,14 @@ class ConversationTracker:
         sizes.settle(sent, reply, plan.history_unknown)
         if plan.template and sizes.expected < _ALIKE:
             plan.comparison, plan.family = _UNLIKE, ""
-        elif plan.template:
+        elif plan.template and needs_delta:
             plan.comparison = shared, change = compare_openings(plan.template.blocks, aligned.blocks)
             if shared < _ALIKE and not change:
                 plan.family = ""
         lines = parent.lines if parent else LineIndex()
         if parent and not (plan.continues and parent.state is base):
             lines = lines.copy()
-        echoes = self._trace(plan, lines, reply) if aligned.fresh else None
+        echoes = self._trace(plan, lines, reply) if aligned.fresh and needs_delta else None
         if sections.any_named():
             plan.sections = sections.measure(aligned.fresh, aligned.blocks, prompt.sizer) or EMPTY
         kept_reply = reply.output if request.stored or reply.called else ()
@@ -188,6 +190,9 @@ class ConversationTracker:
         last = plan.owner.last
         lost_track = last is not None and last.state is FORGOTTEN and plan.owner is not self._nobody
         conversation, whole = self._remember(plan, state, seen, lines, reply)
+        categories = _categories(sizes, billed - sent if billed and sent else 0)
+        if not needs_delta:
+            return categories, None
 
         whole = whole or len(aligned.dropped) > self._max_listed
         changed: Iterable[Block] = state.blocks if whole else aligned.fresh
@@ -223,7 +228,7 @@ class ConversationTracker:
             client=plan.owner.client if whole else "",
             echoes=echoes and echoes[: self._max_listed],
         )
-        return _categories(sizes, billed - sent if billed and sent else 0), delta
+        return categories, delta
 
     def _trace(self, plan: PromptPlan, lines: LineIndex, reply: Reply) -> list[Echo] | None:
         """A first call's text waits for a second call, so that a conversation of one call costs nothing here."""

@@ -1,5 +1,7 @@
 """OpenAI chat completions."""
 
+import re
+from functools import partial
 from typing import Any
 
 from otel_tokens.formats import gateways
@@ -33,6 +35,7 @@ from otel_tokens.model import (
 _ENVELOPE = frozenset(
     ("id", "model", "usage", "service_tier", "system_fingerprint", "error", "usage_breakdown", "provider_metadata")
 )
+_ONLY_TEXT = re.compile(rb'delta": ?\{(?:"role": ?"assistant", ?)?"content": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"\}')
 
 
 def read_request(body: Json) -> Request:
@@ -167,6 +170,14 @@ def _numbered(items: list[Json], piece: Json) -> Json:
     return items[-1]
 
 
+def join_text(events: bytes) -> bytes:
+    pieces = _ONLY_TEXT.findall(events)
+    has_finished = b'finish_reason":"' in events or b'finish_reason": "' in events
+    if has_finished or len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
+        return events
+    return b'data: {"choices":[{"delta":{"content":"%b"}}]}' % b"".join(pieces)
+
+
 def cap_output(body: Json, tokens: int) -> Json:
     # OpenAI's reasoning models reject `max_tokens`, while many compatible servers ignore the newer name.
     model = text(body.get("model")).removeprefix("ft:")
@@ -185,9 +196,10 @@ FORMAT: Format = Format(
     read_reply=read_reply,
     read_headers=gateways.read_headers,
     fold=fold,
+    join_text=join_text,
     cap_output=cap_output,
     tool_call_markers=(b'"name"',),
-    read_options=lambda body: read_options(body, api_type="chat_completions"),
+    read_options=partial(read_options, api_type="chat_completions"),
     ask_for_usage=ask_for_usage,
     needs_every_event=lambda body: body.get("n", 1) != 1,
     trailer=STREAM_TRAILER,

@@ -125,7 +125,7 @@ def _read_parts(usage: Usage, counts: Json, side: str, reply: Reply) -> None:
         if not value or (meaning := _MEANINGS.get(name)) == "":
             continue
         if meaning in ("input", "output", "tools"):
-            if not side and isinstance(value, dict):
+            if not side and isinstance(value, dict) and any(value.values()):
                 _read_parts(usage, value, meaning, reply)
         elif meaning == "read":
             usage.cache_read_tokens = max(usage.cache_read_tokens, count(value))

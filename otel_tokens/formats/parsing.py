@@ -4,7 +4,7 @@ import json
 import re
 
 from otel_tokens.formats.values import mappings
-from otel_tokens.model import Format, Json
+from otel_tokens.model import Json
 
 _decode = json.JSONDecoder().raw_decode
 # The start of base64, of numbers, or of lists of numbers.
@@ -14,7 +14,7 @@ _END_OF_LISTS = re.compile(r"\]\s*+\]")
 
 def parse_object(data: bytes | bytearray | str) -> Json:
     """Return the first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
-    text = _as_text(data)
+    text = data if isinstance(data, str) else data.decode("utf-8", "replace")
     try:
         value: Json = _decode(text, text.index("{"))[0]
     except (ValueError, RecursionError):
@@ -29,11 +29,9 @@ def parse_array(data: bytes) -> list[Json]:
         return [parse_object(data)]
 
 
-def parse_reply(wire_format: Format, data: bytes | str) -> Json:
-    """Parse a whole reply. Embeddings come without their vectors, which would take far longer than all else."""
-    if wire_format.operation != "embeddings":
-        return parse_object(data)
-    text, kept, at = _as_text(data), [], 0
+def parse_embeddings(data: bytes) -> Json:
+    """Parse a reply without its vectors, which would take far longer than all else."""
+    text, kept, at = data.decode("utf-8", "replace"), [], 0
     while (vector := _VECTOR.search(text, at)) and (end := _end_of(vector)) >= 0:
         kept.append(text[at : vector.end()])
         at = end
@@ -45,7 +43,3 @@ def _end_of(vector: re.Match[str]) -> int:
         return vector.string.find(vector[1] or "]", vector.end())
     end = _END_OF_LISTS.search(vector.string, vector.end())
     return end.start() if end else -1
-
-
-def _as_text(data: bytes | bytearray | str) -> str:
-    return data if isinstance(data, str) else data.decode("utf-8", "replace")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from otel_tokens.calls import routes
 from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
+from otel_tokens.runtime.marks import OWN_SPAN
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
 _AGENT_SPANS = ("invoke_agent", "invoke_workflow", "execute_tool", "invoke_swarm", "invoke_graph", "workflow.run")
@@ -43,6 +44,8 @@ def _request_object(client: Any, request: Any, *_: Any, **__: Any) -> bool:
 
 
 def _httpx(client: Any, request: Any, *_: Any, **__: Any) -> bool:
+    if in_flight.get() is not None:  # Beneath an SDK, which saves taking the URL apart.
+        return True
     url = request.url
     return _is_of_interest(request.method, url.host, url.path, request.headers)
 
@@ -87,6 +90,8 @@ def _span(
     tracer: Any, name: str, context: Any = None, kind: Any = None, attributes: Any = None, *_: Any, **__: Any
 ) -> bool:
     """A framework starts its agent's span before the first model call, so tracers have a light hook too."""
+    if context and OWN_SPAN in context:
+        return False
     if name.startswith(_AGENT_SPANS):
         return True
     # An MCP request's span says execute_tool too, though the agent's own span for the tool is around it.

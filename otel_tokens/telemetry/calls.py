@@ -1,5 +1,7 @@
 """The attributes of a model-call span."""
 
+from functools import lru_cache
+
 from otel_tokens.model import EMPTY, PICO, CallRecord, Endpoint, Reply, Request
 from otel_tokens.telemetry import names, record
 from otel_tokens.telemetry.spans import Attributes
@@ -21,15 +23,16 @@ OPTIONS = {  # The attribute for each key of `Format.read_options`.
 _OPENAI_OPTIONS = OPTIONS | {"api_type": "openai.api.type", "service_tier": "openai.request.service_tier"}
 
 
-def opening(request: Request, endpoint: Endpoint) -> Attributes:
-    """What a sampler gets to see."""
-    attributes: Attributes = {names.OPERATION: request.format.operation, names.PROVIDER: endpoint.provider}
-    if request.model:
-        attributes[names.REQUEST_MODEL] = request.model
+@lru_cache(256)
+def opening(operation: str, model: str, endpoint: Endpoint) -> tuple[str, Attributes]:
+    """Return the span's name, and the attributes that a sampler gets to see. Calls share them."""
+    attributes: Attributes = {names.OPERATION: operation, names.PROVIDER: endpoint.provider}
+    if model:
+        attributes[names.REQUEST_MODEL] = model
     if endpoint.host:
         attributes[names.SERVER_ADDRESS] = endpoint.host
         attributes[names.SERVER_PORT] = endpoint.port
-    return attributes
+    return f"{operation} {model}".rstrip(), attributes
 
 
 def requested(

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
 
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.spans import Attributes, OpenSpan
+from otel_tokens.telemetry.spans import Attributes
 
 MAX_SERIES = 500  # Combinations of names and error type. Later ones are counted under "other".
 
@@ -29,6 +31,13 @@ TIMED_OPERATIONS: dict[object, _Metric] = {
 }
 
 
+class OperationDuration(Struct):
+    opening: Attributes  # Those that its span started with.
+    context: Context
+    seconds: float
+    error: str
+
+
 class Durations:
     def __init__(self, meter: Meter) -> None:
         self._histograms = {
@@ -42,8 +51,8 @@ class Durations:
         }
         self._series: dict[tuple[object, ...], Attributes] = {}
 
-    def record(self, span: OpenSpan, error: str, end_time: int) -> None:
-        attributes = span.attributes
+    def record(self, measured: OperationDuration) -> None:
+        attributes, error = measured.opening, measured.error
         operation = attributes[names.OPERATION]
         keys = TIMED_OPERATIONS[operation].labels
         series = (operation, error, *map(attributes.get, keys))
@@ -54,4 +63,4 @@ class Durations:
                 labels[names.ERROR_TYPE] = error if has_room else "_OTHER"
             if has_room:
                 self._series[series] = labels
-        self._histograms[operation].record(max(end_time - span.start_time, 0) / 1e9, labels, span.context)
+        self._histograms[operation].record(measured.seconds, labels, measured.context)

@@ -6,19 +6,20 @@ from functools import cached_property
 from typing import Any
 
 from opentelemetry import metrics, trace
-from opentelemetry.context import Context, create_key, set_value
+from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.marks import OWN_SPAN
 from otel_tokens.runtime.version import __version__
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.durations import TIMED_OPERATIONS, Durations
+from otel_tokens.telemetry.durations import TIMED_OPERATIONS, OperationDuration
 from otel_tokens.telemetry.metrics import Metrics
 from otel_tokens.telemetry.otel_internals import is_suppressed, logs_api
 from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import SCHEMA_URL, Attributes, OpenSpan
 
-OWN_SPAN = create_key("otel_tokens.own_span")  # Tells our agent and tool spans from those that we adopt.
+_OWN = {OWN_SPAN: True}
 
 
 class Emitter:
@@ -32,7 +33,6 @@ class Emitter:
         self.tracer = trace.get_tracer(names.SCOPE, __version__, tracer_provider, SCHEMA_URL)
         self.meter = metrics.get_meter(names.SCOPE, __version__, meter_provider, SCHEMA_URL)
         self.metrics = Metrics.of(self.meter)
-        self._durations = Durations(self.meter)
         self.content_on_spans = capture_content in ("SPAN_ONLY", "SPAN_AND_EVENT")
         self.content_in_events = capture_content in ("EVENT_ONLY", "SPAN_AND_EVENT")
         self.captures_content = self.content_on_spans or self.content_in_events
@@ -53,15 +53,22 @@ class Emitter:
 
         `adopted` is a span that a framework has started for the same work. It takes the place of a new one.
         """
-        opened = OpenSpan(encodable(name), context, attributes, kind, start_time or time.time_ns())
-        if adopted:
-            opened.span = adopted
-        if is_suppressed(context):
+        opened = OpenSpan(
+            name=name if name.isascii() else encodable(name),
+            parent=context,
+            context=context,
+            attributes=attributes,
+            kind=kind,
+            start_time=start_time or time.time_ns(),
+            span=adopted or trace.INVALID_SPAN,
+            is_suppressed=is_suppressed(context),
+        )
+        if opened.is_suppressed:
             return opened
         try:
             parent = context
             if kind is SpanKind.INTERNAL and attributes.get(names.OPERATION) in TIMED_OPERATIONS:
-                opened.on_end, parent = self._durations.record, set_value(OWN_SPAN, True, context)
+                opened.on_end, parent = self._measure, Context(context | _OWN)
             if adopted:
                 adopted.set_attributes(attributes)
             elif exported:
@@ -73,6 +80,10 @@ class Emitter:
         except Exception:
             fault("starting a span")
         return opened
+
+    def _measure(self, span: OpenSpan, error: str, end_time: int) -> None:
+        seconds = max(end_time - span.start_time, 0) / 1e9
+        self.metrics.add(OperationDuration(span.attributes, span.context, seconds, error))
 
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs

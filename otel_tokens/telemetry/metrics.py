@@ -5,26 +5,28 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from otel_tokens.model import CATEGORIES, PICO, CallRecord
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.durations import Durations, OperationDuration
 from otel_tokens.telemetry.per_meter import PerMeter
 from otel_tokens.telemetry.series import Labels, Series, SeriesTable
 
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
-_BATCH_CALLS, _BATCH_SECONDS = 25, 1.0
+_MAX_WAITING = 25  # Recording so many takes about a millisecond.
 
 Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
-class CallMeasurements(NamedTuple):
+class CallMeasurements(Struct):
     """What the metrics need of one call."""
 
     opening: Labels
@@ -37,14 +39,14 @@ class CallMeasurements(NamedTuple):
     billed: CallRecord | None
     input_reported: bool
     output_reported: bool
-    labels: Mapping[str, str] = {}
-    label_keys: tuple[str, ...] = ()  # Those of `labels` that go on metrics.
+    labels: Mapping[str, str]
+    label_keys: tuple[str, ...]  # Those of `labels` that go on metrics.
 
 
 class Metrics(PerMeter):
-    """Calls that come fast are recorded in batches, which runs the SDK's code from warm CPU caches.
+    """Measurements wait until a reader collects, which runs our callbacks first, or until enough have piled up.
 
-    Those still waiting are recorded when a reader collects, since it runs our callbacks first.
+    No one can see them sooner, and several in a row cost less each, since the SDK's code is in the CPU's caches.
     """
 
     def __init__(self, meter: Meter) -> None:
@@ -53,8 +55,8 @@ class Metrics(PerMeter):
 
         super().__init__(meter)
         self._series, self._uncounted = SeriesTable(), SeriesTable()
-        self._waiting: deque[CallMeasurements] = deque()
-        self._due = 0.0
+        self._waiting: deque[CallMeasurements | OperationDuration] = deque()
+        self._operations = Durations(meter)
         self._duration = histogram("gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS)
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used.", _TOKENS)
         self._first_chunk = histogram(
@@ -73,10 +75,9 @@ class Metrics(PerMeter):
             "otel_tokens.context.utilization", [partial(self._observe, _peak, 1, max)], "1", "Fullest recent context."
         )
 
-    def add(self, call: CallMeasurements, now: float) -> None:
-        self._waiting.append(call)
-        if len(self._waiting) >= _BATCH_CALLS or now >= self._due:
-            self._due = now + _BATCH_SECONDS
+    def add(self, measured: CallMeasurements | OperationDuration) -> None:
+        self._waiting.append(measured)
+        if len(self._waiting) >= _MAX_WAITING:
             self._record_waiting()
 
     def add_uncounted(self, name: str, agent: str, labels: Mapping[str, str], label_keys: tuple[str, ...]) -> None:
@@ -91,11 +92,14 @@ class Metrics(PerMeter):
     def _record_waiting(self) -> None:
         for _ in range(len(self._waiting)):
             try:
-                call = self._waiting.popleft()
+                measured = self._waiting.popleft()
             except IndexError:  # Another thread has taken the rest.
                 return
             try:
-                self._record(call)
+                if isinstance(measured, CallMeasurements):
+                    self._record(measured)
+                else:
+                    self._operations.record(measured)
             except Exception:
                 fault("recording metrics")
 

@@ -1,4 +1,4 @@
-"""A turn as span attributes, and back. `docs/telemetry.md` describes the format of `otel_tokens.record`."""
+"""A call's record on its span, and back. `docs/development/formats.md` describes the format of `otel_tokens.record`."""
 
 import json
 from collections.abc import Mapping, Sequence

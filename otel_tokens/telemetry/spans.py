@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
@@ -14,19 +15,22 @@ Attributes = dict[str, Any]
 SCHEMA_URL = "https://opentelemetry.io/schemas/1.37.0"
 
 
-class OpenSpan:
+class OpenSpan(Struct, eq=False, weakref=True):
     """Holds the provider's span, and what `sinks` need of it whatever that provider samples or cuts short."""
 
+    name: str
+    parent: Context
+    context: Context  # The one in which the span is current.
+    attributes: Attributes
+    kind: SpanKind = SpanKind.INTERNAL
+    start_time: int = 0
     span: Span = INVALID_SPAN
+    is_suppressed: bool = False
     sinks: "Sequence[Callable[[OpenSpan], None]]" = ()
     on_end: "Callable[[OpenSpan, str, int], None] | None" = None  # Told the error's type and the time, even unsampled.
-    failure = ""  # The type of an error that a framework reported, or turned into a result.
-    end_time = 0
-    _has_ended = False
-
-    def __init__(self, name: str, parent: Context, attributes: Attributes, kind: SpanKind, start_time: int) -> None:
-        self.name, self.attributes, self.kind, self.start_time = name, attributes, kind, start_time
-        self.parent = self.context = parent  # `context` becomes the one in which the span is current.
+    failure: str = ""  # The type of an error that a framework reported, or turned into a result.
+    end_time: int = 0
+    _has_ended: bool = False
 
     def is_recording(self) -> bool:
         return not self._has_ended and (bool(self.sinks) or self.span.is_recording())
@@ -59,4 +63,4 @@ class OpenSpan:
 
 
 def no_span(context: Context) -> OpenSpan:
-    return OpenSpan("", context, {}, SpanKind.INTERNAL, 0)
+    return OpenSpan("", context, context, {})

@@ -24,7 +24,6 @@ from otel_tokens.runtime.patching import undo
 from otel_tokens.scope.current import current
 from otel_tokens.scope.tools import is_same_tool
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.emitter import OWN_SPAN
 from otel_tokens.telemetry.otel_internals import scope_name_of, watch_contexts
 
 _NAMED_BY = {  # Each operation, and the attribute that holds its name.
@@ -53,7 +52,7 @@ def start_span(wrapped: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
 
 def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpan | None:
     context = given.get("context")
-    if not engine.active or otel_context.get_value(OWN_SPAN, context) or _is_followed(scope_name_of(tracer)):
+    if not engine.active or _is_followed(scope_name_of(tracer)):
         return None
     attributes = given.get("attributes") or {}
     operation, name = _operation_and_name(str(given["name"]), attributes)

@@ -35,12 +35,15 @@ def _is_remote(client: Any) -> bool:
 
 class _Request(outgoing.Outgoing):
     def __init__(self, wrapped: Any, request: Any, *more: Any, **kwargs: Any) -> None:
-        url = request.url
-        self.method, self.host, self.path = request.method, url.host, url.path
+        self.method, self.path = request.method, request.url.path
         self._request, self._wrapped, self._more, self._kwargs = request, wrapped, more, kwargs
 
     @property
-    def address(self) -> str:  # type: ignore[override]  # Beneath an SDK it is not needed.
+    def host(self) -> str:  # type: ignore[override]  # Beneath an SDK it is not needed.
+        return self._request.url.host  # type: ignore[no-any-return]
+
+    @property
+    def address(self) -> str:  # type: ignore[override]
         return str(self._request.url)
 
     def headers(self) -> Mapping[str, str]:
@@ -91,7 +94,8 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
 def _observe_body(response: Any, exchange: Exchange) -> None:
     if hasattr(response, "_content"):
         response._content = response_body.read_whole(exchange, response.headers, response.content)
-        lengths.correct(exchange, response.headers, response._content)
+        if exchange.hides_usage:
+            lengths.correct(exchange, response.headers, response._content)
     elif response.is_closed:  # Reading it failed.
         exchange.answered().replied(Reply(final=False))
     elif body := response_body.watch(exchange, response.headers, response):

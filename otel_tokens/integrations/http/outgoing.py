@@ -106,7 +106,9 @@ class Outgoing(driver.Adapter):
     def send(self, exchange: Exchange | None) -> Any:
         if self._response is not None:
             self.discard(self._response)
-        response = self._response = self.transmit(self.changed_content(exchange))
+        response = self._response = self.transmit(
+            self.changed_content(exchange) if exchange and exchange.changes else None
+        )
         if exchange and exchange.needs_whole_reply:
             self.read(response)
         try:
@@ -116,10 +118,10 @@ class Outgoing(driver.Adapter):
             fault("reading a response")
         return response
 
-    def changed_content(self, exchange: Exchange | None) -> bytes | None:
-        """Return the body with the exchange's changes, unless there are none or an SDK above has made them."""
+    def changed_content(self, exchange: Exchange) -> bytes | None:
+        """Return the body with the exchange's changes, unless an SDK above has made them."""
         try:
-            return self._changed_content(exchange) if exchange and exchange.changes else None
+            return self._changed_content(exchange)
         except Exception:
             fault("changing a request")
             return self._buffered
@@ -163,7 +165,9 @@ class AsyncOutgoing(Outgoing):
     async def send(self, exchange: Exchange | None) -> Any:
         if self._response is not None:
             await self.discard(self._response)
-        response = self._response = await self.transmit(self.changed_content(exchange))
+        response = self._response = await self.transmit(
+            self.changed_content(exchange) if exchange and exchange.changes else None
+        )
         if exchange and exchange.needs_whole_reply and (reading := self.read(response)):
             await reading
         try:

@@ -45,7 +45,7 @@ class _Request(StainlessRequest):
 
 
 def _is_model_call(options: Any) -> bool:
-    return bool((match := route_of(options, routes.ANTHROPIC)) and match.route.format)
+    return bool((match := route_of(options.method, options.url, routes.ANTHROPIC)) and match.route.format)
 
 
 def _keeps_own_span() -> bool:

@@ -4,17 +4,24 @@ Their `request` sees each call once, outside the retry loop and with the body as
 the response.
 """
 
-from functools import partial
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
+from otel_tokens import engine as engines
 from otel_tokens.calls import driver, routes
-from otel_tokens.calls.endpoints import api_of, endpoint_of, provider_on
+from otel_tokens.calls.endpoints import api_of, endpoint_at, provider_on
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.hosts import PROVIDERS, provider_at
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.patching import wrap
+
+_MAX_ENDPOINTS = 256
+
+
+class _Endpoints(dict[int, tuple[Any, Endpoint]]):
+    """By the id of a client's base URL, which is slow to hash. Holding the URL keeps its id from being used again."""
 
 
 class StainlessRequest(driver.Adapter):
@@ -22,23 +29,27 @@ class StainlessRequest(driver.Adapter):
 
     def __init__(self, wrapped: Any, client: Any, cast_to: Any, options: Any, *more: Any, **kwargs: Any) -> None:
         self.client, self.options = client, options
-        self._request = partial(wrapped, cast_to)
-        self._more, self._kwargs = more, kwargs
+        self._wrapped, self._cast_to, self._more, self._kwargs = wrapped, cast_to, more, kwargs
 
     def provider(self) -> str:
         """Return the provider that the client's class stands for."""
         raise NotImplementedError
 
     def route(self) -> routes.Match | None:
-        return route_of(self.options, self.api) or self._unknown_route()
+        return route_of(self.options.method, self.options.url, self.api) or self._unknown_route()
 
     def _unknown_route(self) -> routes.Match | None:
         is_provider = provider_at(self.client.base_url.host)
         return routes.unknown(self.options.method.upper(), self.options.url.partition("?")[0]) if is_provider else None
 
     def endpoint(self, match: routes.Match | None) -> Endpoint:
-        other_instrumentation.warn_of_overlap(type(self.client))
-        return endpoint_of(self.client.base_url, self.provider())
+        url, known = self.client.base_url, engines.active.state(_Endpoints) if engines.active else _Endpoints()
+        if (found := known.get(id(url))) is None:
+            other_instrumentation.warn_of_overlap(type(self.client))
+            if len(known) >= _MAX_ENDPOINTS:
+                known.clear()
+            found = known[id(url)] = url, endpoint_at(str(url), self.provider())
+        return found[1]
 
     def body(self) -> Json | None:
         """`extra_body` overrides the body, and is merged into it only later."""
@@ -51,7 +62,7 @@ class StainlessRequest(driver.Adapter):
         options = self.options
         if exchange and exchange.changes:
             options = _changed(options, exchange)
-        return self._request(options, *self._more, **self._kwargs)
+        return self._wrapped(self._cast_to, options, *self._more, **self._kwargs)
 
 
 class _AnyRequest(StainlessRequest):
@@ -81,9 +92,10 @@ def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     return driver.send_async(_AnyRequest(wrapped, client, *args, **kwargs))
 
 
-def route_of(options: Any, api: str) -> routes.Match | None:
+@lru_cache(256)
+def route_of(method: str, url: str, api: str) -> routes.Match | None:
     """`client.post` also takes a path without the first slash, or a whole URL."""
-    return routes.find(options.method.upper(), "/" + options.url.partition("?")[0].removeprefix("/"), api)
+    return routes.find(method.upper(), "/" + url.partition("?")[0].removeprefix("/"), api)
 
 
 def _changed(options: Any, exchange: Exchange) -> Any:
