@@ -1,5 +1,6 @@
 """A run: one agent's work, with its totals and findings."""
 
+import functools
 import io
 import time
 from collections.abc import Mapping
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 from opentelemetry.context import Context
 
 from otel_tokens import engine
-from otel_tokens.advice.analysis import Analysis, growth
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.advice.findings import Finding
-from otel_tokens.advice.wording import finding_line, summary_line
+from otel_tokens.advice.wording import summary_line
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.model import Usage
 from otel_tokens.report.recording import Recording
@@ -24,12 +25,14 @@ from otel_tokens.scope.current import Scope
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.labels import as_labels, merged, with_ambient
 from otel_tokens.scope.notebooks import ReportText, embedded
+from otel_tokens.scope.run_findings import QUICK_BLOCKS, QUICK_CALLS, analysis_attributes, is_partial
 from otel_tokens.scope.run_state import RunState, context_under
 from otel_tokens.scope.scoped import Scoped
 from otel_tokens.settings import MAX_NAME_LENGTH
 from otel_tokens.telemetry import agents
 from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.failures import error_type
+from otel_tokens.telemetry.late_attributes import LateAttributes
 from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import Attributes, OpenSpan, no_span
 
@@ -111,7 +114,7 @@ class Run(RunState, Scoped):
     @property
     def partial(self) -> bool:
         """Whether a cap kept something out of the findings."""
-        return len(self.turns) < self.totals.calls or any(turn.delta and turn.delta.partial for turn in self.turns)
+        return is_partial(self.analysis, self.totals)
 
     def report(self) -> str:
         """Return the text that `otel-tokens report` prints for this run."""
@@ -190,31 +193,19 @@ class Run(RunState, Scoped):
         self.name = self.name or getattr(function, "__name__", "")
         return super().__call__(function)
 
-    def closing_attributes(self) -> Attributes:
+    def closing_attributes(self) -> tuple[Attributes, LateAttributes | None]:
+        """A long run's analysis is left to whoever first reads the span, so that its end is no pause for the app."""
         analysis = self.analysis
-        findings = analysis.findings
+        is_quick = len(analysis.turns) <= QUICK_CALLS and self._blocks <= QUICK_BLOCKS
         with LOCK:
-            attributes = agents.run_totals(self.totals, self.own, summary_line(self.totals, findings))
-        if grown := growth([turn for turn in analysis.turns if turn.run_id == self.id] or analysis.turns):
-            agents.add_growth(
-                attributes,
-                grown.input_growth,
-                grown.output_ratio,
-                grown.peak_context,
-                grown.peak_utilization,
-                grown.turns_left,
-            )
-        agents.add_findings(
-            attributes,
-            [finding_line(finding) for finding in findings[: agents.TOP_FINDINGS]],
-            len(findings),
-            analysis.waste_tokens,
-            None if self.totals.unpriced_calls else analysis.waste_cost,
-            self.partial,
-        )
+            attributes, totals = agents.run_totals(self.totals, self.own), self.totals.copy()
         agents.add_outcome(attributes, self._outcome)
         agents.add_open_streams(attributes, len(self.streams))
-        return attributes
+        if is_quick:
+            return attributes | analysis_attributes(self.id, analysis, totals), None
+        return attributes, LateAttributes(
+            agents.ANALYSIS_KEYS, functools.partial(analysis_attributes, self.id, analysis, totals)
+        )
 
 
 class _RunFrame(Frame):
@@ -237,10 +228,10 @@ class _RunFrame(Frame):
     def end_span(self, error: BaseException | None = None) -> None:
         info = self.run.described[self.run.id]
         info.duration, info.outcome = time.time() - info.start, self.run.outcome or ""
-        attributes = {}
+        attributes, late = Attributes(), None
         try:
             if self.span.is_recording():
-                attributes = self.run.closing_attributes()
+                attributes, late = self.run.closing_attributes()
         except Exception:
             fault("analysing a run")
-        self.span.end(attributes, error_type(error))
+        self.span.end(attributes, error_type(error), late=late)

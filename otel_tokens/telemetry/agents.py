@@ -8,6 +8,15 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.spans import Attributes
 
 TOP_FINDINGS = 5
+# All that `run_summary`, `add_growth` and `add_findings` may write.
+ANALYSIS_KEYS = frozenset(
+    names.RUN + key
+    for key in (
+        *"summary input_growth output_ratio peak_context peak_utilization turns_left".split(),
+        *"findings waste_tokens waste_usd partial".split(),
+        *(f"finding.{place}" for place in range(1, TOP_FINDINGS + 1)),
+    )
+)
 _TOP_CATEGORIES = 4
 _RUN_CATEGORY = {category: f"{names.RUN}tokens.{category}" for category in names.CATEGORY}
 
@@ -37,10 +46,13 @@ def add_outcome(attributes: Attributes, outcome: str | None) -> None:
         attributes[names.RUN + "outcome"] = outcome
 
 
-def run_totals(totals: Totals, own: Totals, summary: str) -> Attributes:
+def run_summary(summary: str) -> Attributes:
+    return {"otel_tokens.run.summary": summary}
+
+
+def run_totals(totals: Totals, own: Totals) -> Attributes:
     usage = totals.usage
     attributes: Attributes = {
-        "otel_tokens.run.summary": summary,
         "otel_tokens.run.calls": totals.calls,
         "otel_tokens.run.input_tokens": usage.input_tokens,
         "otel_tokens.run.output_tokens": usage.output_tokens,

@@ -10,6 +10,7 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.late_attributes import LateAttributes
 
 Attributes = dict[str, Any]
 SCHEMA_URL = "https://opentelemetry.io/schemas/1.37.0"
@@ -30,12 +31,15 @@ class OpenSpan(Struct, eq=False, weakref=True):
     on_end: "Callable[[OpenSpan, str, int], None] | None" = None  # Told the error's type and the time, even unsampled.
     failure: str = ""  # The type of an error that a framework reported, or turned into a result.
     end_time: int = 0
+    late: LateAttributes | None = None
     _has_ended: bool = False
 
     def is_recording(self) -> bool:
         return not self._has_ended and (bool(self.sinks) or self.span.is_recording())
 
-    def end(self, attributes: Attributes, error: str = "", end_time: int | None = None) -> None:
+    def end(
+        self, attributes: Attributes, error: str = "", end_time: int | None = None, late: LateAttributes | None = None
+    ) -> None:
         """Add the attributes and end the span, once. It raises nothing."""
         if self._has_ended:
             return
@@ -44,7 +48,7 @@ class OpenSpan(Struct, eq=False, weakref=True):
             attributes[names.ERROR_TYPE] = error
         if self.sinks:
             self.end_time = end_time = end_time or time.time_ns()
-            self.attributes = self.attributes | attributes
+            self.attributes, self.late = self.attributes | attributes, late
             try:
                 for sink in self.sinks:
                     sink(self)
@@ -55,6 +59,8 @@ class OpenSpan(Struct, eq=False, weakref=True):
                 self.span.set_status(StatusCode.ERROR)
             if attributes:
                 self.span.set_attributes(attributes)
+            if late:
+                late.set_on(self.span)
             self.span.end(end_time)
             if self.on_end:
                 self.on_end(self, error, end_time or time.time_ns())

@@ -21,6 +21,7 @@ from otel_tokens.scope.tools import ANNOUNCED, TOOL_OF, ToolFrame, is_same_agent
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.failures import error_type
+from otel_tokens.telemetry.late_attributes import LateAttributes
 from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
@@ -64,7 +65,8 @@ class _LentSpan(_SilentSpan):
         self.added.update(attributes)
 
     def end(self, end_time: int | None = None) -> None:
-        kept = getattr(self._span, "attributes", None) or ()
+        kept = getattr(self._span, "attributes", None)
+        kept = () if kept is None else kept  # Asking whether they are empty would work out the late ones.
         self._span.set_attributes({key: value for key, value in self.added.items() if key not in kept})
         self._span.end(self.end_time or end_time)
 
@@ -197,8 +199,8 @@ class _AdoptedRun(Run):
         budgets = tuple(budget for budget in scope.budgets if budget is not self._budget)
         return scope._replace(run=adoption.outer.run, budgets=budgets)
 
-    def closing_attributes(self) -> Attributes:
-        return {} if self._adoption.has_given_way else super().closing_attributes()
+    def closing_attributes(self) -> tuple[Attributes, LateAttributes | None]:
+        return ({}, None) if self._adoption.has_given_way else super().closing_attributes()
 
 
 class FrameworkSpan(wrapt.ObjectProxy):  # type: ignore[type-arg]
