@@ -4,8 +4,8 @@
         benchmarks/fit_estimator.py RECORDINGS TEXTS --gemma tokenizer.json [--blend tokenizer.json ...]
 
 The text model is fitted to real tokenizers, and the framing to what recorded bills hold beyond their text.
-docs/accuracy.md describes both folders. `--only FAMILY...` fits just those families' framing, over the shipped text
-model, and needs only RECORDINGS.
+docs/development/estimator.md describes both folders. `--only FAMILY...` fits just those families' framing,
+over the shipped text model, and needs only RECORDINGS.
 """
 
 import argparse

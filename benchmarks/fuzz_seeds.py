@@ -1,15 +1,20 @@
 """Well-formed cases for each target of `benchmarks.fuzz` to start from."""
 
+import base64
 import json
 import struct
+import tempfile
 from contextlib import suppress
+from functools import cache
 
 import otel_tokens
+from otel_tokens.calls.framings import aws_event_stream
 from otel_tokens.testing import capture
 from tests.report import support
 from tests.report.test_files import jaeger
-from tests.support import gemini, payloads
+from tests.support import gemini, payloads, providers
 from tests.support.model_server import Bill, ModelServer, Script
+from tests.transcripts.test_mini_swe_agent import trajectory
 from tests.transcripts.writers import ClaudeLog, CodexLog, prose
 
 _RECORDED_FORMATS = {
@@ -18,7 +23,18 @@ _RECORDED_FORMATS = {
     "openai.embeddings": "openai_embeddings",
     "anthropic.messages": "anthropic_messages",
     "google.generate_content": "gemini",
+    "bedrock.converse": "bedrock_converse",
+    "bedrock.converse_stream": "bedrock_converse",
+    "cohere.chat": "cohere.CHAT",
+    "cohere.chat_v1": "cohere_v1.CHAT",
+    "cohere.generate": "cohere_v1.GENERATION",
+    "cohere.embed": "cohere.EMBEDDINGS",
+    "ollama.chat": "ollama.CHAT",
+    "ollama.generate": "ollama.GENERATION",
+    "ollama.embeddings": "ollama.EMBEDDINGS",
 }
+_BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model"
+_NO_DAMAGE = [[40, ""], [0, ""]]  # Mutation gives these their text.
 _SCHEMA = {
     "type": "object",
     "properties": {"path": {"type": ["string", "null"], "enum": ["a"]}, "next": {"anyOf": [{"$ref": "#/$defs/a"}]}},
@@ -34,12 +50,102 @@ def _history():
     return [{"role": "user", "content": "Why?"}, *exchange, exchange[0], exchange[1] | {"content": _LOG + "."}]
 
 
-def recorded(exchange):
-    reply = exchange["response"]
+def _recorded_reply(exchange):
+    """Return the framing, and the body or the first and last events."""
+    text = exchange["response"]
+    if exchange.get("base64"):
+        framing = "aws" if "converse" in exchange["api"] else "chunks"
+        lines = aws_event_stream(base64.b64decode(text))[0]
+    elif lines := [line[5:] for line in text.splitlines() if line.startswith("data:") and "{" in line]:
+        framing = "sse"
+    else:
+        framing, lines = "lines", text.splitlines()
+        with suppress(ValueError):
+            return "json", json.loads(text)
     with suppress(ValueError):
-        lines = [line[5:] for line in reply.splitlines() if line.startswith("data:") and "{" in line]
-        reply = [json.loads(line) for line in lines[:8] + lines[8:][-8:]] if lines else json.loads(reply)
-    return [_RECORDED_FORMATS[exchange["api"]], "agent", exchange["request"], reply]
+        return framing, [json.loads(line) for line in lines[:8] + lines[8:][-8:]]
+    return "json", text
+
+
+def recorded_call(exchange):
+    name = _RECORDED_FORMATS.get(exchange["api"])
+    return name and [name, "agent", exchange["request"], _recorded_reply(exchange)[1]]
+
+
+def recorded_http(exchange):
+    """Only what the `call` target lacks: other framings, and replies that gateways have added to."""
+    framing, reply = _recorded_reply(exchange)
+    if "headers" not in exchange and "cost" not in exchange["response"]:
+        return None
+    url = f"https://{exchange['host']}{exchange['path']}"
+    return [url, exchange["request"], exchange.get("headers") or {}, framing, reply, _NO_DAMAGE, 70]
+
+
+def _other_providers():
+    """Yield a format's name, a URL, a request, the framing of its streams, and a reply."""
+    bill, script = Bill(1, 300, 20, False), Script("Yes, so.", [("read_file", {"path": "a"})], cache_read=100)
+    tool = {"name": "read_file", "description": "Reads.", "parameters": _SCHEMA}
+    chat = {"messages": _history(), "tools": [{"type": "function", "function": tool}]}
+    use = {"toolUse": {"toolUseId": "c", "name": "read_file", "input": {"path": "a"}}}
+    result = {"toolResult": {"toolUseId": "c", "content": [{"text": _LOG}, {"json": {"a": 1}}]}}
+    media = [{kind: {"format": "png", "source": {"bytes": "aGk="}}} for kind in ("image", "document", "video")]
+    turns = (("user", [{"text": "Why?"}, *media]), ("assistant", [use]), ("user", [result, {"cachePoint": {}}]))
+    converse = {
+        "system": [{"text": "Be brief."}],
+        "messages": [{"role": role, "content": content} for role, content in turns],
+        "toolConfig": {"tools": [{"toolSpec": {"name": "read_file", "inputSchema": {"json": _SCHEMA}}}]},
+        "inferenceConfig": {"maxTokens": 50},
+    }
+    claude = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 50, "messages": _history()[:1]}
+    sonnet, llama = f"{_BEDROCK}/us.anthropic.claude-sonnet-4-5-20250929-v1:0", f"{_BEDROCK}/meta.llama3-8b-instruct-v1"
+    for stream in (False, True):
+        invoke = "invoke-with-response-stream" if stream else "invoke"
+        for name, url, body, framing in (
+            ("bedrock_converse", f"{sonnet}/converse{'-stream' * stream}", converse, "aws"),
+            ("bedrock_invoke.CLAUDE", f"{sonnet}/{invoke}", claude, "chunks"),
+            ("bedrock_invoke.LLAMA", f"{llama}/{invoke}", {"prompt": "Why?", "max_gen_len": 50}, "chunks"),
+            ("cohere.CHAT", "https://api.cohere.com/v2/chat", chat | {"model": "command-r", "stream": stream}, "sse"),
+            ("ollama.CHAT", "https://ollama.com/api/chat", chat | {"model": "llama3", "stream": stream}, "lines"),
+        ):
+            reply = providers._build(url, body, script, bill)
+            if framing == "chunks" and stream:
+                reply[-1] = reply[-1] | {"amazon-bedrock-invocationMetrics": providers.metered(script, bill)}
+            yield name, url, body, framing if stream else "json", reply
+    units = {"meta": {"billed_units": {"input_tokens": 9, "output_tokens": 2}}, "finish_reason": "COMPLETE"}
+    said, done = units | {"text": "Yes."}, {"done": True, "prompt_eval_count": 9, "eval_count": 2}
+    asked = {"model": "command-r", "message": "Why?", "chat_history": [{"role": "USER", "message": "Hi"}]}
+    events = [{"event_type": "text-generation", "text": "Yes."}, {"is_finished": True, "response": said}]
+    prompt, texts = {"model": "m", "prompt": "Why?"}, {"model": "m", "texts": ["Why?"], "input_type": "search_query"}
+    titan = {"inputTextTokenCount": 3, "results": [{"outputText": "Yes.", "tokenCount": 2, "completionReason": "x"}]}
+    cohere, ollama, amazon = "https://api.cohere.com", "https://ollama.com/api", f"{_BEDROCK}/amazon.titan"
+    yield "cohere_v1.CHAT", f"{cohere}/v1/chat", asked, "json", said
+    yield "cohere_v1.CHAT", f"{cohere}/v1/chat", asked | {"stream": True}, "lines", events
+    yield "cohere_v1.GENERATION", f"{cohere}/v1/generate", prompt, "json", units | {"generations": [said]}
+    yield "cohere.EMBEDDINGS", f"{cohere}/v2/embed", texts, "json", units
+    yield "ollama.GENERATION", f"{ollama}/generate", prompt | {"context": [1]}, "lines", [{"response": "Yes."}, done]
+    yield "ollama.EMBEDDINGS", f"{ollama}/embed", {"model": "m", "input": ["Why?"]}, "json", done
+    yield "bedrock_invoke.TEXT", f"{amazon}-text-lite-v1/invoke", {"inputText": "Why?"}, "json", titan
+    yield "bedrock_invoke.EMBEDDINGS", f"{amazon}-embed-text-v1/invoke", {"inputText": "Why?"}, "json", titan
+
+
+def http():
+    metered = {f"x-amzn-bedrock-{side}-token-count": "20" for side in ("input", "output", "cache-read-input")}
+    cases = [
+        [url, body, metered if "/invoke" in url else {}, framing, reply, _NO_DAMAGE, 70]
+        for _, url, body, framing, reply in _other_providers()
+    ]
+    headers = {"x-litellm-response-cost": "0.002", "x-litellm-model-name": "gpt-4o", "cf-aig-cache-status": "MISS"}
+    byok = {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.02}}
+    for added in (byok, {"cost": {"total_cost": 0.01}}, {"estimated_cost": 0.01}, {"cost_in_usd_ticks": 500}, {}):
+        for stream in (False, True):
+            body = {"model": "gpt-4o", "messages": _history()[:1], "stream": stream}
+            asked = body | {"stream_options": {"include_usage": True}}
+            reply = payloads.build("/chat/completions", asked, Script(), Bill(1, 300, 20, False))
+            (last := reply[-1] if stream else reply)["usage"] |= added
+            last["provider_metadata"] = {"gateway": {"cost": "0.003", "marketCost": "0.004"}}
+            url = "https://openrouter.ai/api/v1/chat/completions"
+            cases.append([url, body, headers, "sse" if stream else "json", reply, _NO_DAMAGE, 70])
+    return cases
 
 
 def call():
@@ -64,6 +170,7 @@ def call():
     others = ("gemini_interactions", "gemini_embeddings", "langchain_messages")
     for name in (*others, "openai_images", "openai_transcriptions", "openai_decisions"):
         cases += [[name, "agent", request, each] for each in (reply, [reply | {"type": "done", "delta": text}])] * 20
+    cases += [[name, "agent", body, reply] for name, _, body, _, reply in _other_providers()] * 15
     return [*cases, ["gemini", "agent", contents, gemini.reply([text], {"promptTokenCount": 9})]]
 
 
@@ -102,6 +209,44 @@ def report():
     chat = [*_history(), {"role": "assistant", "content": "So."}]
     ours = [json.loads(support.otlp([span])) for span in spans]
     return [ours, [json.loads(jaeger(spans))], [foreign], claude.lines, codex.lines, [chat], [call()[0][2]]]
+
+
+@cache
+def recorded_spans():
+    with ModelServer() as server, capture() as captured:
+        support.coding_agent(server)
+        return support.otlp(captured.spans)
+
+
+def records():
+    spans = json.loads(recorded_spans())["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    pairs = [pair for span in spans for pair in span["attributes"] if pair["key"] == "otel_tokens.record"]
+    return [[json.loads(pair["value"]["stringValue"]) for pair in pairs]]
+
+
+def trajectories():
+    usage = {"input_tokens": 9, "output_tokens": 2}
+    call = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": '{"command": "ls"}'}
+    reply = {"object": "response", "created_at": 1_775_000_000, "output": [call], "usage": usage, "extra": {}}
+    result = {"type": "function_call_output", "call_id": "c", "output": _LOG}
+    responses = trajectory(2) | {"instance_id": "a", "messages": [_history()[0], reply, result, reply]}
+    return [[trajectory(1)], [trajectory(2)], [responses], [[responses, responses]]]
+
+
+def carrier():
+    with tempfile.TemporaryDirectory() as folder, capture():
+        stored = otel_tokens.budget(usd=5, key="acme", per="day", wait=0, store=f"sqlite:///{folder}/budgets.db")
+        run = otel_tokens.run("agent", labels={"tenant": "acme"}, conversation_id="c")
+        with run, stored, otel_tokens.budget(tokens=10**9, repeats=4, key=7, ttl=60, name="user"):
+            carried = otel_tokens.carrier()
+    return [[carried | {"otel-tokens": json.loads(carried["otel-tokens"]), "baggage": "a=b", "tracestate": "a=b"}]]
+
+
+def times():
+    typed = "now|24h|1h30m ago|now-2d|last 3 weeks|yesterday 09:00|last monday|1800000000.5|2027-01|31 Jan 2027 utc"
+    return [
+        [each] for each in (*typed.split("|"), "2027-01-31T09:00:00+02:00", "9999-12-31 23:59 -12:00", "0001-01-01")
+    ]
 
 
 def prices():

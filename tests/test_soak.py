@@ -47,6 +47,7 @@ def test_a_short_soak_adds_up():
         "estimated",
         "not billed",
         "refused by a budget",
+        "calls through botocore",
         "otel_tokens.runtime.guard",
     ):
         assert f"  {figure}\n" in result.stdout

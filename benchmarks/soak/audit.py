@@ -11,7 +11,7 @@ import time
 from collections import Counter
 
 from benchmarks.soak import locks
-from benchmarks.soak.fates import CANCELLED, FIRST_NUMBER, MADE, NOT_MADE, REFUSED, WHOLE, fate_of
+from benchmarks.soak.fates import CANCELLED, FIRST_NUMBER, MADE, NO_TEAM, NOT_MADE, REFUSED, TEAM_OUTPUT, WHOLE, fate_of
 
 DEADLOCK_SECONDS = 300  # For a twentieth of the calls.
 WARM_UP = 0.3  # The share of the calls in which caches and the outer run's list of turns fill up.
@@ -28,7 +28,9 @@ def _serve(*arguments):
 def _drive(servers, results, options, folder):
     *urls, variables = servers.recv()
     for name in list(os.environ):
-        if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")) or name.upper().endswith("_PROXY"):
+        if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")) or name.upper().endswith(
+            "_PROXY"
+        ):
             del os.environ[name]
     os.environ.update(variables)
     locks.install()
@@ -57,34 +59,36 @@ def _saved_spans(path):
             yield span, {pair["key"]: next(iter(pair["value"].values())) for pair in span["attributes"]}
 
 
+def _counted(values, side):
+    return int(values.get(f"gen_ai.usage.{side}_tokens", values.get(f"otel_tokens.estimate.{side}_tokens", 0)))
+
+
 def _audit_call(values, fate, bills, figures):
     """What is wrong with one call's span, if anything."""
     if not values.get("otel_tokens.usage.billed", True):
         figures["not billed"] += 1
         return "a billed call counts as free" if bills else None
     source = values["otel_tokens.usage.source"]
-    given = [values.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")]
-    counted = [
-        int(values[f"otel_tokens.estimate.{side}_tokens"] if count is None else count)
-        for side, count in zip(("input", "output"), given, strict=True)
-    ]
+    counted = _counted(values, "input"), _counted(values, "output")
     figures[source] += 1
     figures[f"{source} tokens"] += sum(counted)
     figures[f"{source} tokens in the server's log"] += sum(map(sum, bills))
     if sum(int(value) for key, value in values.items() if key.startswith("otel_tokens.context.tokens.")) != counted[0]:
         return "categories do not add up"
     if source == "reported":
-        return None if bills == [tuple(counted)] else "reported usage differs from the bill"
+        return None if counted in bills else "reported usage differs from the bill"
     if fate in WHOLE:
         return "a reply that was read to its end is estimated"
     if not bills:
         figures["cancelled before the server had it"] += 1
         return None if fate in CANCELLED else "a call without a bill is charged"
-    return "a partial count differs from the bill" if given[0] is not None and counted[0] != bills[0][0] else None
+    is_wrong = "gen_ai.usage.input_tokens" in values and counted[0] != bills[0][0]
+    return "a partial count differs from the bill" if is_wrong else None
 
 
 def audit(path, app, log, exported, counters):
     figures, problems, seen = Counter(), Counter(app["faults"]), Counter()
+    teams_output = Counter()
     for span, values in _saved_spans(path):
         figures["spans"] += 1
         figures["spans that the receiver got"] += span["spanId"] in exported
@@ -92,15 +96,27 @@ def audit(path, app, log, exported, counters):
         if "gen_ai.request.max_tokens" in values:
             number = int(values["gen_ai.request.max_tokens"])
             seen[number] += 1
+            figures["waited for room in a budget"] += "otel_tokens.budget.waited" in values
+            teams_output[app["teams"][number - FIRST_NUMBER]] += _counted(values, "output")
             if problem := _audit_call(values, fate_of(number), log.get(number, []), figures):
                 problems[f"{problem} ({span['name']}, {fate_of(number)})"] += 1
     for number, outcome in enumerate(app["outcomes"], FIRST_NUMBER):
         may_not_have_begun = fate_of(number) in CANCELLED and number not in log
-        if outcome == MADE and seen[number] != 1 and not (may_not_have_begun and not seen[number]):
+        bills = len(log.get(number, ()))
+        # A call that a share of its team's budget cut short is charged, and then sent again or refused.
+        is_resent = bills and app["teams"][number - FIRST_NUMBER] != NO_TEAM and seen[number] == bills
+        problems["a call was billed twice"] += bills > 1 and not is_resent
+        if outcome == MADE and seen[number] != 1 and not is_resent and not (may_not_have_begun and not seen[number]):
             problems[f"a call has {seen[number]} spans ({fate_of(number)})"] += 1
-        problems["a refused call was sent"] += outcome == REFUSED and number in log
+        problems["a refused call was sent"] += outcome == REFUSED and number in log and not is_resent
         problems["calls were not made in time"] += outcome == NOT_MADE
     figures["refused by a budget"] = app["outcomes"].count(REFUSED)
+    figures |= Counter({f"calls through {api}": calls for api, calls in app["apis"].items()})
+    for team, output in app["teams' output"].items():
+        figures["budgets with waiting calls"] += 1
+        figures["of those budgets were nine tenths spent"] += output > 0.9 * TEAM_OUTPUT
+        problems["a team's budget differs from its spans"] += output != teams_output[team]
+        problems["a team spent more than its limit"] += output > TEAM_OUTPUT
     sources = ("reported", "partial", "estimated")
     expected = sum(figures[source] for source in sources), sum(figures[f"{source} tokens"] for source in sources)
     for name, totals in (app["totals"] | {"the exported counters": counters}).items():

@@ -1,8 +1,9 @@
-"""What becomes of each call. Its number travels as its output cap, which the server and the span both see."""
+"""What becomes of each call. The server finds its number in the prompt, and its span has it as the output cap."""
 
 import zlib
 
 FIRST_NUMBER = 1000  # No reply is this long.
+TEAM_OUTPUT, NO_TEAM = 1200, -1  # The limit of a budget under which calls wait.
 
 _SHARES = {
     "plain": 48,

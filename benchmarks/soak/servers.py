@@ -1,18 +1,21 @@
-"""The model server and the OTLP receiver, which share a process of their own."""
+"""The model servers and the OTLP receiver, which share a process of their own."""
 
+import json
+import re
 import time
 from types import SimpleNamespace
 
 from benchmarks.soak.fates import ABANDONED, fate_of
 from tests.export.receiver import Receiver
 from tests.support.gemini import GeminiServer
-from tests.support.model_server import CAP_KEYS, ModelServer, Script
+from tests.support.model_server import ModelServer, Script
+from tests.support.providers import ProviderServer
 
 _SLOW = SimpleNamespace(wait=lambda _: time.sleep(0.5))
 
 
 def _number(body):
-    return next((body[key] for key in CAP_KEYS if key in body), None) or body["generationConfig"]["maxOutputTokens"]
+    return int(re.findall(r"call (\d+)", json.dumps(body))[-1])
 
 
 def _respond(body):
@@ -66,10 +69,15 @@ class _StallingReceiver(Receiver):
 def serve(pipe, protocol):
     """Sends its addresses, stalls the receiver for each number of seconds that it is sent, and reports on None."""
     log = _Log()
-    with ModelServer() as models, GeminiServer() as gemini, _StallingReceiver(protocol) as receiver:
-        for server in (models, gemini):
+    with (
+        ModelServer() as models,
+        GeminiServer() as gemini,
+        ProviderServer() as others,
+        _StallingReceiver(protocol) as receiver,
+    ):
+        for server in (models, gemini, others):
             server.respond, server.received = _respond, log
-        pipe.send((models.url, gemini.url, receiver.variables))
+        pipe.send((models.url, gemini.url, others.url, receiver.variables))
         while (seconds := pipe.recv()) is not None:
             receiver.stalled_until = time.monotonic() + seconds
         counters = receiver.total("otel_tokens.calls"), receiver.total("otel_tokens.tokens")

@@ -35,10 +35,10 @@ class ProviderServer(ModelServer):
         config = Config(**{"retries": {"total_max_attempts": 1}} | config)
         return _session("botocore").create_client(service, endpoint_url=self.url, config=config, **AWS_OPTIONS)
 
-    def aiobotocore(self):
+    def aiobotocore(self, **config):
         from aiobotocore.config import AioConfig
 
-        config = AioConfig(retries={"total_max_attempts": 1})
+        config = AioConfig(retries={"total_max_attempts": 1}, **config)
         session = _session("aiobotocore")
         return session.create_client("bedrock-runtime", endpoint_url=self.url, config=config, **AWS_OPTIONS)
 
