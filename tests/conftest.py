@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,10 @@ _INHERITED = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "GOO
 for _name in list(os.environ):
     if _name.startswith(_INHERITED) or _name.upper().endswith("_PROXY"):
         del os.environ[_name]
+
+# Container images often forbid bytecode files. Each of the many processes that tests start would compile our source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # A background job starts with some signals ignored, and would hand that on to the processes that tests interrupt.
 for _name in ("SIGINT", "SIGHUP", "SIGQUIT"):

@@ -28,16 +28,16 @@ ENVIRONMENTS = {
     "install": "tests/compat/test_install.py",
     "clients": "tests/compat/test_clients.py",
     "litellm": "tests/compat/test_litellm.py",
-    "agents": "tests/compat/test_agents.py tests/compat/test_pydantic_ai.py",
-    "crewai": "tests/compat/test_crewai.py tests/compat/test_agents.py -k crew",
-    "llama-index": "tests/compat/test_llama_index.py tests/compat/test_agents.py -k llama_index",
+    "agents": "tests/compat/test_agents.py tests/compat/test_pydantic_ai.py tests/compat/test_agent_shapes.py",
+    "crewai": "tests/compat/test_crewai.py tests/compat/test_agents.py tests/compat/test_agent_shapes.py -k crew",
+    "llama-index": "tests/compat/test_llama_index.py tests/compat/test_agents.py "
+    "tests/compat/test_agent_shapes.py -k llama_index",
     "temporal": "tests/compat/test_runtimes.py -k temporal",
 }
 SLOW = {  # Run only when named, or with --all.
     "frozen": "tests/compat/test_runtimes.py -k frozen",
     "more-agents": "tests/compat/test_claude_agent.py tests/compat/test_refusals.py tests/compat/test_langchain_mcp.py",
 }
-PARTLY_USED = ("agents", "more-agents", "crewai", "llama-index")  # Compiling all that they install would take longer.
 
 
 def execute(*command):
@@ -70,7 +70,6 @@ def passes(name, available):
     python, started = folder / "bin/python", time.monotonic()
     packages = ["--group", "test"] if name == "newest" else ["pytest", "hypothesis", "pyyaml"]
     packages += ["--requirement", pins] if pins.exists() else []
-    packages += [] if name in PARTLY_USED else ["--compile-bytecode"]
     for command in (
         ("uv", "venv", "--clear", "--python", available[version], folder),
         ("uv", "pip", "install", "--python", python, "--editable", ".", *packages),

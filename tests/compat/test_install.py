@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import urllib.request
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,11 +17,12 @@ from tests.export.receiver import PROTOCOLS, Receiver, attributes
 
 ROOT = Path(__file__).parents[2]
 UV = shutil.which("uv", path=BIN) or "uv"
+WAYS = ("otel-tokens run --", "opentelemetry-instrument", "instrument()")
 
 
 def _environment(folder, *requirements):
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder / "venv"], check=True)
-    install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder / "venv/bin/python"]
+    install = [UV, "pip", "install", "--quiet", "--python", folder / "venv/bin/python"]
     subprocess.run([*install, *requirements], check=True, cwd=folder)
     return folder / "venv/bin"
 
@@ -30,24 +32,39 @@ def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     subprocess.run([UV, "build", "--quiet", "--out-dir", folder, ROOT], check=True)  # By way of the sdist.
     (built,) = folder.glob("*.whl")
-    return f"otel-tokens[openai] @ {built.as_uri()}"
+    return built
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    from_git = f"otel-tokens[openai] @ git+{ROOT.as_uri()}"
-    requirement = request.getfixturevalue("wheel") if request.param == "wheel" else from_git
-    return _environment(tmp_path_factory.mktemp(request.param), requirement)
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    return _environment(tmp_path_factory.mktemp("wheel"), f"{wheel}[openai]")
+
+
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    return _environment(tmp_path_factory.mktemp("git"), f"otel-tokens[openai] @ git+{ROOT.as_uri()}")
 
 
 @pytest.fixture(scope="module")
 def server_stack(wheel, tmp_path_factory):
-    return _environment(tmp_path_factory.mktemp("stack"), wheel, "gunicorn")
+    return _environment(tmp_path_factory.mktemp("stack"), f"{wheel}[openai]", "gunicorn")
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("way", ["otel-tokens run --", "opentelemetry-instrument", "instrument()"])
-def test_spans_reach_a_receiver(installed, tmp_path, server, protocol, way):
+def test_the_wheel_has_every_file_of_the_package_and_no_other(wheel):
+    files = [path for path in ROOT.glob("otel_tokens/**/*.*") if "__pycache__" not in path.parts]
+    # Python reads a .pth file only at the top of site-packages.
+    expected = {path.name if path.suffix == ".pth" else path.relative_to(ROOT).as_posix() for path in files}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+    assert {Path(name).suffix for name in expected} >= {".json", ".lua", ".css", ".pth", ".typed"}
+
+
+@pytest.mark.parametrize(
+    ("origin", "way", "protocol"),
+    [*(("installed", way, protocol) for way in WAYS for protocol in PROTOCOLS), ("from_git", WAYS[0], "grpc")],
+)
+def test_spans_reach_a_receiver(request, tmp_path, server, origin, way, protocol):
+    installed = request.getfixturevalue(origin)
     source = "ask(); print(sys.modules['otel_tokens'].__file__)"
     program, *arguments = way.split()
     before = (installed / program, *arguments)
@@ -63,7 +80,7 @@ def test_spans_reach_a_receiver(installed, tmp_path, server, protocol, way):
 
 
 def test_a_distro_keeps_its_place(wheel, tmp_path, server):
-    scripts = _environment(tmp_path, wheel, "opentelemetry-distro")
+    scripts = _environment(tmp_path, f"{wheel}[openai]", "opentelemetry-distro")
     source = "ask(); from opentelemetry import trace; print(type(trace.get_tracer_provider()).__module__)"
     with Receiver("grpc") as receiver:
         before = [scripts / "opentelemetry-instrument"]
