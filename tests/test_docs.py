@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +12,15 @@ import pytest
 
 from otel_tokens.model import BudgetEvent
 from otel_tokens.telemetry import names
+from tests.export.receiver import Receiver
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GUIDE = ROOT / "docs/guide.md"
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
+    if page != GUIDE
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE), 1)
 ]
 NAME = r"(?:gen_ai|otel_tokens|openai|server|error)\.[\w.{}]+"
@@ -37,6 +41,39 @@ def test_a_sample_runs(code, server, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "please report this" not in done.stderr
+
+
+def without_layout(text):
+    return " ".join(text.split())
+
+
+def as_script(commands):
+    """Make the script fail unless each command ends with the status that its comment names, or else with 0."""
+    checked = []
+    for line in commands.splitlines():
+        command, _, status = line.partition("  # Exits with ")
+        checked.append(f"{command}; test $? = {status.rstrip('.') or 0} || exit 1")
+    return "\n".join(checked)
+
+
+def test_the_guide_can_be_followed(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    _installation, *blocks = re.findall(r"^```(\w+)\n(.*?)^```", GUIDE.read_text(), re.DOTALL | re.MULTILINE)
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    printed = ""
+    with Receiver("grpc") as receiver:
+        for language, text in blocks:
+            if language == "python":
+                (tmp_path / text.split()[1]).write_text(text)  # Its first line is a comment with its name.
+            elif language == "text":
+                assert [line for line in text.splitlines() if without_layout(line) not in printed] == [], printed
+            else:
+                command = ["sh", "-c", as_script(text.replace("http://localhost:4317", receiver.url))]
+                done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+                printed = without_layout(done.stdout + done.stderr)
+                assert done.returncode == 0, printed
+                assert "otel_tokens:" not in printed and "please report this" not in printed
+    assert receiver.names.count("invoke_agent support") == 3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
