@@ -18,7 +18,7 @@ from benchmarks.fuzz_seeds import recorded_spans
 from otel_tokens import engine
 from otel_tokens.calls import driver
 from otel_tokens.calls.framings import aws_event_stream, json_lines, server_sent_events
-from otel_tokens.calls.reply_reader import ReplyReader
+from otel_tokens.calls.reply_reader import ReplyReader, StreamReader
 from otel_tokens.cli.times import parse_time
 from otel_tokens.estimation.media import media_tokens
 from otel_tokens.formats import batch_results
@@ -58,20 +58,21 @@ def _exchange(case):
     return None
 
 
+def _reader(wire_format, streamed, needs_every_event=False):
+    return StreamReader(wire_format, server_sent_events, needs_every_event) if streamed else ReplyReader(wire_format)
+
+
 def formats(case, folder):
     """Reading and sizing alone, which is many times quicker than a call."""
     if not (exchange := _exchange(case)):
         return
     wire_format, _, body, streamed, data = exchange
-    request, in_pieces = (
-        wire_format.read_request(body),
-        ReplyReader(wire_format, server_sent_events if streamed else None),
-    )
+    request = wire_format.read_request(body)
     wire_format.cap_output(body, 10)
     if streamed:
-        in_pieces.feed(data[: len(data) // 2])
+        (in_pieces := _reader(wire_format, streamed)).feed(data[: len(data) // 2])
         in_pieces.finish(data[len(data) // 2 : -7])
-    reply = ReplyReader(wire_format, server_sent_events if streamed else None).finish(data)
+    reply = _reader(wire_format, streamed).finish(data)
     parts = [part for item in (*request.messages, *reply.output) for part in wire_format.message_parts(item)]
     parts += [part for tool in request.tools for part in wire_format.tool_parts(tool)]
     sizer = engine.active.tracker.sizer("models.test", request.model)
@@ -91,7 +92,7 @@ def call(case, folder):
     with otel_tokens.run(label, labels={label: label}) as run, otel_tokens.budget(tokens=10**15, action="warn"):
         for _ in range(2):
             request = wire_format.read_request(body)
-            answer = ReplyReader(wire_format, server_sent_events if streamed else None, len(data) % 2).finish(data)
+            answer = _reader(wire_format, streamed, len(data) % 2).finish(data)
             driver.send(Direct(request, answer, Endpoint("openai", "models.test", 443, "https://models.test/")))
             more = [*answer.output, *request.messages[-2:]]
             body = {key: [*value, *more] if value is request.messages else value for key, value in body.items()}
