@@ -22,6 +22,7 @@ SAMPLES = [
     for page in PAGES
     if page != GUIDE
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE), 1)
+    if not re.search("^from (fastapi|celery) ", code, re.MULTILINE)  # tests/services/test_recipes.py runs those.
 ]
 NAME = r"(?:gen_ai|otel_tokens|openai|server|error)\.[\w.{}]+"
 
@@ -52,14 +53,19 @@ def as_script(commands):
     checked = []
     for line in commands.splitlines():
         command, _, status = line.partition("  # Exits with ")
-        checked.append(f"{command}; test $? = {status.rstrip('.') or 0} || exit 1")
+        if command != "otel-tokens doctor":  # It imports every installed library, and has tests of its own.
+            checked.append(f"{command}; test $? = {status.rstrip('.') or 0} || exit 1")
     return "\n".join(checked)
 
 
 def test_the_guide_can_be_followed(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     _installation, *blocks = re.findall(r"^```(\w+)\n(.*?)^```", GUIDE.read_text(), re.DOTALL | re.MULTILINE)
-    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    variables = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # The reader has no other plugins, and they are slow to load.
+        "PYTEST_PLUGINS": "otel_tokens.pytest_plugin",
+    }
     printed = ""
     with Receiver("grpc") as receiver:
         for language, text in blocks:
