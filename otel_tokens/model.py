@@ -101,7 +101,7 @@ class Deferred(NamedTuple):
     """Stands for the definition of a deferred tool, at the place where it was loaded."""
 
 
-class Part(Struct, frozen=True):
+class Part(Struct, frozen=True, gc=False):
     """One piece of a prompt or reply, as a format reads it."""
 
     category: str

@@ -16,7 +16,7 @@ _SLACK = 40  # Tokens by which an unknown chat template may differ, however smal
 class Sizes:
     """The sizes of an aligned prompt: first expected, then settled against the bill."""
 
-    __slots__ = ("aligned", "totals", "kept", "forecast", "expected", "server", "resized", "recounted")
+    __slots__ = ("aligned", "totals", "kept", "forecast", "expected", "server", "resized", "recounted", "spent")
 
     def __init__(self, aligned: Alignment) -> None:
         base, sizer = aligned.base, aligned.prompt.sizer
@@ -32,7 +32,8 @@ class Sizes:
         if self.recounted:
             self.totals, self.kept = {}, 0
         self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
-        spent = 0 if sizer.keeps_reasoning else self._spent_reasoning()
+        self.spent = self._spent_reasoning() if REASONING in self.totals else 0
+        spent = 0 if sizer.keeps_reasoning else self.spent
         added = self.server if self.server and base.sizer is sizer and _goes_on(aligned) else 0
         self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
 
@@ -45,8 +46,7 @@ class Sizes:
 
     def _spent_reasoning(self) -> int:
         """Reasoning that most providers stop billing once the user has spoken again."""
-        carried = self.totals.get(REASONING, 0)
-        return carried if carried and any(block.part.category == USER for block in self.aligned.fresh) else 0
+        return self.totals[REASONING] if any(block.part.category == USER for block in self.aligned.fresh) else 0
 
     def settle(self, billed: int | None, reply: Reply, history_unknown: bool) -> None:
         """Afterwards the blocks and `server` add up to `billed`, or to the estimate when there is no bill."""
@@ -55,7 +55,8 @@ class Sizes:
         hidden = history_unknown or (reply.server_work and not reply.prompt_tokens)
         if self.recounted:
             aligned.blocks, self.resized = list(forecast.blocks), True
-        if spent := self._spent_reasoning():
+        spent, self.spent = self.spent, 0
+        if spent:
             self._settle_reasoning(spent, None if hidden else billed)
         if billed is None:
             billed = self.expected
@@ -147,7 +148,9 @@ class Sizes:
 
 def _goes_on(aligned: Alignment) -> bool:
     """What the provider added is likely to come again while the tools and the end of the history are still there."""
-    return not any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
+    return not aligned.dropped or not any(
+        block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped
+    )
 
 
 def _recount(aligned: Alignment) -> list[Block]:
@@ -171,5 +174,5 @@ def _spread(blocks: Sequence[Block], tokens: int, weights: Sequence[float], fram
         running += weight
         share = round(running * per_weight) - given
         given += share
-        block.framing = min(share, round(block.frame_estimate * framing))
-        block.tokens = share - block.framing
+        around = round(block.frame_estimate * framing)
+        block.framing, block.tokens = (around, share - around) if around < share else (share, 0)

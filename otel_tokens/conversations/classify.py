@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+import msgspec
 
 from otel_tokens.conversations.blocks import Block, fingerprint, next_serial
 from otel_tokens.conversations.shell import reads_files
@@ -27,6 +27,7 @@ MAX_REMEMBERED = 8000  # Fingerprints per conversation; two for each result.
 _MIN_CHARACTERS = 300  # Repeating less than this is not waste worth a finding.
 _LONGEST_REPLY = 8000
 
+_in_sorted_json = msgspec.json.Encoder(order="sorted").encode
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = {"read", "view", "open", "cat", "load", "get", "show", "fetch"}
 _FILES = {"file", "files", "notebook", "source"}
@@ -97,7 +98,7 @@ class Classifier:
         if call and (arguments or block.category == COMMAND_OUTPUT) and not self._by_name(block.tool).moves_on:
             for key in () if block.category == TOOL_RESULTS else _REMARK_KEYS:
                 arguments.pop(key, None)
-            block.target = _serial((block.tool, hash(repr(sorted(arguments.items())))), seen)
+            block.target = _serial((block.tool, hash(_in_sorted_json(arguments))), seen)
 
     def _label_user_text(self, block: Block, reply: str | None, seen: dict[Any, int]) -> str:
         """If it is a tool's output, return the action that it answers."""
@@ -141,9 +142,9 @@ def _calls_in(blocks: Sequence[Block]) -> dict[str, Block]:
 
 def _arguments(text: str) -> dict[str, Any]:
     try:
-        arguments = from_json(text)
-    except (ValueError, TypeError):
-        arguments = text
+        arguments = msgspec.json.decode(text)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        arguments = text and hash(text)
     if not isinstance(arguments, dict):
         return {"input": arguments} if arguments else {}
     return arguments

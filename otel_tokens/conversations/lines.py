@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from pydantic_core import from_json
+import msgspec
 
 from otel_tokens.conversations.blocks import Block
 from otel_tokens.model import ASSISTANT, RESULTS, TOOL_CALLS, USER, Echo, Part
@@ -50,7 +50,11 @@ class LineIndex:
     def trace(self, fresh: Sequence[Block], allowance: int) -> list[Echo] | None:
         """Read new blocks in order, up to `allowance` characters. Return None if no result had lines to compare."""
         queue = self._waiting + [
-            block for block in fresh if len(block.part.text) >= _SHORTEST_BLOCK and block.category in _TRACED
+            block
+            for block in fresh
+            if len(text := block.part.text) >= _SHORTEST_BLOCK
+            and block.category in _TRACED
+            and ("\n" in text or text[0] in "{[")  # One line makes no echo, and is the source of none.
         ]
         if not queue:
             return None
@@ -110,8 +114,8 @@ def _long_lines(text: str) -> list[str]:
     """Of JSON, such as a tool's arguments, the lines are those of its strings."""
     if text[0:1] in ("{", "["):
         try:
-            text = "\n".join(_strings(from_json(text)))
-        except (ValueError, TypeError):
+            text = "\n".join(_strings(msgspec.json.decode(text)))
+        except (ValueError, msgspec.DecodeError, RecursionError):
             pass  # It only starts like JSON.
     return _LINE.findall("\n" + text)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import chain, islice, takewhile
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from otel_tokens.conversations.align import Alignment, common_length
 from otel_tokens.conversations.blocks import Block, shape
@@ -13,9 +15,10 @@ _WORTH_MOVING = 200  # Tokens. Less than this behind a difference is not worth a
 _MAX_COMPARED = 100_000  # Characters.
 _MAX_BLOCKS = 300
 _OPENING = STATIC | {USER}
+_part_of = attrgetter("part")
 
 
-class Comparison(NamedTuple):
+class Comparison(Struct, frozen=True):
     shared: int  # The tokens before the first difference.
     change: PrefixChange | None  # Given if a cache could have served more than those.
 
@@ -48,8 +51,10 @@ def compare_turns(aligned: Alignment, model: str) -> Comparison:
 
 def compare_openings(old: Sequence[Block], new: Sequence[Block]) -> Comparison:
     """Compare the first prompt of a conversation, once it is sized, with how another conversation opened."""
-    at = common_length([block.part for block in new[:_MAX_BLOCKS]], [block.part for block in old[:_MAX_BLOCKS]])
+    at = common_length([*map(_part_of, new[:_MAX_BLOCKS])], [*map(_part_of, old[:_MAX_BLOCKS])])
     shared = _tokens(new[:at])
+    if at == len(new) or _tokens(new[at:_MAX_BLOCKS]) < _WORTH_MOVING:
+        return Comparison(shared, None)
     rest, old_rest = (
         list(takewhile(lambda block: block.category in _OPENING, islice(blocks, at, _MAX_BLOCKS)))
         for blocks in (new, old)

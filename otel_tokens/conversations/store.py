@@ -42,12 +42,13 @@ class ConversationOwner:
 
 
 class Conversation:
-    __slots__ = ("id", "state", "owner", "given_id", "family", "seen", "lines", "keys", "recent", "replies")
+    __slots__ = ("id", "state", "owner", "given_id", "family", "seen", "lines", "keys", "recent", "replies", "weight")
 
     def __init__(self, owner: ConversationOwner, given_id: str, seen: dict[Any, int], lines: LineIndex) -> None:
         self.id = f"{_process}-{_random.getrandbits(44):011x}"
         self.family = self.id  # The first of the conversations that open like it.
-        self.state = ContextState()
+        self.state = FORGOTTEN
+        self.weight = 0  # As the store last counted it.
         self.owner = owner
         self.given_id = given_id
         self.seen = seen
@@ -61,12 +62,12 @@ class ConversationStore:
     """Least recently used conversations go first. Methods that change it are called with LOCK held."""
 
     def __init__(self) -> None:
-        self._weights: OrderedDict[Conversation, int] = OrderedDict()
+        self._by_age: OrderedDict[Conversation, None] = OrderedDict()
         self._weight = 0
         self._index: dict[Hashable, dict[Conversation, None]] = {}
 
     def __len__(self) -> int:
-        return len(self._weights)
+        return len(self._by_age)
 
     def newest(self, key: Hashable) -> Conversation | None:
         with LOCK:
@@ -80,34 +81,39 @@ class ConversationStore:
             return list(islice(reversed(self._index.get(key, {})), limit))
 
     def save(self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable]) -> None:
-        index = self._index
-        for key in lasting:
-            index.setdefault(key, {})[conversation] = None
+        index, own = self._index, conversation.recent
+        for key in (*lasting, *recent):
+            if key in index:
+                index[key][conversation] = None
+            else:
+                index[key] = {conversation: None}
         conversation.keys += lasting
         for key in recent:
-            if key in conversation.recent:
-                conversation.recent.remove(key)
-            index.setdefault(key, {})[conversation] = None
-            conversation.recent.append(key)
-        while len(conversation.recent) > _RECENT_KEYS:
-            self._unlink(conversation.recent.pop(0), conversation)
-        if len(conversation.replies) > _RECENT_KEYS:
-            del conversation.replies[next(iter(conversation.replies))]
+            if key in own:
+                own.remove(key)
+        own += recent
+        while len(own) > _RECENT_KEYS:
+            self._unlink(own.pop(0), conversation)
 
         state = conversation.state
         weight = state.weight + state.reply_weight + 100 * len(conversation.seen) + conversation.lines.weight
-        for earlier in conversation.replies.values():  # Each keeps its own reply, and what has since been dropped.
-            if earlier is not state:
-                weight += earlier.reply_weight + max(0, earlier.weight - state.weight)
-        self._weight += weight - self._weights.pop(conversation, 0)
-        self._weights[conversation] = weight
+        if replies := conversation.replies:
+            if len(replies) > _RECENT_KEYS:
+                del replies[next(iter(replies))]
+            for earlier in replies.values():  # Each keeps its own reply, and what has since been dropped.
+                if earlier is not state:
+                    weight += earlier.reply_weight + max(0, earlier.weight - state.weight)
+        self._weight += weight - conversation.weight
+        conversation.weight, self._by_age[conversation] = weight, None
+        self._by_age.move_to_end(conversation)
         if weight > MAX_BYTES:
             self._forget(conversation)
-        while self._weight > MAX_BYTES or len(self._weights) > MAX_CONVERSATIONS:
-            self._forget(next(iter(self._weights)))
+        while self._weight > MAX_BYTES or len(self._by_age) > MAX_CONVERSATIONS:
+            self._forget(next(iter(self._by_age)))
 
     def _forget(self, conversation: Conversation) -> None:
-        self._weight -= self._weights.pop(conversation)
+        del self._by_age[conversation]
+        self._weight, conversation.weight = self._weight - conversation.weight, 0
         for key in conversation.keys + conversation.recent:
             self._unlink(key, conversation)
         # A run may still point at it, which must not keep its text alive.

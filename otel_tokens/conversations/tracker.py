@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import filterfalse
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
+
+from msgspec import Struct
 
 from otel_tokens.conversations import matching, sections
 from otel_tokens.conversations.align import Alignment, Prompt
@@ -20,26 +22,25 @@ from otel_tokens.runtime.guard import LOCK
 
 MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
 _MAX_MODELS = 500
+_tokens_in = itemgetter(1)
 _NOTHING = ContextState()
 _UNLIKE = Comparison(0, None)
 _ALIKE = 100  # Tokens that two openings must have in common to be of one family.
 
 
-class PromptPlan:
-    comparison = _UNLIKE
-    family = ""
+class PromptPlan(Struct):
+    aligned: Alignment
+    sizes: Sizes
+    owner: ConversationOwner
+    given_id: str
+    parent: Conversation | None = None
+    continues: bool = True  # False: a new conversation that grew out of `parent`.
+    comparison: Comparison = _UNLIKE
+    family: str = ""
     template: ContextState | None = None  # Of another conversation, which may open alike.
     keys: Sequence[Hashable] = ()
-    history_unknown = False
+    history_unknown: bool = False
     sections: Mapping[str, int] = EMPTY  # Known once it is committed.
-
-    def __init__(
-        self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation | None
-    ) -> None:
-        self.aligned, self.owner, self.given_id = aligned, owner, given_id
-        self.parent = parent
-        self.continues = True  # False: a new conversation that grew out of `parent`.
-        self.sizes = Sizes(aligned)
 
 
 class ConversationTracker:
@@ -97,9 +98,8 @@ class ConversationTracker:
                 prompt = Prompt(request, sizer, state)
                 aligned = Alignment(prompt, state, matching.extends(prompt, state))
                 return self._adopt(aligned, owner, given_id, conversation)
-        plan = PromptPlan(Alignment(Prompt(request, sizer), _NOTHING, True), owner, given_id, None)
-        plan.history_unknown = True
-        return plan
+        aligned = Alignment(Prompt(request, sizer), _NOTHING, True)
+        return PromptPlan(aligned, Sizes(aligned), owner, given_id, history_unknown=True)
 
     def _plan_unmatched(self, prompt: Prompt, owner: ConversationOwner, given_id: str, alone: bool) -> PromptPlan:
         """No remembered call ends inside this prompt: it is a rewind, a summary, or a new conversation."""
@@ -119,7 +119,7 @@ class ConversationTracker:
         else:
             alike = next(filter(None, map(self.store.newest, filter(None, (template_key, *alike_keys)))), None)
             aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
-            plan = PromptPlan(aligned, owner, given_id, None)
+            plan = PromptPlan(aligned, Sizes(aligned), owner, given_id)
             if alike:
                 plan.template, plan.family = alike.state, alike.family
             plan.history_unknown = prompt.request.hidden_input
@@ -127,7 +127,7 @@ class ConversationTracker:
         return plan
 
     def _adopt(self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation) -> PromptPlan:
-        plan = PromptPlan(aligned, owner, given_id, parent)
+        plan = PromptPlan(aligned, Sizes(aligned), owner, given_id, parent)
         theirs, plan.family = parent.owner, parent.family
         plan.comparison = compare_turns(aligned, aligned.prompt.request.model)
         if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
@@ -159,8 +159,8 @@ class ConversationTracker:
         if plan.template and sizes.expected < _ALIKE:
             plan.comparison, plan.family = _UNLIKE, ""
         elif plan.template and needs_delta:
-            plan.comparison = shared, change = compare_openings(plan.template.blocks, aligned.blocks)
-            if shared < _ALIKE and not change:
+            plan.comparison = compare_openings(plan.template.blocks, aligned.blocks)
+            if plan.comparison.shared < _ALIKE and not plan.comparison.change:
                 plan.family = ""
         lines = parent.lines if parent else LineIndex()
         if parent and not (plan.continues and parent.state is base):
@@ -202,7 +202,6 @@ class ConversationTracker:
         if too_many := len(kept) > self._max_listed:
             largest = set(sorted(kept, key=attrgetter("tokens"))[-self._max_listed :])
             kept = [block for block in kept if block in largest]
-        shared, change = plan.comparison
         delta = ContextDelta(
             conversation=conversation.id,
             number=state.number,
@@ -222,8 +221,8 @@ class ConversationTracker:
                 for block in kept
             ],
             dropped=[block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
-            change=change,
-            shared=shared if whole or not aligned.appended else 0,
+            change=plan.comparison.change,
+            shared=plan.comparison.shared if whole or not aligned.appended else 0,
             family=conversation.family if whole and conversation.family is not conversation.id else "",
             client=plan.owner.client if whole else "",
             echoes=echoes and echoes[: self._max_listed],
@@ -233,7 +232,7 @@ class ConversationTracker:
     def _trace(self, plan: PromptPlan, lines: LineIndex, reply: Reply) -> list[Echo] | None:
         """A first call's text waits for a second call, so that a conversation of one call costs nothing here."""
         echoes = lines.trace(plan.aligned.fresh, self._max_traced if plan.parent else 0)
-        if lines and not reply.called:
+        if not reply.called and lines:
             read = plan.aligned.prompt.request.format.message_parts
             if quotes := lines.quotes_in([part for item in reply.output for part in read(item)]):
                 return [*(echoes or ()), *quotes]
@@ -267,7 +266,7 @@ class ConversationTracker:
 
 
 def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:
-    categories = {category: tokens for category, tokens in sizes.totals.items() if tokens}
+    categories = dict(filter(_tokens_in, sizes.totals.items()))
     if added := sizes.server + later_passes:
         categories[SERVER] = categories.get(SERVER, 0) + added
     return categories

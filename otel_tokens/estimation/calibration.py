@@ -7,6 +7,7 @@ wrong guess at a tool preamble, or at Chinese, does not change what English is t
 
 from collections.abc import Sequence
 from math import sqrt
+from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 from otel_tokens.estimation.families import Framing
@@ -19,7 +20,8 @@ TEXT, ACCENTED, SCRIPT, DIGITS, SCHEMA, FRAMING, REQUEST, PREAMBLE, UNSEEN = ran
 _KNOWN = (0.01, 0.1, 0.1, 0.0, 0.015, 0.01, 0.01, 0.02, 0.0)
 _UNKNOWN = (0.12, 0.4, 0.5, 0.3, 0.15, 0.4, 30.0, 200.0, 0.0)  # REQUEST and PREAMBLE in tokens.
 _NOISE = (0.05, 0.12, 0.12, 0.03, 0.04, 0.05, 0.1, 0.02, 1.0)
-_ROUNDING = 0.15  # Variance per token, which is most of the error of a short text.
+_NOISE_VARIANCE = tuple(deviation**2 for deviation in _NOISE)
+_ROUNDING = (0.15,) * 5 + (0.0,) * 4  # Variance per token of text, which is most of the error of a short one.
 _FLOOR = 0.03  # The share of its first variance that a factor keeps, so that it can still follow a change.
 _SURPRISE = 3.0  # Standard deviations.
 # An odd bill teaches nothing. When surprises outnumber the other bills, the model is not what its name suggests.
@@ -28,6 +30,7 @@ _MOST_TRUST = 10
 _LEAST = (0.2, 0.2, 0.2, -0.2, 0.2, 0.2, 0.01, 0.01, 0.001)  # The smallest factors.
 _KIND_OF_FIXED = {OVERHEAD: REQUEST, TOOL_DEFINITIONS: PREAMBLE}
 _KIND_OF: dict[type, int] = {Media: UNSEEN, Sealed: UNSEEN, Hosted: UNSEEN}
+_category_of = attrgetter("category")
 
 
 class EstimatedPart(Protocol):
@@ -60,7 +63,8 @@ class Calibration:
         sort = (REQUEST in amounts, PREAMBLE in amounts)
         variance, trust = forecast.variance, self._trust.get(sort, 0)
         if gap * gap <= _SURPRISE**2 * variance:
-            self._trust[sort] = min(trust + 1, _MOST_TRUST)
+            if trust < _MOST_TRUST:
+                self._trust[sort] = trust + 1
         elif trust > 1 - _PATIENCE:
             self._trust[sort] = trust - 1
             return
@@ -68,26 +72,40 @@ class Calibration:
             self._trust[sort] = 0
             for kind in amounts:
                 self.variances[kind] = max(self.variances[kind], self._unknown[kind])
-            variance = sum(self.doubts(amounts).values())
-        factors, variances = self.factors, self.variances
+            variance = self.predict(amounts)[1]
+        factors, variances, floors = self.factors, self.variances, self._floors
         for kind, amount in amounts.items():
             gain = variances[kind] * amount / variance
-            factors[kind] = max(_LEAST[kind], factors[kind] + gain * gap)
-            variances[kind] = max(self._floors[kind], variances[kind] * (1 - gain * amount))
+            factor, left = factors[kind] + gain * gap, variances[kind] * (1 - gain * amount)
+            factors[kind] = factor if factor > _LEAST[kind] else _LEAST[kind]
+            variances[kind] = left if left > floors[kind] else floors[kind]
 
-    def doubts(self, amounts: dict[int, float]) -> dict[int, float]:
-        """The variance, in tokens, of each kind's part of a bill."""
-        variances = self.variances
-        return {
-            kind: ((variances[kind] + _NOISE[kind] ** 2) * amount + (_ROUNDING if kind <= SCHEMA else 0)) * amount
-            for kind, amount in amounts.items()
-        }
+    def predict(self, amounts: dict[int, float]) -> tuple[float, float, dict[int, float]]:
+        """Return the tokens that these amounts will be billed as, the variance of that, and each kind's part of it."""
+        tokens = variance = 0.0
+        doubts = {}
+        for kind, amount in amounts.items():
+            tokens += self.factors[kind] * amount
+            doubts[kind] = doubt = ((self.variances[kind] + _NOISE_VARIANCE[kind]) * amount + _ROUNDING[kind]) * amount
+            variance += doubt
+        return tokens, variance, doubts
 
 
 class Forecast(Generic[P]):
     """What some unsized blocks are expected to add to a bill."""
 
-    __slots__ = ("calibration", "blocks", "kinds", "digits", "amounts", "doubts", "tokens", "variance")
+    __slots__ = (
+        "calibration",
+        "blocks",
+        "kinds",
+        "digits",
+        "amounts",
+        "doubts",
+        "tokens",
+        "variance",
+        "unseen",
+        "margin",
+    )
 
     def __init__(self, calibration: Calibration, blocks: Sequence[P]) -> None:
         self.calibration, self.blocks = calibration, blocks
@@ -107,7 +125,7 @@ class Forecast(Generic[P]):
             if block.estimate:
                 amounts[kind] = amounts.get(kind, 0.0) + block.estimate
             framing += block.frame_estimate
-        if PREAMBLE in amounts and any(block.category == SYSTEM for block in blocks):
+        if PREAMBLE in amounts and SYSTEM in map(_category_of, blocks):
             framing -= calibration.shared_system
         if framing > 0:
             amounts[FRAMING] = framing
@@ -116,21 +134,10 @@ class Forecast(Generic[P]):
             self.digits = [digit_count(block.part.text) if block.estimate else 0 for block in blocks]
             if any(self.digits):
                 amounts[DIGITS] = sum(self.digits)
-        tokens, factors = 0.0, calibration.factors
-        for kind, amount in amounts.items():
-            tokens += factors[kind] * amount
-        self.amounts, self.tokens = amounts, max(tokens, 1.0) if amounts else 0.0
-        self.doubts = calibration.doubts(amounts)
-        self.variance = sum(self.doubts.values())
-
-    @property
-    def unseen(self) -> float:
-        return self.amounts.get(UNSEEN, 0.0)
-
-    @property
-    def margin(self) -> float:
-        """How far off a bill can be without being a surprise."""
-        return _SURPRISE * sqrt(self.variance)
+        tokens, self.variance, self.doubts = calibration.predict(amounts)
+        self.amounts, self.tokens = amounts, 1.0 if amounts and tokens < 1 else tokens
+        self.unseen = amounts.get(UNSEEN, 0.0)
+        self.margin = _SURPRISE * sqrt(self.variance)  # How far off a bill can be without being a surprise.
 
     def weights(self, gap: float) -> tuple[list[float], float]:
         """Each block's likeliest size with its framing, and the factor for framing, when the bill is `gap` higher."""
@@ -141,7 +148,7 @@ class Forecast(Generic[P]):
             gap += missing
         for kind, doubt in self.doubts.items():
             factor = factors[kind] + gap * doubt / self.variance / self.amounts[kind]
-            factors[kind] = max(factor, _LEAST[kind])
+            factors[kind] = factor if factor > _LEAST[kind] else _LEAST[kind]
         framing = factors[FRAMING]
         weights = [
             block.estimate * factors[kind] + block.frame_estimate * framing

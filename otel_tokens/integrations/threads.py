@@ -1,5 +1,6 @@
 """Carries the current run and budgets into threads, thread pools and greenlets, which start with an empty context."""
 
+import sys
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -63,7 +64,7 @@ def submit_to_thread(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     carried = scope.current.get()
     if carried is scope.EMPTY:
         return wrapped(*args, **kwargs)
-    if any(base.__name__ == "InterpreterPoolExecutor" for base in type(pool).__mro__):
+    if isinstance(pool, getattr(sys.modules.get("concurrent.futures.interpreter"), "InterpreterPoolExecutor", ())):
         return unscoped(wrapped, pool, args, kwargs)  # A scope cannot be pickled.
     return submit_bound(partial(_within, carried), wrapped, pool, args, kwargs)
 

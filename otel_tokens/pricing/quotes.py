@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from otel_tokens.model import Usage
 from otel_tokens.pricing.rates import FINE, Rates, Tariff
 
@@ -15,7 +17,7 @@ def with_media(tariff: Tariff, speaks: bool, has_media: bool) -> Tariff:
     def raised(rates: Rates) -> Rates:
         sent = max([0, *(media.input for media in rates.media if has_media)])
         made = max([0, *(media.output for media in rates.media if speaks or "audio" not in media.output_detail)])
-        return rates._replace(input=rates.input + sent, output=rates.output + made, media=())
+        return structs.replace(rates, input=rates.input + sent, output=rates.output + made, media=())
 
     unknown = ("'output_audio_tokens'",) if speaks and "output_audio_tokens" in tariff.unpriced_details else ()
     return replace(tariff, tiers=tuple(map(raised, tariff.tiers)), unknown=tariff.unknown + unknown)
@@ -28,8 +30,8 @@ def dearest(tariffs: Sequence[Tariff]) -> Tariff:
         return first
     tiers = []
     for above in sorted({rates.above for tariff in priced for rates in tariff.tiers}, reverse=True):
-        each = [rates[1:-1] for tariff in priced if (rates := tariff.rates(above + 1))]
-        tiers.append(Rates._make((above, *map(max, zip(*each, strict=True)), ())))
+        each = [structs.astuple(rates)[1:-1] for tariff in priced if (rates := tariff.rates(above + 1))]
+        tiers.append(Rates(above, *map(max, zip(*each, strict=True))))
     unknown = tuple(what for tariff in tariffs for what in tariff.unknown)
     if len(priced) < len(tariffs):
         unknown += ("a fallback model",)

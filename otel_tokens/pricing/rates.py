@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from otel_tokens.model import EMPTY, Cost, Usage
 
 FINE = 10**6  # Rates are in millionths of a picodollar, because some list prices have many decimals.
@@ -23,7 +25,7 @@ class MediaRates(NamedTuple):
     output: int
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True):
     above: int  # Applies to calls with more input tokens than this.
     input: int
     output: int
@@ -66,13 +68,15 @@ class Tariff:
         rates = self.rates(usage.input_tokens)
         if rates is None or (self.by_time and AUDIO_SECOND not in _uses(usage, fees)):
             return None
+        sent, received = usage.input_tokens, usage.output_tokens
+        for_input, rest = sent * rates.input, received * rates.output + rates.request
         # Some hosts report parts that add up to more than their whole.
-        read = min(usage.cache_read_tokens, usage.input_tokens)
-        written = min(usage.cache_write_tokens, usage.input_tokens - read)
-        reasoning = min(usage.reasoning_tokens, usage.output_tokens)
-        fresh = usage.input_tokens - read - written
-        for_input = fresh * rates.input + read * rates.cache_read + written * rates.cache_write
-        rest = (usage.output_tokens - reasoning) * rates.output + reasoning * rates.reasoning + rates.request
+        if read := usage.cache_read_tokens and min(usage.cache_read_tokens, sent):
+            for_input += read * (rates.cache_read - rates.input)
+        if written := usage.cache_write_tokens and min(usage.cache_write_tokens, sent - read):
+            for_input += written * (rates.cache_write - rates.input)
+        if usage.reasoning_tokens:
+            rest += min(usage.reasoning_tokens, received) * (rates.reasoning - rates.output)
         partial = bool(self.unknown)
         if usage.details or fees is not EMPTY:
             get = usage.details.get
@@ -82,10 +86,10 @@ class Tariff:
                     rates.cache_write_12h - rates.cache_write
                 )
             for media in rates.media:
-                sent = min(get(media.input_detail, 0), usage.input_tokens)
-                cached = min(max(get(media.cached_detail, 0), sent - fresh - written), sent, read)
-                for_input += (sent - cached) * media.input + cached * media.cached
-                rest += min(get(media.output_detail, 0), usage.output_tokens) * media.output
+                of_kind = min(get(media.input_detail, 0), sent)
+                cached = min(max(get(media.cached_detail, 0), of_kind - (sent - read)), of_kind, read)
+                for_input += (of_kind - cached) * media.input + cached * media.cached
+                rest += min(get(media.output_detail, 0), received) * media.output
             if uses := _uses(usage, fees):
                 rest += self.fees_for(uses) * FINE
             if uses or not self.unpriced_details.isdisjoint(usage.details):

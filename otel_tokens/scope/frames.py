@@ -25,7 +25,7 @@ class Frame:
     def __enter__(self) -> None:
         self._tokens = current.set(self.scope), otel_context.attach(self.context)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         # A generator can pause inside a block of its own, which must be current again at its next step.
         self.scope, self.context = current.as_set(), otel_context.get_current()
         self.leave()

@@ -36,11 +36,13 @@ class Reading(Frame):
     def __enter__(self) -> None:
         reader = current.get()
         self._entered = reader is not self.scope
-        if self._entered:
+        if reader is EMPTY and self.scope.run:  # Nothing to join, as for most streams.
+            self._tokens = current.set(self.scope), otel_context.attach(self.context)
+        elif self._entered:
             both = joined(self.scope, reader)
             self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._entered:
             self.leave()
 

@@ -24,19 +24,41 @@ _AGENT_NODES = {"model": "langchain.agents.factory", "agent": "langgraph.prebuil
 _DEFAULT_NAME = "LangGraph"
 
 
+class _GraphRun(Run):
+    invoked: Any = None  # The graph whose `invoke` opened it, until that has asked for its stream.
+
+
 def patch(module: ModuleType) -> None:
+    # `invoke` reads the whole stream itself, so one frame around it saves entering one at every step.
+    wrap(module, "Pregel.invoke", _invoke)
+    wrap(module, "Pregel.ainvoke", _invoke_async)
     wrap(module, "Pregel.stream", _stream)
     wrap(module, "Pregel.astream", _stream)
 
 
+def _invoke(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    frame = _open_frame(graph, args, kwargs)
+    return frame.call(wrapped, args, kwargs) if frame else wrapped(*args, **kwargs)
+
+
+async def _invoke_async(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    frame = _open_frame(graph, args, kwargs)
+    return await (frame.call_async(wrapped, args, kwargs) if frame else wrapped(*args, **kwargs))
+
+
+def _open_frame(graph: Any, args: Any, kwargs: Any) -> Frame | None:
+    if (run := _run_for(graph, args, kwargs)) is None:
+        return None
+    run.invoked = graph
+    return run.open(scope.current.get(), otel_context.get_current())
+
+
 def _stream(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
-    stream = wrapped(*args, **kwargs)
-    if not engine.active:
+    stream, outer = wrapped(*args, **kwargs), scope.current.as_set().run
+    if isinstance(outer, _GraphRun) and outer.invoked is graph:
+        outer.invoked = None
         return stream
-    try:
-        run = _run_of(graph, args[1] if len(args) > 1 else kwargs.get("config"))
-    except Exception:
-        fault("reading a graph's settings")
+    if (run := _run_for(graph, args, kwargs)) is None:
         return stream
     if not isinstance(stream, (GeneratorType, AsyncGeneratorType)):  # Another instrumentation's proxy.
         stream = _items_async(stream) if hasattr(stream, "__aiter__") else _items(stream)
@@ -52,7 +74,15 @@ async def _items_async(stream: Any) -> AsyncIterator[Any]:
         yield item
 
 
-def _run_of(graph: Any, config: Any) -> Run:
+def _run_for(graph: Any, args: Any, kwargs: Any) -> _GraphRun | None:
+    try:
+        return _run_of(graph, args[1] if len(args) > 1 else kwargs.get("config")) if engine.active else None
+    except Exception:
+        fault("reading a graph's settings")
+        return None
+
+
+def _run_of(graph: Any, config: Any) -> _GraphRun:
     name = thread_id = None
     for given in (graph.config, config):
         if given:
@@ -63,7 +93,7 @@ def _run_of(graph: Any, config: Any) -> Run:
     agent_node = _agent_node(graph)
     is_agent = bool(agent_node)
     name = str(name or graph.get_name())
-    run = Run("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
+    run = _GraphRun("" if is_agent and name == _DEFAULT_NAME else name, None, thread_id, not is_agent)
     run.tool_names = _mcp_tool_names(graph)
     if agent_node == "model":  # Only create_agent takes the middleware that advice suggests.
         run.owner.client = "langchain"
