@@ -153,6 +153,7 @@ class App:
         sys.unraisablehook = lambda unraisable: self.ignored(unraisable.exc_value)
         otel_tokens.instrument(save=f"{self.folder}/spans.jsonl")
         clients = Clients(self.urls)
+        gc.freeze()  # The collections that we force need not go through every library again.
         jobs = [lambda: self.work(clients)] * THREADS + [lambda: asyncio.run(self.loop())] * LOOPS
         with otel_tokens.run("soak") as run, otel_tokens.budget(tokens=PLENTY) as budget:
             threads = [threading.Thread(target=contextvars.copy_context().run, args=[job]) for job in jobs]
