@@ -9,13 +9,13 @@ setup example test lint:
 # The real Collector, Jaeger, Prometheus and Alertmanager. The first run builds two of them with Go.
 test-stack: setup
 	tests/stack/setup.sh
-	$(VENV) -m pytest tests/stack
+	$(VENV) -m pytest --quiet --numprocesses 4 tests/stack
 
 # Oldest and newest libraries, other frameworks and instrumentation, and installs, each in an environment of its own.
 test-compat: setup
 	$(VENV) tests/compat/run.py
 
-# The same, with the environments that are too slow for every change.
+# The same, with the tests and environments that are too slow for every change.
 test-compat-all: setup
 	$(VENV) tests/compat/run.py --all
 

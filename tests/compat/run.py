@@ -1,9 +1,13 @@
 """Runs tests against other releases, frameworks and Pythons, each in an environment of its own under .cache/compat.
 
-.venv/bin/python tests/compat/run.py [--all | ENVIRONMENT ...]
+.venv/bin/python tests/compat/run.py [--all] [ENVIRONMENT ...]
+
+Without --all, an environment runs only the tests that depend most on what is different in it.
 """
 
+import argparse
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,32 +15,52 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache/compat"
 SEARCH_PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # uv is beside this Python.
 OLDEST_PYTHON = (3, 11)
+QUIETLY = ("-q", "-p", "no:cacheprovider", "--disable-warnings")
 
-# What pytest runs in each, slowest first. The packages are in environments/NAME.txt, where there is one.
+
+class Tests(NamedTuple):
+    """pytest's arguments, with paths from tests/."""
+
+    always: str = ""  # Without these, the environment runs only when it is named, or with --all.
+    thorough: str = ""  # What --all runs instead.
+
+
+AGENTS = "compat/test_agents.py compat/test_agent_shapes.py"
+CORE = "frameworks/test_openai_agents.py routes/test_websockets.py test_content.py test_metrics.py export"
+# Slowest first. The packages are in environments/NAME.txt, where there is one.
 ENVIRONMENTS = {
-    "newest": "tests tests/compat/test_moved.py --ignore=tests/test_soak.py",
-    "oldest-core": "tests/frameworks/test_openai_agents.py tests/budgets tests/export tests/cli/test_run.py "
-    "tests/report tests/routes/test_websockets.py tests/test_content.py --ignore=tests/budgets/test_frameworks.py",
-    "oldest": "tests/contract tests/frameworks --ignore=tests/frameworks/test_openai_agents.py "
-    "tests/compat/test_moved.py tests/compat/test_bounds.py",
-    "neighbours": "tests/compat/test_neighbours.py",
-    "install": "tests/compat/test_install.py",
-    "clients": "tests/compat/test_clients.py",
-    "litellm": "tests/compat/test_litellm.py",
-    "agents": "tests/compat/test_agents.py tests/compat/test_pydantic_ai.py tests/compat/test_agent_shapes.py",
-    "crewai": "tests/compat/test_crewai.py tests/compat/test_agents.py tests/compat/test_agent_shapes.py -k crew",
-    "llama-index": "tests/compat/test_llama_index.py tests/compat/test_agents.py "
-    "tests/compat/test_agent_shapes.py -k llama_index",
-    "temporal": "tests/compat/test_runtimes.py -k temporal",
-}
-SLOW = {  # Run only when named, or with --all.
-    "frozen": "tests/compat/test_runtimes.py -k frozen",
-    "more-agents": "tests/compat/test_claude_agent.py tests/compat/test_refusals.py tests/compat/test_langchain_mcp.py",
+    "newest": Tests(
+        "contract/test_contract.py host services/test_processes.py services/test_queues.py test_scope.py "
+        "test_runs.py budgets/test_scope.py compat/test_moved.py",
+        ". compat/test_moved.py",
+    ),
+    "oldest-core": Tests(
+        f"{CORE} budgets/test_redis.py report/test_report.py report/test_files.py report/test_groups.py",
+        f"{CORE} budgets cli/test_run.py report --ignore=tests/budgets/test_frameworks.py",
+    ),
+    "oldest": Tests(
+        "contract frameworks compat/test_moved.py compat/test_bounds.py --ignore=tests/frameworks/test_openai_agents.py"
+    ),
+    "neighbours": Tests("compat/test_neighbours.py -k 'first and not client'", "compat/test_neighbours.py"),
+    "agents": Tests(f"compat/test_pydantic_ai.py {AGENTS}"),
+    "install": Tests("compat/test_install.py -k 'not protobuf'", "compat/test_install.py"),
+    "crewai": Tests(f"compat/test_crewai.py {AGENTS} -k crew"),
+    "litellm": Tests("compat/test_litellm.py"),
+    "llama-index": Tests(f"compat/test_llama_index.py {AGENTS} -k llama_index"),
+    "clients": Tests("compat/test_clients.py"),
+    "temporal": Tests("compat/test_runtimes.py -k temporal"),
+    "frozen": Tests(thorough="compat/test_runtimes.py -k frozen"),
+    "more-agents": Tests(thorough="compat/test_claude_agent.py compat/test_refusals.py compat/test_langchain_mcp.py"),
+    "oldest-clients": Tests(
+        thorough="contract/test_contract.py "
+        "-k 'httpx- or requests or aiohttp or urllib3 or converse or invoke_ or groq or ollama'"
+    ),
 }
 
 
@@ -64,7 +88,13 @@ def pythons(wants_newest):
     return found
 
 
-def passes(name, available):
+def arguments(tests, is_thorough):
+    words = shlex.split((tests.thorough if is_thorough else "") or tests.always or tests.thorough)
+    options = next((at for at, word in enumerate(words) if word.startswith("-")), len(words))
+    return [*(Path("tests", path) for path in words[:options]), *words[options:]]
+
+
+def passes(name, available, is_thorough):
     version = max(available) if name == "newest" else min(available)
     folder, pins = CACHE / name, Path(__file__).parent / "environments" / f"{name}.txt"
     python, started = folder / "bin/python", time.monotonic()
@@ -73,16 +103,7 @@ def passes(name, available):
     for command in (
         ("uv", "venv", "--clear", "--python", available[version], folder),
         ("uv", "pip", "install", "--python", python, "--editable", ".", *packages),
-        (
-            python,
-            "-m",
-            "pytest",
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            "--disable-warnings",
-            *(ENVIRONMENTS | SLOW)[name].split(),
-        ),
+        (python, "-m", "pytest", *QUIETLY, *arguments(ENVIRONMENTS[name], is_thorough)),
     ):
         if (done := execute(*command)).returncode:
             print(done.stdout)
@@ -92,15 +113,20 @@ def passes(name, available):
     return done.returncode == 0
 
 
-def main(names):
-    if unknown := set(names) - ENVIRONMENTS.keys() - SLOW.keys():
-        sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS | SLOW)}.")
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--all", action="store_true", help="run the slow tests and environments too")
+    parser.add_argument("names", nargs="*", metavar="ENVIRONMENT", help=", ".join(ENVIRONMENTS))
+    options = parser.parse_args()
+    names = options.names or [name for name, tests in ENVIRONMENTS.items() if tests.always or options.all]
+    if unknown := set(names) - ENVIRONMENTS.keys():
+        sys.exit(f"No environment {', '.join(sorted(unknown))}. Choose from {', '.join(ENVIRONMENTS)}.")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and some tests send it.
     available = pythons("newest" in names)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(lambda name: passes(name, available), names))
+    with ThreadPoolExecutor(os.cpu_count() + 1) as pool:  # One is usually waiting for a download.
+        results = list(pool.map(lambda name: passes(name, available, options.all), names))
     sys.exit(not all(results))
 
 
 if __name__ == "__main__":
-    main([*SLOW, *ENVIRONMENTS] if sys.argv[1:] == ["--all"] else sys.argv[1:] or list(ENVIRONMENTS))
+    main()

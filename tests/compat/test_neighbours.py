@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.export.apps import OTEL_TOKENS, TIMEOUT, saved_spans
+from tests.export.apps import TIMEOUT, saved_spans
+from tests.report.support import as_json
 from tests.support.gemini import GeminiServer
 from tests.support.model_server import ModelServer, Script
 
@@ -66,7 +67,7 @@ def test_budgets_hold_once_the_other_is_switched_off(app):
 
 @pytest.mark.parametrize("name", ["ours.jsonl", "all.jsonl"])
 def test_a_report_counts_each_call_once(app, name):
-    totals = json.loads(output_of(*OTEL_TOKENS, "report", app.folder / name, "--json").stdout)["totals"]
+    totals = as_json("report", app.folder / name)["totals"]
     assert totals["calls"] == CALLS
     assert totals["input_tokens"] == sum(bill.input for bill in app.bills)
     assert totals["output_tokens"] == sum(bill.output for bill in app.bills)

@@ -17,7 +17,10 @@ HERE = Path(__file__).parent
 CONFIG = HERE.parents[1] / "collector"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "otel-tokens" / "stack"
 
-_given_out = set()
+# Below the ports that the system hands out, which any process could take before a program has started to listen.
+# Each of pytest's workers has its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = iter(range(20_000 + 500 * _WORKER, 20_500 + 500 * _WORKER))
 
 
 def program(*names):
@@ -28,12 +31,10 @@ def program(*names):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    if port in _given_out:
-        return free_address()
-    _given_out.add(port)
-    return f"127.0.0.1:{port}"
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise RuntimeError("no port is free")
 
 
 def eventually(check, seconds=120):

@@ -19,7 +19,9 @@ build() {
     [[ -x "$cache/bin/$1" && -f "$stamp" && "$(<"$stamp")" == "$sources" ]] && return
     has go || missing "Go 1.26 or later to build $1, and there is no go on PATH."
     echo "Building $1, which takes several minutes."
-    CGO_ENABLED=0 go -C "$1" build -buildvcs=false -o "$cache/bin/$1" "$2"
+    # Without inlining and debug data, and with fewer collections in the compiler, it takes about half as long.
+    CGO_ENABLED=0 GOGC=400 go -C "$1" build -buildvcs=false -gcflags="all=-l -dwarf=false" -ldflags="-s -w" \
+        -o "$cache/bin/$1" "$2" 2> >(grep -v "^go: downloading" >&2)
     echo "$sources" >"$stamp"
 }
 
