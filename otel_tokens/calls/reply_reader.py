@@ -5,10 +5,12 @@ from functools import cache
 from typing import Protocol
 
 from otel_tokens.calls.framings import Framing, aws_event_stream, json_lines, server_sent_events, telling_frames
+from otel_tokens.formats.openai_common import USAGE_MARKER
 from otel_tokens.formats.parsing import parse_array, parse_embeddings, parse_object
 from otel_tokens.model import Format, Json, Reply
 
 _FIRST_LINES, _LAST_LINES = 4, 9  # Ids come in the first events; finish reasons, usage and errors in the last.
+_LAST_BYTES = 8192  # A stream whose end has no usage is read whole.
 
 
 class Reader(Protocol):
@@ -77,16 +79,19 @@ class StreamReader(ReplyReader):
                 return super().finish(data)
             if data.startswith(b"["):  # Gemini, unless it is asked for SSE.
                 return self.read(self._fold({}, parse_array(data)))
-        if not self._needs_every_event:
+        if self._needs_every_event:
+            return self.read(self._fold(self._body, self._events(data)))
+        join_text = self._format.join_text if self._framing is server_sent_events else None
+        if not join_text or data.find(USAGE_MARKER, -_LAST_BYTES) >= 0:
             markers = self._format.tool_call_markers if self._has_tools else ()
             choose = telling_frames if self._framing is aws_event_stream else _telling_lines
             reply = self.read(self._fold({}, self._events(choose(data, markers))))
             if reply.usage and reply.final and reply.finish_reasons and not reply.truncated:
                 return reply
-            if self._format.join_text and self._framing is server_sent_events:  # Its text is needed for an estimate.
-                start, end = _middle(data)
-                data = b"\n".join((data[:start], self._format.join_text(data[start:end]), data[end:]))
-        return self.read(self._fold(self._body, self._events(data)))
+        if join_text:  # The text is needed, for an estimate or for the error that says it was cut short.
+            start, end = _middle(data)
+            data = b"\n".join((data[:start], join_text(data[start:end]), data[end:]))
+        return self.read(self._fold({}, self._events(data)))
 
     def _check_framing(self, data: bytes) -> None:
         """Servers and proxies give JSON lines all kinds of content type, and sometimes an event stream too."""

@@ -26,6 +26,7 @@ _UNCHECKED_CHUNKS = 100  # So many may come between two checks of that limit.
 _EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
 # What a stream's last frame has, and no model's text can have.
 _LAST_FRAME = (b":exception-type\x07", b"\x00\x08metadata", *in_any_encoding(b'k-invocationMetrics":{"')[1:])
+_NEWLINE = ord("\n")
 _GZIP = b"\x1f"  # No text starts with this byte.
 _MAX_INFLATED_BYTES = 2**26
 
@@ -71,7 +72,7 @@ class ResponseBody:
         kept += chunk
         if len(kept) > self._room:
             self._make_room()
-        if self._filters and (self._is_alert or not chunk.endswith(b"\n") or chunk.find(USAGE_MARKER) >= 0):
+        if self._filters and chunk and (self._is_alert or chunk[-1] != _NEWLINE or chunk.find(USAGE_MARKER) >= 0):
             return self._filter(chunk)
         return chunk
 
@@ -97,8 +98,9 @@ class ResponseBody:
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
         try:
             chunks = iter(chunks)
-            for chunk in filter(None, map(self.take, chunks)):
-                yield chunk
+            for chunk in chunks:
+                if chunk := self.take(chunk):
+                    yield chunk
                 if not self._reads_chunks:  # `extend` returns None, so these are kept and passed on without Python.
                     yield from filterfalse(self._kept.extend, islice(chunks, _UNCHECKED_CHUNKS))
         except BaseException as error:

@@ -35,7 +35,10 @@ from otel_tokens.model import (
 _ENVELOPE = frozenset(
     ("id", "model", "usage", "service_tier", "system_fingerprint", "error", "usage_breakdown", "provider_metadata")
 )
-_ONLY_TEXT = re.compile(rb'delta": ?\{(?:"role": ?"assistant", ?)?"content": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"\}')
+_ONLY_TEXT = re.compile(
+    rb'delta": ?\{(?:"role": ?"assistant", ?)?"content": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"\}'
+    rb'(?!(?:, ?"logprobs": ?null)?, ?"finish_reason": ?")'
+)
 
 
 def read_request(body: Json) -> Request:
@@ -171,9 +174,9 @@ def _numbered(items: list[Json], piece: Json) -> Json:
 
 
 def join_text(events: bytes) -> bytes:
+    """An event that has more than text, or that ends the reply, does not fit the pattern."""
     pieces = _ONLY_TEXT.findall(events)
-    has_finished = b'finish_reason":"' in events or b'finish_reason": "' in events
-    if has_finished or len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
+    if len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
         return events
     return b'data: {"choices":[{"delta":{"content":"%b"}}]}' % b"".join(pieces)
 

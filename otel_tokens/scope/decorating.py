@@ -24,8 +24,7 @@ def stepping(function: Callable[..., Any], open_frame: Opener) -> Callable[..., 
         advance, sent = generator.send, None
         try:
             while True:
-                with frame:
-                    item = advance(sent)
+                item = frame.step(advance, sent)
                 try:
                     advance, sent = generator.send, (yield item)
                 except GeneratorExit:

@@ -30,6 +30,11 @@ class Frame:
         self.scope, self.context = current.as_set(), otel_context.get_current()
         self.leave()
 
+    def step(self, advance: Callable[[Any], Any], sent: Any) -> Any:
+        """Take one step of a generator."""
+        with self:
+            return advance(sent)
+
     def leave(self) -> bool:
         """Restore what was current before. Return False in another task than the one that entered."""
         scope_token, context_token = self._tokens

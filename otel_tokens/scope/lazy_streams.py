@@ -36,15 +36,24 @@ class Reading(Frame):
     def __enter__(self) -> None:
         reader = current.get()
         self._entered = reader is not self.scope
-        if reader is EMPTY and self.scope.run:  # Nothing to join, as for most streams.
-            self._tokens = current.set(self.scope), otel_context.attach(self.context)
-        elif self._entered:
+        if self._entered:
             both = joined(self.scope, reader)
             self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._entered:
             self.leave()
+
+    def step(self, advance: Callable[[Any], Any], sent: Any) -> Any:
+        """A stream takes a step for every chunk, so the usual one, with nothing to join, is kept short."""
+        if not (self.scope.run and current.get() is EMPTY):
+            return super().step(advance, sent)
+        scope_token, context_token = current.set(self.scope), otel_context.attach(self.context)
+        try:
+            return advance(sent)
+        finally:
+            current.reset(scope_token)
+            otel_context.detach(context_token)
 
 
 def context_for(both: Scope, reader: Scope, own_context: Context) -> Context:

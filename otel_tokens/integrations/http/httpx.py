@@ -20,12 +20,12 @@ _TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclos
 
 
 def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    return outgoing.send(_Request(wrapped, *args, **kwargs)) if _is_remote(client) else wrapped(*args, **kwargs)
+    return outgoing.send(_Request(wrapped, args, kwargs)) if _is_remote(client) else wrapped(*args, **kwargs)
 
 
 def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if _is_remote(client):
-        return outgoing.send_async(_AsyncRequest(wrapped, *args, **kwargs))
+        return outgoing.send_async(_AsyncRequest(wrapped, args, kwargs))
     return wrapped(*args, **kwargs)
 
 
@@ -34,9 +34,10 @@ def _is_remote(client: Any) -> bool:
 
 
 class _Request(outgoing.Outgoing):
-    def __init__(self, wrapped: Any, request: Any, *more: Any, **kwargs: Any) -> None:
+    def __init__(self, wrapped: Any, args: Any, kwargs: Any) -> None:
+        request = args[0] if args else kwargs.pop("request")
         self.method, self.path = request.method, request.url.path
-        self._request, self._wrapped, self._more, self._kwargs = request, wrapped, more, kwargs
+        self._request, self._wrapped, self._more, self._kwargs = request, wrapped, args[1:], kwargs
 
     @property
     def host(self) -> str:  # type: ignore[override]  # Beneath an SDK it is not needed.
