@@ -91,7 +91,15 @@ class Call:
         elif spent:
             spent.charge(None, None, False)
         self._attempt_started = time.time()
-        return spent and spent.next_attempt(self._accounting, is_sdk_retry)
+        if not spent:
+            return None
+        goes_on = is_sdk_retry and not failure  # It is a further call, and its prompt holds the last reply.
+        if goes_on and reply and reply.usage:
+            self._accounting.estimate = max(self._accounting.estimate, reply.usage.total_tokens)
+        following = spent.next_attempt(self._accounting, is_sdk_retry)
+        if goes_on:
+            following.expected.calls = 1
+        return following
 
     def admitted(self, reservation: Reservation) -> None:
         self.reservation = reservation

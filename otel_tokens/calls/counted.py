@@ -149,9 +149,10 @@ class CountedExchange(Exchange):
                 (reply, error), self._outcome, self.is_answered = self._outcome or (None, None), None, False
                 return self._call.prepare_resending(reply, error_type(error), False)
             self._do_deferred()
-            if self._outcome and (broken := self._outcome[0]) and not (broken.final or self._further):
-                self._outcome, self.is_answered, self.is_retry = None, False, True  # Its body broke off.
-                return self._call.prepare_resending(broken, "ReadError", True)
+            if self._outcome and (last := self._outcome[0]) and not self._further:
+                # Its body broke off, or a middleware goes on from it with a further request.
+                self._outcome, self.is_answered, self.is_retry = None, False, True
+                return self._call.prepare_resending(last, "" if last.final else "ReadError", True)
             if failure and may_be_billed(failure) and not self.is_answered:
                 self.is_retry = True
                 return self._call.prepare_resending(Reply(final=False), error_type(failure), True)

@@ -92,10 +92,10 @@ def weigh_json(value: Any) -> int:
     """Return roughly the bytes that parsed JSON keeps alive."""
     weight, values = 0, [value]
     for each in values:
-        if type(each) is str:
+        if isinstance(each, str):
             weight += len(each) if each.isascii() else 3 * len(each)
-        elif type(each) is dict:
+        elif isinstance(each, dict):
             values += each.values()
-        elif type(each) is list:
+        elif isinstance(each, (list, tuple)):
             values += each
     return weight + 120 * len(values)

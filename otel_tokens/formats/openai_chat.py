@@ -176,7 +176,7 @@ def _numbered(items: list[Json], piece: Json) -> Json:
 def join_text(events: bytes) -> bytes:
     """An event that has more than text, or that ends the reply, does not fit the pattern."""
     pieces = _ONLY_TEXT.findall(events)
-    if len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
+    if not pieces or len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
         return events
     return b'data: {"choices":[{"delta":{"content":"%b"}}]}' % b"".join(pieces)
 

@@ -70,7 +70,7 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
     attributes[names.SOURCE] = turn.source
     if reply.usage and reply.usage.input_tokens:
         attributes[names.INPUT_TOKENS] = usage.input_tokens
-    if turn.operation != "embeddings" and "audio_seconds" not in usage.details:
+    if usage.output_tokens or (turn.operation != "embeddings" and "audio_seconds" not in usage.details):
         attributes[names.OUTPUT_TOKENS if reply.usage and reply.final else names.ESTIMATE_OUTPUT] = usage.output_tokens
     if usage.cache_read_tokens:
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
@@ -82,7 +82,7 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
         if detail in names.USAGE_DETAILS:
             attributes[names.USAGE_DETAILS[detail]] = count
     if turn.cost:
-        attributes[names.COST] = turn.cost.total / PICO
+        attributes[names.ESTIMATE_COST if reply.pending else names.COST] = turn.cost.total / PICO
         if turn.cost.partial:
             attributes[names.COST_PARTIAL] = True
     for category, tokens in turn.categories.items():

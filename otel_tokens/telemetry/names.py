@@ -51,6 +51,7 @@ BILLED = "otel_tokens.usage.billed"
 PENDING = "otel_tokens.usage.pending"
 ESTIMATE_INPUT = "otel_tokens.estimate.input_tokens"
 ESTIMATE_OUTPUT = "otel_tokens.estimate.output_tokens"
+ESTIMATE_COST = "otel_tokens.estimate.cost_usd"  # Of a background response, whose bill gets a span of its own.
 COST = "otel_tokens.cost.usd"
 COST_PARTIAL = "otel_tokens.cost.partial"
 UNCOUNTED = "otel_tokens.uncounted"

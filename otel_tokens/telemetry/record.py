@@ -125,9 +125,9 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
 
 
 def _cost(attributes: Mapping[str, Any]) -> Cost | None:
-    if names.COST not in attributes:
+    if (dollars := attributes.get(names.COST, attributes.get(names.ESTIMATE_COST))) is None:
         return None
-    return Cost(round(float(attributes[names.COST]) * PICO), partial=flag(attributes.get(names.COST_PARTIAL, False)))
+    return Cost(round(float(dollars) * PICO), partial=flag(attributes.get(names.COST_PARTIAL, False)))
 
 
 def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:

@@ -84,6 +84,18 @@ def test_each_request_of_a_middleware_is_a_call(server, captured, kind, stream, 
     assert (run.usage.total_tokens, budget.used.tokens, run.estimated) == (690, 690, False)
 
 
+@pytest.mark.parametrize("limit", [{"calls": 2}, {"tokens": 700}])
+def test_a_budget_stops_a_middleware_that_goes_on(server, captured, limit):
+    details = {"type": "pause_turn", "resumption": {"type": "available", "token": "next"}}
+    for _ in range(4):
+        server.script(body=ending_in("pause_turn", False, stop_details=details))
+    client = server.anthropic(middleware=[BetaAutoResumeMiddleware(max_resumes=3)])
+    with otel_tokens.budget(**limit) as budget, pytest.raises(otel_tokens.BudgetExceeded):
+        client.beta.messages.create(**ASK | {"max_tokens": 50})
+    assert len(server.received) == budget.used.calls == 2
+    assert budget.used.tokens == 640 and billed(captured) == [300, 300]
+
+
 def run_tools(server, options, is_async=False, stream=False):
     def read_file(path: str) -> str:
         """Read a file of the project."""

@@ -40,7 +40,7 @@ def test_a_background_response_is_counted_once_where_it_was_made(server, capture
     assert (budget.used.calls, budget.used.tokens) == (1, 1000)
     assert sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in captured.spans) == 700
     assert sum(run.categories.values()) == 700
-    assert captured.cost == run.cost
+    assert captured.cost == run.cost == sum(span.attributes.get("otel_tokens.cost.usd", 0) for span in captured.spans)
 
 
 def test_retrieving_a_response_that_is_already_counted_adds_nothing(server, captured):
