@@ -56,6 +56,12 @@ def too_large(account: Account, most: int, tokens: int) -> BudgetAlert:
 
 
 def unpriced(account: Account, limit: Limit, model: str) -> BudgetAlert:
+    if not model:
+        text = (
+            "limits dollars, and this request names no model, so its price is unknown. Add `model` to the request, "
+            "or limit tokens or calls instead."
+        )
+        return _alert(account, limit, 0, 0, text, "unpriced")
     text = (
         f"limits dollars, and the price of model {model!r} is unknown. Give it in dollars per million tokens, with "
         f'instrument(prices={{{model!r}: {{"input": 1.0, "output": 4.0}}}}) or in the file that OTEL_TOKENS_PRICES '
@@ -66,9 +72,9 @@ def unpriced(account: Account, limit: Limit, model: str) -> BudgetAlert:
 
 def partly_priced(account: Account, limit: Limit, model: str) -> BudgetAlert:
     text = (
-        f"limits dollars, and the bill for a call like this one to {model!r} holds a tier, tool or fee whose price is "
-        "unknown. Give that price in the file that OTEL_TOKENS_PRICES names, limit tokens or calls instead, or set "
-        "strict=False to count only what is priced."
+        f"limits dollars, and the bill for a call like this one{model and f' to {model!r}'} holds a tier, tool or fee "
+        "whose price is unknown. Give that price in the file that OTEL_TOKENS_PRICES names, limit tokens or "
+        "calls instead, or set strict=False to count only what is priced."
     )
     return _alert(account, limit, 0, 0, text, "unpriced")
 

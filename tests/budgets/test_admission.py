@@ -4,6 +4,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import openai
 import pytest
 
@@ -142,6 +143,12 @@ def test_a_reply_that_fails_parsing_is_charged(budget, client, server):
     with budget(tokens=1000) as limited, pytest.raises(pydantic.ValidationError):
         client.chat.completions.parse(model="test-model", messages=prompt(), response_format=Answer)
     assert limited.used.tokens == 39
+
+
+def test_a_request_without_a_model_is_told_to_name_one(server, captured):
+    with otel_tokens.budget(usd=100), pytest.raises(BudgetExceeded, match=r"names no model.*Add `model`") as caught:
+        httpx.post(f"{server.url}/v1/chat/completions", json={"messages": prompt()})
+    assert (caught.value.reason, server.received) == ("unpriced", [])
 
 
 def test_an_unpriced_model_is_refused_under_a_money_limit_only(budget, client, server):
