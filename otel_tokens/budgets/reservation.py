@@ -168,7 +168,7 @@ class StoreReservation(Screening):
                 standings = {}
                 self._follow_budgets(waiter)
         finally:
-            waiter.stand_in(())
+            waiter.leave()
 
     def _must_queue(self) -> bool:
         return any(account.identity in waiting.lines for account in self.active.strict)

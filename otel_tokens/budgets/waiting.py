@@ -9,6 +9,7 @@ from typing import Any
 
 from otel_tokens.budgets.holds import Hold
 from otel_tokens.budgets.ledger import Account
+from otel_tokens.budgets.pools import SpareThread
 from otel_tokens.budgets.stores.remote import running_loop
 from otel_tokens.runtime.guard import LOCK, after_fork
 
@@ -28,6 +29,7 @@ class Waiter:
         self._stirred = time.monotonic()
         self._woken = threading.Event()
         self._future: Any = None
+        self._spare = SpareThread()
 
     def behind(self, accounts: Iterable[Account]) -> list[Account]:
         """Begin a round, and return the accounts for which another call has waited longer."""
@@ -67,7 +69,12 @@ class Waiter:
                 future.get_loop().call_soon_threadsafe(_resolve, future)
 
     def wait(self) -> None:
-        self._woken.wait(self.pause)
+        if not self._woken.wait(self.pause):
+            self._spare.provide()
+
+    def leave(self) -> None:
+        self.stand_in(())
+        self._spare.take_back()
 
     async def wait_async(self) -> None:
         if (loop := running_loop()) is None:  # Trio, which the SDKs support through anyio.

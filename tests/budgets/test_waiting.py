@@ -5,6 +5,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio.to_thread
 import httpx
 import pytest
 
@@ -210,3 +211,24 @@ def test_a_stream_with_hosted_tools_leaves_room_for_its_reader(client):
     searching = {"model": "test-model", "input": "hi", "tools": [{"type": "web_search"}], "stream": True}
     with otel_tokens.budget(tokens=5000), client.responses.create(**searching):
         assert chat(client).choices
+
+
+@pytest.mark.parametrize("to_thread", [asyncio.to_thread, anyio.to_thread.run_sync])
+def test_plain_calls_that_wait_do_not_starve_the_holder_of_threads(server, client, to_thread):
+    async def scenario():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "asyncio"))
+        (limiter := anyio.to_thread.current_default_thread_limiter()).total_tokens = 2
+        stream = await asyncio.create_task(chat(server.async_openai(), stream=True))  # Another request's.
+        await anext(stream)
+        waiters = [asyncio.create_task(to_thread(lambda: list(chat(client, stream=True)))) for _ in range(4)]
+        await asyncio.sleep(0)  # They have filled the pool, and its queue.
+        await to_thread(int)
+        assert len(server.received) == 1
+        [_ async for _ in stream]
+        await asyncio.gather(*waiters)
+        await asyncio.sleep(0)
+        return limiter.total_tokens
+
+    with otel_tokens.budget(tokens=10_000, wait=10):
+        assert asyncio.run(scenario()) == 2
+    assert len(server.bills) == 5
