@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
@@ -111,8 +112,8 @@ class BudgetState:
             account.starts, account.ends = periods.bounds(self.terms.per, periods.now())
             account.id = ledger_ids.in_period(account.series, account.starts)
         account.home, account.identity = home, (home or self._store, account.id)
-        if home and account.series in home.moved:
-            account.store = open_store(home.moved[account.series])
+        if home:
+            account.store = home.store
         return account
 
     def account(self) -> Account:
@@ -124,7 +125,7 @@ class BudgetState:
             if (
                 home is not account.home
                 or (account.ends and not account.starts <= periods.now() < account.ends)
-                or (home and account.store is MEMORY and account.series in home.moved)
+                or (home and account.store is not home.store)
             ):
                 account = self._account = self._new_account(home)
         return account
@@ -141,29 +142,23 @@ class BudgetState:
     def options(self) -> dict[str, Any]:
         """The arguments that make this budget again. Unless it is in memory, they work in any process."""
         home = self.account().home
-        url = home.moved.get(self._series) if home else self._moved_to
+        url = home.url if home else self._moved_to
         return self._options | {"store": url} if url else self._options
 
     def share(self, url: str) -> None:
         """Move a budget from memory to that store, with its spend and its calls in flight, for child processes."""
-        if not self.is_in_memory:
+        if home := self.account().home:
+            share_keyed(home, url)
             return
-        store = open_store(url)
-        _answer(store.look(0, (), FIRST))  # Its thread is not to be started under the lock.
-        with LOCK:
-            if (old := self.account()).store is not MEMORY:
-                return
-            if old.home:
-                old.home.moved[old.series] = url
-            elif not self._series:
+        with _moving_to(url) as store:
+            if (old := self.account()).store is MEMORY and not self._series:
                 ledger_name = os.urandom(12).hex()
                 self._moved_to = f"{url}#ledger={ledger_name}"
                 self._account = Account(
                     replace(self.terms, ttl=_MOVED_TTL), store, ledger_ids.series(self.name, ledger_name, "")
                 )
                 self._account.identity = old.identity
-            MEMORY.move(old, self.account())
-        _answer(store.look(0, (), FIRST))
+                MEMORY.move({old.ledger: self._account})
 
     @property
     def used(self) -> Spend:
@@ -200,6 +195,27 @@ class BudgetState:
         budget._options = self._options
         budget._set_up(self.terms, self._store, self._series)
         return budget
+
+
+def share_keyed(home: memory.SharedLedgers, url: str) -> None:
+    """Move all budgets that are found by name and key, since a child process can name any of them."""
+    with _moving_to(url, is_empty=home.is_empty) as store:
+        if not home.url:
+            home.move(url, store)
+
+
+@contextmanager
+def _moving_to(url: str, is_empty: Callable[[], bool] = bool) -> Iterator[BudgetStore]:
+    """Hold the lock for a move, and then wait until the store has it. With nothing to move, the store is not opened."""
+    store = open_store(url)
+    with LOCK:
+        if is_empty():
+            yield store
+            return
+    _answer(store.look(0, (), FIRST))  # Its thread is not to be started under the lock.
+    with LOCK:
+        yield store
+    _answer(store.look(0, (), FIRST))
 
 
 def shown(unit: int, amount: int) -> Any:

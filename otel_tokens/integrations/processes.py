@@ -1,5 +1,6 @@
 """Carries the run, its labels and its budgets into child processes and process pools."""
 
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ from otel_tokens.runtime.patching import wrap
 from otel_tokens.scope.budget import Budget
 from otel_tokens.scope.carrying import binding_budgets, pack, worker_options
 from otel_tokens.scope.current import DETACHED, current
-from otel_tokens.scope.sharing import HeldBudgets, share
+from otel_tokens.scope.sharing import HeldBudgets, hand_to, share
 
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
@@ -23,6 +24,8 @@ def patch(module: ModuleType) -> None:
         case "os":
             # Not an at-fork hook, which would run while other libraries' hooks hold their locks.
             wrap(module, "fork", _fork, optional=True)
+            for function in ("setuid", "seteuid", "setreuid", "setresuid"):
+                wrap(module, function, _change_user, optional=True)
         case "multiprocessing.process":
             wrap(module, "BaseProcess.start", _start)
         case "multiprocessing.reduction":
@@ -42,6 +45,12 @@ def _fork(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
             engine.active.state(HeldBudgets).share_all()
     except Exception:
         fault("sharing budgets with a child process")
+    return wrapped(*args, **kwargs)
+
+
+def _change_user(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    with suppress(OSError, TypeError, ValueError, OverflowError):  # The function says what is wrong with its arguments.
+        hand_to(max(args))
     return wrapped(*args, **kwargs)
 
 

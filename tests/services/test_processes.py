@@ -1,5 +1,6 @@
 """One budget stays one budget in child processes, without a store."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -71,3 +72,69 @@ def test_a_job_has_the_run_and_its_labels_and_no_file_is_left(tmp_path, server):
     assert (attributes["otel_tokens.run.id"], attributes["otel_tokens.run.label.tenant"]) == (run_id, "north")
     assert call["parentSpanId"] == run["spanId"]
     assert (folders, list(temporary.iterdir())) == ("1", [])
+
+
+def tenant(key="acme"):
+    return otel_tokens.budget(calls=2, name="tenant", key=key, per="day")
+
+
+def sent_by_a_child(function):
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(function())
+        finally:
+            os._exit(2)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@pytest.mark.parametrize("spent", [0, 1])
+def test_forked_workers_share_the_keyed_budgets_that_each_opens(server, captured, spent):
+    for _ in range(spent):
+        sent_under(tenant(), server.url)
+    gc.collect()  # No object stands for the tenant's ledger.
+    outcomes = [sent_by_a_child(lambda: sent_under(tenant(), server.url)) for _ in range(3)]
+    assert outcomes == [1, 1 - spent, 0]
+    assert (tenant().used.calls, tenant("other").used.calls) == (2, 0)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can change its user")
+@pytest.mark.parametrize("spent", [0, 1])
+def test_a_worker_that_changes_its_user_keeps_the_store(tmp_path, server, spent):
+    source = f"""
+        import otel_tokens
+        tenant = lambda: otel_tokens.budget(calls=9, key="acme")
+        with tenant() if {spent} else otel_tokens.budget(calls=1):
+            ask()
+        if (child := os.fork()) == 0:
+            os.setuid(65534)
+            with tenant() as budget:
+                ask()
+            print(budget.used.calls, flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    assert Apps(tmp_path, server).run(source).stdout == f"{spent + 1}\n"
+
+
+def test_the_folder_of_a_killed_process_is_removed_by_a_later_one(tmp_path, server):
+    source = """
+        import otel_tokens
+        with otel_tokens.budget(calls=1):
+            if os.fork() == 0:
+                os._exit(0)
+        os.wait()
+        print(flush=True)
+        if sys.stdin.readline():
+            os._exit(0)
+    """
+    (temporary := tmp_path / "temporary").mkdir()
+    apps, env = Apps(tmp_path, server), {"TMPDIR": str(temporary)}
+    with apps.start(source, env=env) as alive:
+        alive.stdout.readline()
+        in_use = set(temporary.iterdir())
+        apps.run(source, env=env, stdin="die\n")
+        assert len(list(temporary.iterdir())) == 2
+        for path in temporary.rglob("*"):
+            os.utime(path, (0, 0))
+        apps.run(source, env=env)
+        assert set(temporary.iterdir()) == in_use

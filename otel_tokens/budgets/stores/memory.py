@@ -1,7 +1,10 @@
 """Budgets inside one process."""
 
 import heapq
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
@@ -11,6 +14,7 @@ from otel_tokens.budgets.ledger import (
     Account,
     AccountTotals,
     Amounts,
+    BudgetTerms,
     Claim,
     Decision,
     Place,
@@ -26,6 +30,21 @@ from otel_tokens.runtime.guard import LOCK, after_fork
 MAX_SHARED = 100_000  # Forgetting a live one would hand out its budget again, so a further one is refused.
 _SWEPT_AT_ONCE = 8
 _DENIED = Decision(False)
+_NO_LIMITS = BudgetTerms(
+    name="",
+    key="",
+    per="",
+    ttl=0,
+    limits=(),
+    warn_at=None,
+    call_input=None,
+    repeats=None,
+    blocks=False,
+    strict=False,
+    wait=0,
+    needs_store=False,
+    on_event=None,
+)
 
 
 class Ledger:
@@ -44,7 +63,9 @@ class SharedLedgers:
     """The ledgers that budgets find by name and key. Each engine has its own."""
 
     def __init__(self) -> None:
-        self.moved: dict[str, str] = {}  # The URLs of those that have left memory, by series.
+        self.name = os.urandom(4).hex()
+        self.url = ""  # Of the store that all of them have moved to, for the sake of child processes.
+        self.store: Any = MEMORY
         self._by_id: dict[str, Ledger] = {}
         self._expiries: list[tuple[float, str]] = []  # A heap.
 
@@ -62,6 +83,8 @@ class SharedLedgers:
             if len(self._by_id) >= MAX_SHARED:
                 return None
             ledger = self._by_id[account.id] = Ledger()
+            if self.url:  # The call began just before the move.
+                ledger.moved = self._moved_account(account.id, ledger)
             if ttl or account.ends:
                 ledger.expires = account.ends or now + ttl
                 heapq.heappush(self._expiries, (ledger.expires, account.id))
@@ -71,6 +94,20 @@ class SharedLedgers:
             account.ledger = ledger
             ledger.expires = account.ends
         return ledger
+
+    def is_empty(self) -> bool:
+        return not self._by_id
+
+    def move(self, url: str, store: Any) -> None:
+        """Hand every ledger to another store, with those that are still to be opened. The caller holds the lock."""
+        self.url, self.store, now = url, store, periods.now()
+        live = ((name, ledger) for name, ledger in self._by_id.items() if not ledger.has_expired(now))
+        MEMORY.move({ledger: self._moved_account(name, ledger) for name, ledger in live})
+
+    def _moved_account(self, ledger_id: str, ledger: Ledger) -> Account:
+        """Return an account that can only be charged. The next call under the budget brings its limits."""
+        seconds_left = max(1, round(ledger.expires - periods.now())) if ledger.expires else 0
+        return Account(replace(_NO_LIMITS, ttl=seconds_left), self.store, ledger_id)
 
     def _sweep(self, now: float) -> None:
         for _ in range(_SWEPT_AT_ONCE):
@@ -133,15 +170,16 @@ class MemoryStore:
                 totals.append((account, ledger.used))
         return totals
 
-    def move(self, old: Account, new: Account) -> None:
-        """Hand a ledger's spend and holds to an account in another store. The caller holds the lock."""
+    def move(self, accounts: Mapping[Ledger, Account]) -> None:
+        """Hand each ledger's spend and holds to its account in another store. The caller holds the lock."""
         self.moves += 1
-        if ledger := old.ledger or _open(old):
+        for ledger, new in accounts.items():
             ledger.moved = new
             new.store.settle(f"moved:{new.id}", (new,), ledger.used)
-            for ticket, hold in self._holds.items():
-                if ledger in hold:
-                    new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST)
+        for ticket, hold in self._holds.items():
+            for ledger in hold.keys() & accounts.keys():
+                new = accounts[ledger]
+                new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST)
 
     def drop_holds(self) -> None:
         for ticket in list(self._holds):
