@@ -83,7 +83,7 @@ INTEGRATIONS = {
 }
 # These also carry other traffic. They get light hooks, which import the engine at the first request for a model.
 CLIENTS = (
-    *("httpx", "httpx2", "requests.sessions", "aiohttp", "urllib.request", "urllib3.connectionpool"),
+    *("httpx", "httpx2", "requests.sessions", "aiohttp", "http.client", "urllib.request", "urllib3.connectionpool"),
     *("botocore.client", "botocore.auth", "aiobotocore.client", "grpc._channel", "grpc.aio._channel"),
     *("opentelemetry.trace", "opentelemetry.sdk.trace"),
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),

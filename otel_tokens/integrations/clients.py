@@ -65,6 +65,12 @@ def _urllib3(pool: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
     return _is_of_interest(method, pool.host, url.partition("?")[0])
 
 
+def _http_client(connection: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
+    """Under a request that is in flight, it is urllib or its like that calls."""
+    host = connection._tunnel_host or connection.host
+    return in_flight.get() is None and _is_of_interest(method, host, url.partition("?")[0])
+
+
 def _botocore(client: Any, *_: Any, **__: Any) -> bool:
     return bool(client._service_model.service_name.startswith("bedrock"))
 
@@ -119,6 +125,7 @@ _HOOKS = {
     "requests.sessions": (_Hook("Session.send", _request_object, "http.requests.send"),),
     "aiohttp": (_Hook("ClientSession._request", _aiohttp, "http.aiohttp.send"),),
     "urllib.request": (_Hook("OpenerDirector.open", _urllib, "http.urllib.send"),),
+    "http.client": (_Hook("HTTPConnection.request", _http_client, "http.http_client.send"),),
     "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
     "aiobotocore.client": (_Hook("AioBaseClient._make_api_call", _botocore, "sdks.botocore.send_async"),),
     "botocore.client": (_Hook("BaseClient._make_api_call", _botocore, "sdks.botocore.send"),),

@@ -1,9 +1,12 @@
 """Every way in which each plain client posts a body and reads the response."""
 
 import asyncio
+import http.client
 import io
 import shutil
+import urllib.parse
 import urllib.request
+from contextlib import closing
 
 import aiohttp
 import httpx
@@ -33,6 +36,16 @@ def by_urllib(read):
     def call(url, data, headers):
         with OPENER.open(urllib.request.Request(url, data, headers)) as response:
             return read(response)
+
+    return call
+
+
+def by_http_client(read):
+    def call(url, data, headers):
+        address = urllib.parse.urlsplit(url)
+        with closing(http.client.HTTPConnection(address.netloc)) as connection:
+            connection.request("POST", address.path, data, headers)
+            return read(connection.getresponse())
 
     return call
 
@@ -84,6 +97,8 @@ READERS = {
     "urllib-peek": by_urllib(lambda response: (response.peek()[:1], response.readline(9), response.read())),
     "urllib-readinto": by_urllib(into_buffer),
     "urllib-text": by_urllib(lambda response: list(io.TextIOWrapper(response, "latin-1"))),
+    "http.client-read": by_http_client(lambda response: response.read()),
+    "http.client-lines": by_http_client(list),
     "requests-eager": by_requests(lambda response: response.text, stream=False),
     "requests-content": by_requests(lambda response: response.content),
     "requests-bytes": by_requests(lambda response: b"".join(response.iter_content())),

@@ -1,8 +1,10 @@
 """Plain HTTP clients: every way of sending a body and of reading one."""
 
 import gzip
+import http.client
 import io
 import json
+import threading
 
 import httpx
 import pytest
@@ -163,3 +165,31 @@ def test_the_body_of_another_request_is_left_to_the_client(server, captured):
     response = requests.post(f"{server.url}/v1/orders", data := pieces(), headers=JSON)
     assert response.request.body is data
     assert server.received[0].headers["transfer-encoding"] == "chunked"
+
+
+def test_a_connection_of_http_client_is_refused_and_used_again(server, captured):
+    connection = http.client.HTTPConnection(*server.server_address)
+    with otel_tokens.budget(calls=2):
+        connection.request("POST", PATH, chat())
+        connection.close()  # Its response is never asked for.
+        connection.request("POST", PATH, chat())
+        assert json.load(connection.getresponse())["usage"]
+        with pytest.raises(otel_tokens.BudgetExceeded):
+            connection.request("POST", PATH, chat())
+        server.script(body={"order": 7})
+        connection.request("POST", PATH, b"{}")
+        assert json.load(connection.getresponse()) == {"order": 7}
+    connection.close()
+    assert len(server.bills) == len(captured.named("chat")) == 2
+
+
+def test_http_client_raises_a_timeout_from_getresponse(server, captured):
+    server.script(hold=(hold := threading.Event()))
+    connection = http.client.HTTPConnection(*server.server_address, timeout=0.05)
+    with otel_tokens.budget(calls=2) as budget:
+        connection.request("POST", PATH, chat())
+        with pytest.raises(TimeoutError):
+            connection.getresponse()
+    hold.set()
+    connection.close()
+    assert budget.used.calls == 1

@@ -91,6 +91,18 @@ class Urllib(Http):
         return response if streams else response.read()
 
 
+class HttpClient(Http):
+    name, package = "http.client", "http"
+    notices_broken_streams = False
+
+    async def post(self, url, data, streams, is_async, stack):
+        host, _, path = url.removeprefix("http://").partition("/")
+        connection = import_module("http.client").HTTPConnection(host)
+        connection.request("POST", f"/{path}", data, JSON | {"connection": "close"})
+        response = connection.getresponse()
+        return response if streams and response.status == 200 else response.read()
+
+
 class Urllib3(Http):
     name = package = "urllib3"
 
@@ -184,6 +196,6 @@ class Ollama(ClientDriver):
 
 
 DRIVERS = [
-    *(Httpx("httpx"), Httpx("httpx2"), Requests(), Aiohttp(), Urllib(), Urllib3(), Lm15()),
+    *(Httpx("httpx"), Httpx("httpx2"), Requests(), Aiohttp(), Urllib(), HttpClient(), Urllib3(), Lm15()),
     *(Converse(), InvokeClaude(), InvokeLlama(), Groq(), Cohere(), Ollama()),
 ]

@@ -55,4 +55,6 @@ def as_name(name: object) -> str:
 
 def has_budget() -> bool:
     active = engine.active
-    return bool(current.get().budgets or (active and (active.process_budget or active.run_budget)))
+    return bool(
+        current.get().budgets or (active and (active.process_budget or active.run_budget or active.imposed_budgets))
+    )

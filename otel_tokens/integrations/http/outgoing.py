@@ -218,6 +218,13 @@ async def send_async(outgoing: AsyncOutgoing) -> Any:
         exchange.awaits_http = True
 
 
+def address_of(scheme: str, host: str, port: int | None, target: str) -> str:
+    if not target.startswith("/"):  # A proxy gets the whole URL.
+        return target
+    host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    return f"{scheme}://{host}:{port}{target}" if port else f"{scheme}://{host}{target}"
+
+
 def in_lower_case(headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     return {_as_text(name).lower(): _as_text(value) for name, value in headers}
 

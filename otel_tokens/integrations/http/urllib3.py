@@ -24,9 +24,7 @@ class _Request(outgoing.Outgoing):
         *more: Any,
         **kw: Any,
     ) -> None:
-        host = f"[{pool.host}]" if ":" in pool.host else pool.host
-        origin = f"{pool.scheme}://{host}:{pool.port}" if pool.port else f"{pool.scheme}://{host}"
-        super().__init__(method, origin + url if url.startswith("/") else url)  # A proxy gets the whole URL.
+        super().__init__(method, outgoing.address_of(pool.scheme, pool.host, pool.port, url))
         self._target, self._content, self._headers = url, body, pool.headers if headers is None else headers
         self._wrapped, self._more, self._options = wrapped, more, kw
 
