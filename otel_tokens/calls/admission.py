@@ -132,6 +132,8 @@ class Reservation(SignalledReservation):
     def refine(self) -> None:
         if self._call and not self._is_refined and self.expected.input_cost > 1:
             self._is_refined = True
+            if self._call.request.format.operation == "transcription":
+                return  # Its input is audio, as the estimate took it to be.
             self.expected.input_cost = worst_case.input_cost(self._engine, self._call, self.since / 1e6) or 1
 
     def usual_output(self) -> int:

@@ -5,13 +5,14 @@ from otel_tokens.budgets.history import SpendHistory, remember
 from otel_tokens.budgets.ledger import NOTHING, Amounts
 from otel_tokens.budgets.spend_estimates import SpendEstimate
 from otel_tokens.engine import Engine
-from otel_tokens.formats import output_caps, server_work
+from otel_tokens.formats import openai_transcriptions, output_caps, server_work
 from otel_tokens.model import MEDIA, PICO, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.pricing.rates import AUDIO_SECOND, FINE
 
 _LONGEST_REPLY = 2**18  # For a model whose limits nobody has told us.
 # What hosted tools are taken to add until a bill shows it.
 _EXTRA_TOKENS, _EXTRA_FEES = 1_000_000, 2 * PICO
+_AUDIO_TOKENS_A_SECOND = 10
 _MARGIN = 2  # Over the most that has been seen.
 _SHARE_MARGIN = 4
 
@@ -76,6 +77,9 @@ def estimate(
 ) -> SpendEstimate:
     """`tokens` is the size of the input. It is costed as if all were media and written to the longest-lived cache."""
     tariff = engine.prices.quote(endpoint, request, at, True)
+    seconds = openai_transcriptions.seconds_of(request) if request.format.operation == "transcription" else 0
+    if seconds and not tariff.by_time:
+        tokens += seconds * _AUDIO_TOKENS_A_SECOND
     passes = 1 + len(output_caps.fallbacks_of(request)) if request.terms.fallbacks else 1
     expected = SpendEstimate(tokens * passes, 0 if tariff.free else 1, is_stream=request.stream)
     if rates := tariff.rates(tokens):
@@ -87,6 +91,8 @@ def estimate(
             expected.input_cost = 0
     else:
         expected.priced = tariff.free or AUDIO_SECOND in tariff.fees
+    if seconds:
+        expected.input_cost += tariff.fees_for({AUDIO_SECOND: seconds})
     expected.is_partial = kind.is_partial or tariff.partial
     if kind.tools:
         cost = _EXTRA_FEES + _EXTRA_TOKENS * rates.input // FINE if rates and expected.input_cost else 0

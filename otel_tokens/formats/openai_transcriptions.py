@@ -10,13 +10,19 @@ from otel_tokens.formats.openai_usage import read_usage
 from otel_tokens.formats.values import error_code, extend, mapping, text
 from otel_tokens.model import Format, Json, Reply, Request, Usage
 
+AUDIO_SECONDS = "otel_tokens.audio_seconds"  # An adapter adds the upload's length to the body that we read.
 _MAX_SECONDS = 10**9
 
 
 def read_request(body: Json) -> Request:
-    """The audio is an upload that we must not read, so only the prompt can be sized."""
     messages = [{"role": "user", "content": prompt}] if (prompt := text(body.get("prompt"))) else []
     return Request(FORMAT, text(body.get("model")), messages, body=body, stream=body.get("stream") is True)
+
+
+def seconds_of(request: Request) -> int:
+    """Return the length of the audio that a request uploads, or 0."""
+    seconds = request.body.get(AUDIO_SECONDS)
+    return ceil(seconds) if isinstance(seconds, float) and 0 < seconds < _MAX_SECONDS else 0
 
 
 def read_reply(body: Json) -> Reply:

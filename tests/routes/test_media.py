@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import wave
 
 import pytest
 
@@ -81,6 +82,27 @@ def test_a_transcription_billed_by_the_second(server, captured):
     assert not any(key.startswith("gen_ai.usage.") for key in span.attributes)
     assert (span.attributes["otel_tokens.usage.source"], budget.used.tokens) == ("reported", 0)
     assert span.attributes["otel_tokens.usage.audio_seconds"] == 600
+
+
+@pytest.mark.parametrize("model", ["whisper-1", "gpt-4o-transcribe"])
+@pytest.mark.parametrize("kind", ["path", "file", "buffer", "bytes"])
+def test_a_budget_holds_the_length_of_the_audio(server, captured, tmp_path, model, kind):
+    def transcribe(seconds):
+        with wave.open(str(path := tmp_path / "talk.wav"), "wb") as audio:
+            audio.setparams((1, 1, 10, 0, "NONE", ""))
+            audio.writeframes(bytes(10 * seconds))
+        with path.open("rb") as file:
+            data = path.read_bytes()
+            given = {"path": path, "file": file, "buffer": io.BytesIO(data), "bytes": ("talk.wav", data)}[kind]
+            server.openai().audio.transcriptions.create(model=model, file=given)
+
+    server.script(body={"text": "Hello", "usage": {"type": "duration", "seconds": 60}})
+    with otel_tokens.budget(usd=0.2):
+        with pytest.raises(otel_tokens.BudgetExceeded):
+            transcribe(3600)
+        transcribe(60)
+    [received] = server.received
+    assert int(received.headers["content-length"]) > 600
 
 
 def test_audio_of_unknown_length_has_no_price(server, captured):

@@ -5,6 +5,8 @@ from functools import lru_cache
 from types import ModuleType
 
 from otel_tokens.calls import routes
+from otel_tokens.formats.openai_transcriptions import AUDIO_SECONDS
+from otel_tokens.integrations.sdks.audio_uploads import seconds_in
 from otel_tokens.integrations.sdks.stainless import StainlessRequest, patch_clients
 from otel_tokens.model import Json
 
@@ -26,6 +28,8 @@ class _Request(StainlessRequest):
         if body is not None and files and "/images/" in self.options.url:
             # Uploads are never read, so each counts as an image that has not been seen before.
             return body | {"images": [{"file_id": os.urandom(8).hex()} for _ in files]}
+        if body is not None and files and self.options.url.endswith("/transcriptions"):
+            return body | {AUDIO_SECONDS: sum(seconds_in(upload) for name, upload in files if name == "file")}
         return body
 
 
