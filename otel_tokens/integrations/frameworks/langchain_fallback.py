@@ -14,7 +14,6 @@ from otel_tokens.calls import driver
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.formats import langchain_messages, openai_completions
 from otel_tokens.formats.values import count, mapping, sequence, text
-from otel_tokens.integrations.frameworks.hooks import has_budget
 from otel_tokens.integrations.frameworks.langchain_delegation import holds_client_or_model
 from otel_tokens.model import Endpoint, Json, Reply, Request
 from otel_tokens.runtime import finalizers
@@ -63,9 +62,10 @@ class FallbackCall(driver.Adapter):
         self.may_be_unpriced = is_nameless or holds_client_or_model(model) if delegates is None else delegates
         self.needs_admission = not delegates
         self._cap_field = next((name for name in _CAP_FIELDS if name in vars(model)), "")
-        self.can_change_body = bool(self._cap_field)
-        # Holding the worst case of a wrapper that takes no cap would refuse a call that its client can cap.
-        self.is_soft = delegates is None and not self._cap_field and holds_client_or_model(model)
+        # A wrapper's client can cap the call, so it holds what a capped call would. If the guess is wrong, that
+        # still keeps a second reply from passing the limit.
+        self._is_guess = delegates is None and not self._cap_field and holds_client_or_model(model)
+        self.can_change_body = bool(self._cap_field) or self._is_guess
         return request
 
     def endpoint(self, match: object) -> Endpoint:
@@ -83,7 +83,7 @@ class FallbackCall(driver.Adapter):
         method, model, kwargs, field = self._method, self._model, self._kwargs, self._cap_field
         cap = own_limit = 0
         try:
-            if cap := exchange.changes.get("max_tokens", 0):
+            if field and (cap := exchange.changes.get("max_tokens", 0)):
                 own_limit = count(kwargs.get(field) or vars(model)[field])
                 cap = min(cap, own_limit or cap)
                 if field in kwargs:
@@ -95,7 +95,7 @@ class FallbackCall(driver.Adapter):
         except Exception:
             fault("capping a request")
         frame = _ModelFrame(exchange, model, self._history, self._name)
-        frame.cap, frame.own_limit, frame.is_unchecked = cap, own_limit, self.is_soft and has_budget()
+        frame.cap, frame.own_limit, frame.is_unchecked = cap, own_limit, self._is_guess and exchange.is_capped
         return partial(method, *self._args, **kwargs), frame
 
     def raise_if_cut_short(self) -> None:
