@@ -25,6 +25,7 @@ from otel_tokens.model import PICO, CallRecord, PendingEstimates, Totals, Usage
 from otel_tokens.runtime import finalizers, guard
 from otel_tokens.settings import Settings
 from otel_tokens.telemetry import record
+from otel_tokens.telemetry.bill_lines import labels_of
 from otel_tokens.telemetry.export import save
 
 
@@ -67,7 +68,7 @@ class Captured:
         self._reader = InMemoryMetricReader()
         self.tracer_provider = TracerProvider(ALWAYS_ON, shutdown_on_exit=False)
         self.tracer_provider.add_span_processor(SimpleSpanProcessor(self._exporter))
-        if bills := save.bill_files():  # Under `otel-tokens run`, these calls are billed like any other.
+        if bills := save.run_files():  # Under `otel-tokens run`, these calls are billed and saved like any other.
             self.tracer_provider.add_span_processor(_ToBill(bills))
         self.meter_provider = MeterProvider([self._reader], shutdown_on_exit=False)
 
@@ -93,7 +94,9 @@ class Captured:
         for span in self.spans:
             attributes, start = span.attributes or {}, span.start_time or 0
             if record.is_billed_call(attributes):
-                turns.append(record.decode(attributes, start / 1e9, ((span.end_time or start) - start) / 1e9))
+                turn = record.decode(attributes, start / 1e9, ((span.end_time or start) - start) / 1e9)
+                turn.labels = dict(labels_of(attributes))
+                turns.append(turn)
         return PendingEstimates.resolve(turns)
 
     @property

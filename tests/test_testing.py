@@ -24,3 +24,9 @@ def test_an_inner_capture_hands_back_to_the_outer_one(server):
             server.openai().chat.completions.create(**QUESTION)
         server.openai().chat.completions.create(**QUESTION)
     assert (len(inner.calls), len(outer.calls)) == (1, 1)
+
+
+def test_a_captured_call_has_the_labels_of_its_runs(server, captured):
+    with otel_tokens.run("support", labels={"tenant": "north"}):
+        server.openai().embeddings.create(model="text-embedding-3-small", input="Hi")
+    assert captured.calls[0].labels == {"tenant": "north"}

@@ -21,10 +21,10 @@ from otel_tokens.cli.reporting import Amount, file_name
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.runtime.outputs import replacing
 from otel_tokens.settings import PREFIX
-from otel_tokens.startup import checks
+from otel_tokens.startup import checks, enclosing
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.export.destinations import TYPED_ENDPOINT
-from otel_tokens.telemetry.export.save import BILL_VARIABLE, writable
+from otel_tokens.telemetry.export.save import BILL_VARIABLE, SAVES_VARIABLE, bill_files, writable
 
 BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
@@ -78,7 +78,7 @@ def run(
                 os.environ[TYPED_ENDPOINT] = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]
             _set_limits(limits)
             _prepend(BILL_VARIABLE, bill)
-            live = _check_settings(save, Path(folder, "budget.sqlite")) or live
+            live = _check_settings(save, _store_beside(bill)) or live
             if LIMITED_VARIABLE in os.environ:
                 check_reach(command)
         except ConfigurationError as error:
@@ -86,6 +86,8 @@ def run(
         _prepend("PYTHONPATH", BOOTSTRAP)
         try:
             with _saving(save is not None and not append) as draft, bill.open("x+b") as lines:
+                if saved := os.environ.get(f"{PREFIX}SAVE"):
+                    _prepend(SAVES_VARIABLE, saved, "\n")
                 status = supervise(command, os.environ, _follow(lines) if live else None)
                 if status and draft and not _has_billed_call(bill):
                     os.remove(draft)
@@ -116,17 +118,25 @@ def _has_billed_call(bill: Path) -> bool:
         return any(f'"{names.RECORD}"'.encode() in line for line in lines)
 
 
-def _prepend(variable: str, path: Path) -> None:
-    os.environ[variable] = os.pathsep.join(filter(None, (str(path), os.environ.get(variable))))
+def _prepend(variable: str, path: Path | str, separator: str = os.pathsep) -> None:
+    os.environ[variable] = separator.join(filter(None, (str(path), os.environ.get(variable))))
+
+
+def _store_beside(bill: Path | str) -> str:
+    return f"sqlite:///{Path(bill).with_name('budget.sqlite').as_posix().lstrip('/')}"
 
 
 def _set_limits(limits: dict[str, float | None]) -> None:
     for name, limit in limits.items():
         if limit is not None:
             os.environ[PREFIX + name.upper()] = f"{Decimal(f'{limit:.15g}'):f}"
+    # Inside another run, limits of its own count from zero, so they do not go in that run's temporary store.
+    has_own_limits = any(limit is not None for limit in limits.values()) or enclosing.has_new_budget()
+    if has_own_limits and os.environ.get(f"{PREFIX}BUDGET_STORE", "") in map(_store_beside, bill_files()):
+        del os.environ[f"{PREFIX}BUDGET_STORE"]
 
 
-def _check_settings(save: str | None, store: Path) -> bool:
+def _check_settings(save: str | None, store: str) -> bool:
     """Check what the command will read, and return whether live lines are wanted, which we print for it."""
     if save is not None:
         os.environ[f"{PREFIX}SAVE"] = writable(save, "--save")
@@ -135,7 +145,9 @@ def _check_settings(save: str | None, store: Path) -> bool:
         if path := getattr(setup.settings, name):
             os.environ[PREFIX + name.upper()] = os.path.abspath(os.path.expanduser(path))
     if setup.settings.budget_options and not setup.settings.budget_store:
-        os.environ[f"{PREFIX}BUDGET_STORE"] = f"sqlite:///{store.as_posix().lstrip('/')}"
+        os.environ[f"{PREFIX}BUDGET_STORE"] = store
+    if setup.settings.budget_options and setup.settings.budget_scope == "process":
+        enclosing.add_budget()
     if setup.settings.budget_options and setup.settings.budget_action != "warn":
         os.environ[LIMITED_VARIABLE] = "1"
     os.environ.pop(f"{PREFIX}LIVE", None)

@@ -13,12 +13,18 @@ if TYPE_CHECKING:
 
 # The files from which `otel-tokens run` makes its bill. It is no setting, so that an app's own `save` leaves it be.
 BILL_VARIABLE = "_OTEL_TOKENS_BILL"
+SAVES_VARIABLE = "_OTEL_TOKENS_SAVES"  # Likewise for its --save, one file a line.
 AFTER_CUT = '{"resourceSpans":[]}'  # Follows a line that a crash cut off, so that readers know to go on.
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def bill_files() -> list[str]:
     return [path for path in os.environ.get(BILL_VARIABLE, "").split(os.pathsep) if path]
+
+
+def run_files() -> list[str]:
+    """Return the files that every `otel-tokens run` around this process wants its spans in."""
+    return [*bill_files(), *filter(None, os.environ.get(SAVES_VARIABLE, "").split("\n"))]
 
 
 def append(path: str, data: bytes) -> None:
@@ -44,7 +50,7 @@ class SpanSaver:
     def __init__(self, paths: Sequence[str]) -> None:
         from otel_tokens.telemetry.export.otlp_json import line
 
-        self._paths, self._line = paths, line
+        self._paths, self._line = list(dict.fromkeys(paths)), line
         self._unchecked = set(paths)
 
     def save(self, span: "ReadableSpan") -> None:

@@ -12,6 +12,7 @@ class Sinks:
         self._manager = manager
         self._local: list[Callable[[OpenSpan], None]] = []
         self._relayed = self._local
+        files = [*files, *save.run_files()]
         if not (files or live):
             return
         from otel_tokens.telemetry.export import copies  # It brings in the SDK, which budgets alone do without.
