@@ -34,8 +34,8 @@ class CallAccounting(Struct):
                 self._plan = self.tracker.plan(request, sizer, owner, conversation_id)
                 self.estimate = self._plan.sizes.expected
             else:
-                parts = (part for item in request.messages for part in request.format.message_parts(item))
-                self.estimate = round(sum(map(sizer.part, parts)))
+                parts = [part for item in request.messages for part in request.format.message_parts(item)]
+                self.estimate = round(sizer.total(parts))
         except Exception:
             self.on_fault("sizing a request")
             self.estimate = len(repr(request.body)) // 4

@@ -26,6 +26,7 @@ from otel_tokens.model import (
 MAX_REMEMBERED = 8000  # Fingerprints per conversation; two for each result.
 _MIN_CHARACTERS = 300  # Repeating less than this is not waste worth a finding.
 _LONGEST_REPLY = 8000
+_LONGEST_ARGUMENT = 20_000
 
 _in_sorted_json = msgspec.json.Encoder(order="sorted").encode
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -142,9 +143,17 @@ def _calls_in(blocks: Sequence[Block]) -> dict[str, Block]:
 
 def _arguments(text: str) -> dict[str, Any]:
     try:
-        arguments = msgspec.json.decode(text)
+        arguments = msgspec.json.decode(text) if len(text) <= _LONGEST_ARGUMENT else _with_long_values_hashed(text)
     except (ValueError, msgspec.DecodeError, RecursionError):
         arguments = text and hash(text)
     if not isinstance(arguments, dict):
         return {"input": arguments} if arguments else {}
     return arguments
+
+
+def _with_long_values_hashed(arguments: str) -> dict[str, Any]:
+    """A whole file or table among the arguments need only be told from others, which is quicker than parsing it."""
+    return {
+        name: msgspec.json.decode(value) if len(value) <= _LONGEST_ARGUMENT else hash(bytes(value))
+        for name, value in msgspec.json.decode(arguments, type=dict[str, msgspec.Raw]).items()
+    }

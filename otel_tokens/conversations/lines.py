@@ -5,7 +5,7 @@ The hashes stay in the process. A span says only which block took how many lines
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from otel_tokens.model import ASSISTANT, RESULTS, TOOL_CALLS, USER, Echo, Part
 CHARACTERS_PER_CALL = 64_000  # About half a millisecond. What does not fit waits for the next call.
 _MAX_WAITING = 16  # Times that.
 _MAX_LINES = 40_000
+_MAX_SEARCHED = 4000  # Lines or JSON values of one block. Many short ones take longer than a few long ones.
 _MAX_SOURCES = 12  # For one block.
 _SHORTEST_LINE = 30  # Shorter ones, such as "return None", are equal by chance.
 _LINES_IN_AN_ECHO = 2
@@ -117,15 +118,19 @@ def _long_lines(text: str) -> list[str]:
             text = "\n".join(_strings(msgspec.json.decode(text)))
         except (ValueError, msgspec.DecodeError, RecursionError):
             pass  # It only starts like JSON.
+    if len(text) > _MAX_SEARCHED and (lines := text.count("\n")) > _MAX_SEARCHED:
+        text = text[: len(text) * _MAX_SEARCHED // lines]
     return _LINE.findall("\n" + text)
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if type(value) is str:
-        yield value
-    elif type(value) in (dict, list):
-        for item in value.values() if type(value) is dict else value:
-            if type(item) is str:
-                yield item
-            elif type(item) in (dict, list):
-                yield from _strings(item)
+def _strings(value: Any) -> list[str]:
+    strings, values = [], [value]
+    for each in values:
+        if type(each) is str:
+            strings.append(each)
+        elif len(values) < _MAX_SEARCHED:
+            if type(each) is dict:
+                values += each.values()
+            elif type(each) is list:
+                values += each
+    return strings

@@ -11,6 +11,7 @@ from otel_tokens.model import ASSISTANT, REASONING, STATIC, SYSTEM, TOOL_CALLS, 
 _MAX_LOOKBACK = 200  # Messages from the end in which to look for the end of the previous call.
 _MAX_CANDIDATES, _FEW_CANDIDATES = 1000, 2
 _MAX_COMPARED = 16
+_MAX_SCORED = 200  # Of the candidates that end in the same two messages.
 _LONG_OPENING = 1500  # Characters. No prompt cache serves less.
 _SUMMARY = re.compile(
     r"^\W*summary\s*[:\]>\n]|summari[sz]ed|(conversation|history|context|progress) summary"
@@ -108,12 +109,14 @@ def by_content(
         if not (found := store.find(end_key(given_id, parts[-1]), limit)):
             continue
         candidates = [(each, each.state) for each in found]
+        # Many conversations end in "ok", so the messages before that decide.
+        previous = items[index - 1 : index]
+        candidates = [pair for pair in candidates if pair[1].items[-2:-1] == previous] or candidates
         for conversation, state in candidates:
             if len(state.items) == index + 1 and extends(prompt, state):
                 return conversation, state, True
-        # Many conversations end in "ok", so the messages before that decide.
         before = items[max(0, index - _MAX_COMPARED) : index][::-1]
-        for conversation, state in candidates:
+        for conversation, state in sorted(candidates, key=lambda pair: pair[0].owner is not owner)[:_MAX_SCORED]:
             score = common_length(before, state.items[-2 : -2 - _MAX_COMPARED : -1]) + 1, conversation.owner is owner
             if score > best_score:
                 best, best_score = (conversation, state, False), score

@@ -30,6 +30,7 @@ from otel_tokens.model import (
 
 _CHARACTERS_PER_SEALED_TOKEN = 4.7
 _HELD_BY_SERVER = 200  # An item that the request names only by its id.
+_MANY_PARTS = 100
 _TOO_DEEP = 1000  # A schema or arguments that the JSON library gives up on.
 # Rounded from recorded bills. The first prefix that matches wins.
 _HOSTED_TOOLS = {
@@ -95,6 +96,12 @@ class Sizer:
             return self._structured(part)
         except RecursionError:
             return _TOO_DEEP
+
+    def total(self, parts: Sequence[Part]) -> float:
+        """Size parts that need no sizes of their own. Many texts, as for embeddings, are sampled as one."""
+        if len(parts) <= _MANY_PARTS or any(part.detail is not None for part in parts):
+            return sum(map(self.part, parts))
+        return self.text(" ".join([part.text for part in parts]))
 
     def _structured(self, part: Part) -> float:
         style, frame = self.family.style, self._frame

@@ -21,7 +21,7 @@ from otel_tokens.telemetry.series import Labels, Series, SeriesTable
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
-_MAX_WAITING = 25  # Recording so many takes about a millisecond.
+_MAX_WAITING = 16  # Recording so many takes under a millisecond.
 
 Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
