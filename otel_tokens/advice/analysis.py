@@ -122,18 +122,20 @@ class Analysis:
         tools: dict[str, ToolUse] = {}
         counted: set[BlockRecord] = set()
         for history in self.histories:
-            for lifetime in history.lifetimes:
+            priced = history.priced
+            for lifetime, cost in zip(history.lifetimes, history.costs, strict=True):
                 block = lifetime.block
                 if not block.tool:
                     continue
                 tool = tools.get(block.tool) or tools.setdefault(block.tool, ToolUse(block.tool))
                 if block.category == TOOL_DEFINITIONS:
-                    tool.definition_tokens = max(tool.definition_tokens, block.tokens)
+                    if block.tokens > tool.definition_tokens:
+                        tool.definition_tokens = block.tokens
                 elif block.category != TOOL_CALLS and block not in counted:
                     tool.result_tokens += block.tokens
                     counted.add(block)  # Branches share their blocks.
                 tool.lifetime_tokens += lifetime.tokens
-                tool.cost = history.plus_cost(tool.cost, lifetime)
+                tool.cost = tool.cost + cost if priced and tool.cost is not None else None
         for turn in self.turns:
             for name in filter(None, turn.called):
                 (tools.get(name) or tools.setdefault(name, ToolUse(name))).calls += 1

@@ -1,6 +1,7 @@
 """Rebuilds, from turns alone, how long each block stayed in each conversation and what that cost."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from msgspec import Struct
@@ -88,7 +89,19 @@ class BlockLifetime(Struct, eq=False, gc=False):
 class ConversationHistory:
     """One conversation, turn by turn."""
 
-    __slots__ = ("id", "agent", "turns", "deltas", "lifetimes", "resent", "partial", "priced", "caching", "_paid")
+    __slots__ = (
+        "id",
+        "agent",
+        "turns",
+        "deltas",
+        "lifetimes",
+        "resent",
+        "partial",
+        "priced",
+        "caching",
+        "_paid",
+        "_costs",
+    )
 
     def __init__(self, identity: str, turns: list[CallRecord], deltas: list[ContextDelta] | None = None) -> None:
         """`deltas` replace the turns' own, where several processes served the conversation."""
@@ -98,6 +111,7 @@ class ConversationHistory:
         self.resent: list[int] = []  # For each turn, the input that the turn before had sent too.
         self.partial, self.priced, self.caching = False, True, False
         self._paid: list[Parts] | None = None
+        self._costs: Sequence[float] | None = None
         live: dict[int, BlockLifetime] = {}
         listed = unlisted = 0  # The input that is in blocks, and the rest: framing, the server's, blocks past a cap.
         lifetimes, count = self.lifetimes, len(turns)
@@ -136,11 +150,25 @@ class ConversationHistory:
                 sums.append(summed(sums[-1], self.served(index, turn.usage.cache_read_tokens), *token_rates(turn)))
         return self._paid
 
-    def plus_cost(self, dollars: float | None, lifetime: BlockLifetime) -> float | None:
-        """Adds what a block's whole stay cost. The sum is unknown if any part of it is."""
-        if dollars is None or not self.priced:
-            return None
-        return dollars + lifetime.cost(self._paid or self.paid, lifetime.first, lifetime.end) / PICO
+    @property
+    def costs(self) -> Sequence[float]:
+        """The dollars that each of the `lifetimes` cost. They mean nothing unless it is `priced`."""
+        if self._costs is None:
+            paid, count = self.paid, len(self.turns)
+            throughout = paid[count][0]  # What a token of the set-up costs if it is sent on every turn.
+            self._costs = array(
+                "d",
+                [
+                    (
+                        stay.block.tokens * throughout
+                        if stay.end - stay.first == count and not stay.resizes and stay.block.category in STATIC
+                        else stay.cost(paid, stay.first, stay.end)
+                    )
+                    / PICO
+                    for stay in self.lifetimes
+                ],
+            )
+        return self._costs
 
     def served(self, index: int, read: int) -> Parts:
         """The share of each part of a turn's prompt that lies within its first `read` tokens."""

@@ -157,6 +157,10 @@ class Performance:
         for stay in self._timeline.definitions:
             if stay.block.tool not in policy.always_loaded:
                 tools[stay.block.tool] = stay.block.tokens
+                if not stay.resizes:
+                    steps[stay.first] += stay.block.tokens
+                    steps[stay.end] -= stay.block.tokens
+                    continue
                 for first, end, size in stay.stretches(stay.first, stay.end):
                     steps[first] += size
                     steps[end] -= size

@@ -34,9 +34,9 @@ class Stake:
 
     def add_stay(self, conversation: Conversation, stay: BlockLifetime, since: int = 0) -> None:
         """Add a block's sends, from the turn `since` on."""
-        block, turns = stay.block, range(max(since, stay.first), stay.end)
-        tokens, cost = stay.sent(turns.start, stay.end), stay.cost(conversation.history.paid, turns.start, stay.end)
-        self.add(conversation, block.tool or block.category, turns, tokens, cost, block.call_id)
+        block, first = stay.block, since if since > stay.first else stay.first
+        tokens, cost = stay.sent(first, stay.end), stay.cost(conversation.history.paid, first, stay.end)
+        self.add(conversation, block.tool or block.category, range(first, stay.end), tokens, cost, block.call_id)
 
     @property
     def subject(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otel_tokens.advice.bets import compaction_sizes, expected_saving
 from otel_tokens.advice.cache import BEST, WORST, setting_named
 from otel_tokens.advice.cache_findings import CacheAdvice
-from otel_tokens.advice.lifetimes import follow
+from otel_tokens.advice.lifetimes import ConversationHistory, follow
 from otel_tokens.advice.policy import AS_RECORDED, CACHE_SETTINGS, MOVABLE, SURE, Policy
 from otel_tokens.advice.wording import counted, money
 from otel_tokens.advice.workload import MAX_CALLS, Workload, conversations_of, is_sampled
@@ -65,13 +65,21 @@ class WhatIf:
     app: App | None = None  # None if no call says what was in its context, so that nothing could be tried.
 
 
-def what_if(turns: Sequence[CallRecord], policy: Policy | None = None, prices: Prices | None = None) -> WhatIf:
-    """Without a policy, search. Calls that say nothing of their context are billed as they were."""
+def what_if(
+    turns: Sequence[CallRecord],
+    policy: Policy | None = None,
+    prices: Prices | None = None,
+    histories: Sequence[ConversationHistory] = (),
+) -> WhatIf:
+    """Without a policy, search. Calls that say nothing of their context are billed as they were.
+
+    `histories` are the turns' conversations, where the caller has followed them already.
+    """
     costs = [turn.cost.total for turn in turns if turn.cost]
     recorded = Outcome(
         sum(costs) / PICO if len(costs) == len(turns) else None, sum(t.usage.input_tokens for t in turns)
     )
-    histories, limit = follow(turns), _MAX_CALLS_FOR_ONE if policy else MAX_CALLS
+    histories, limit = histories or follow(turns), _MAX_CALLS_FOR_ONE if policy else MAX_CALLS
     conversations = conversations_of(histories, prices, limit)
     priced = [each for each in conversations if each.history.priced]
     notes = []

@@ -6,12 +6,17 @@ from typing import Any
 
 import click
 
-from otel_tokens.cli.reporting import Amount, Options, file_name, label_filter, shared_options, working, written
+from otel_tokens.cli.reporting import (
+    Amount,
+    Options,
+    detail_option,
+    file_name,
+    label_filter,
+    shared_options,
+    working,
+    written,
+)
 from otel_tokens.runtime import outputs
-
-# The calls that are analysed. Following a million contexts would take minutes and gigabytes. Sources over LARGE bytes
-# hold more calls than either figure, so they get the smaller.
-DETAIL, DETAIL_IF_LARGE, LARGE = 100_000, 20_000, 10**9
 
 
 @click.command()
@@ -26,7 +31,7 @@ DETAIL, DETAIL_IF_LARGE, LARGE = 100_000, 20_000, 10**9
 @click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Only the calls that have this label.")
 @shared_options
 @click.option("--csv", metavar="FILE", callback=file_name, help="Also write the groups as CSV; without --by, the days.")
-@click.option("--detail", type=Amount("CALLS"), help="How many calls of a large source to search for waste.")
+@detail_option
 @click.option("--max-tokens", type=Amount("N"), help="Fail above this many tokens, input and output together.")
 @click.option("--max-cost", type=Amount("USD", "$"), help="Fail above this cost, or if a part of it is unknown.")
 @click.option("--max-context", type=Amount("N"), help="Fail if any call's context is larger.")
@@ -48,12 +53,10 @@ def report(
     bad input.
     """
     from otel_tokens.report.analysis import gates, samples
-    from otel_tokens.report.analysis.bill import Bill
     from otel_tokens.report.analysis.summary import Summary
     from otel_tokens.report.render import csv_output, json_output, page_contents
     from otel_tokens.report.render.contents import Projection, grouped_document, report_document
     from otel_tokens.report.render.layout import Document
-    from otel_tokens.report.sources.folders import size_of
 
     if not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Name a SOURCE, such as a file from `otel-tokens run --save FILE`.")
@@ -65,8 +68,8 @@ def report(
     projector = options.projector()
     if projector or limits.need_every_call or (not keys and (options.as_json or options.everything)):
         detail = math.inf
-    elif detail is None:
-        detail = 0 if keys and not options.html else DETAIL_IF_LARGE if size_of(sources) > LARGE else DETAIL
+    elif detail is None and keys and not options.html:
+        detail = 0
     recording = options.load(sources or ["-"], label_filter(labels), detail)
     summary, projection = Summary(recording, keys), None
     if projector and summary.turns:
@@ -76,7 +79,7 @@ def report(
     gate_results = gates.check(summary, limits)
     if csv:
         with written(csv, "utf-8-sig") as file:  # Without the mark, Excel misreads all but ASCII.
-            csv_output.write(summary.bill if keys else Bill(recording, ["day"]), file)
+            csv_output.write(summary.bill if keys else summary.bill.by("day"), file)
 
     def document(rows: int | None, for_page: bool) -> Document:
         if for_page:

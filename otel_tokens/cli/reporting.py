@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from otel_tokens.report.sources.files import Progress
 
 GATE_FAILED = 1
+# The calls that are analysed. Following a million contexts would take minutes and gigabytes. Sources over LARGE bytes
+# hold more calls than either figure, so they get the smaller.
+DETAIL, DETAIL_IF_LARGE, LARGE = 100_000, 20_000, 10**9
+MAX_BLOCKS = 1_000_000
 _PROGRESS_FROM = 5_000_000  # Bytes. Less is read before a bar could be.
 
 
@@ -106,6 +110,9 @@ _OPTIONS = (
 )
 
 
+detail_option = click.option("--detail", type=Amount("CALLS"), help="How many calls of a large source to analyse.")
+
+
 def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         command = option(command)
@@ -137,11 +144,15 @@ class Options:
         return self.html and outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
 
     def load(
-        self, sources: Sequence[str], labels: Mapping[str, str] | None = None, detail: float = math.inf
+        self, sources: Sequence[str], labels: Mapping[str, str] | None = None, detail: float | None = math.inf
     ) -> "Recording":
-        """Return the calls of the chosen period that have these labels. Past `detail` calls, they are condensed."""
+        """Return the calls of the chosen period that have these labels.
+
+        Past `detail` calls, they are condensed. None stands for as many as can be analysed in some seconds.
+        """
         from otel_tokens.report.analysis.filtering import selected
-        from otel_tokens.report.selection import EVERYTHING, Selection
+        from otel_tokens.report.selection import EVERYTHING, Detail, Selection
+        from otel_tokens.report.sources.folders import size_of
         from otel_tokens.report.sources.load import load
 
         since, until = -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
@@ -151,10 +162,13 @@ class Options:
             )
         selection = Selection(since, until, labels or EVERYTHING.labels)
         self.checked_page()
+        limit = (
+            Detail(DETAIL_IF_LARGE if size_of(sources) > LARGE else DETAIL, MAX_BLOCKS)
+            if detail is None
+            else Detail(detail)
+        )
         with _progress_bar() as progress:
-            return selected(
-                load(sources, self.prices, self.model, progress, detail=detail, wanted=selection), selection
-            )
+            return selected(load(sources, self.prices, self.model, progress, detail=limit, wanted=selection), selection)
 
     def deliver(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from otel_tokens.advice.policy import CACHE_SETTINGS, OLD_PARTS, policy_of
-from otel_tokens.cli.reporting import Amount, Options, working
+from otel_tokens.cli.reporting import Amount, Options, detail_option, working
 
 _COUNT = Amount("N")
 
@@ -27,8 +27,11 @@ _COUNT = Amount("N")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 @click.option("--prices", metavar="FILE", envvar="OTEL_TOKENS_PRICES", help="Your own prices, in TOML.")
 @click.option("--model", default="", metavar="MODEL", help="The model of a message array that names none.")
+@detail_option
 @working()
-def whatif(sources: tuple[str, ...], as_json: bool, prices: str | None, model: str, **flags: Any) -> None:
+def whatif(
+    sources: tuple[str, ...], as_json: bool, prices: str | None, model: str, detail: float | None, **flags: Any
+) -> None:
     """Bill recorded calls again under a policy. With no policy, search for the best ones.
 
     A SOURCE is anything that `otel-tokens report` reads. The agent is assumed to act the same under the policy.
@@ -52,8 +55,14 @@ def whatif(sources: tuple[str, ...], as_json: bool, prices: str | None, model: s
         prices=prices,
         model=model,
     )
-    recording = options.load(sources or ["-"])
-    result = what_if(recording.turns, policy, recording.prices)
+    recording = options.load(sources or ["-"], None, detail)
+    result, notes = what_if(recording.turns, policy, recording.prices), recording.notes
+    if left_out := recording.condensed.count if recording.condensed else 0:
+        calls = len(recording.turns)
+        notes = [
+            f"All figures are those of the first {calls:,} of {calls + left_out:,} calls; --detail sets how many.",
+            *notes,
+        ]
     options.deliver(
-        lambda rows, drawn: whatif_document(result, recording.notes), lambda: whatif_json(result, recording.notes), ()
+        lambda rows, drawn: whatif_document(result, notes, left_out), lambda: whatif_json(result, notes, left_out), ()
     )

@@ -7,18 +7,20 @@ import weakref
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
 
 from otel_tokens.runtime.errors import ConfigurationError
-from otel_tokens.telemetry.bill_lines import BillLine, Labels
+from otel_tokens.telemetry.bill_lines import BillLine, BillLines, Labels
 
 _IN_MEMORY = 4_000_000  # Bytes.
 _BUCKET_BITS = 2**15 - 1
 _pack = struct.Struct("q").pack
 
 
-class RunOutline(NamedTuple):
+class RunOutline(Struct, frozen=True, cache_hash=True, gc=False):
     """A run without its id and its times, so that a million alike runs share one outline."""
 
     name: str
@@ -29,7 +31,7 @@ class RunOutline(NamedTuple):
 
 
 class Shelf:
-    """Lists of plain values, as `marshal` packs them. It can be read any number of times."""
+    """Plain values, as `marshal` packs them. It can be read any number of times."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
@@ -46,7 +48,7 @@ class Shelf:
     def __iter__(self) -> Iterator[Any]:
         for offset, size in self._places:
             self._file.seek(offset)
-            yield from marshal.loads(self._file.read(size))
+            yield marshal.loads(self._file.read(size))
 
 
 class KeySet:
@@ -74,7 +76,17 @@ class CondensedCalls:
     def __init__(self) -> None:
         self.shelf = Shelf()
         self.count = 0
-        self.runs: dict[str, RunOutline] = {}  # By id.
+        self.runs: dict[int, RunOutline] = {}  # By the hash of the id, which takes half the memory of the id.
+
+    def batches(self, least: int = 1) -> Iterator[BillLines]:
+        """Yield the lines, at least so many at a time until the last."""
+        batch = BillLines.of(())
+        for columns in self.shelf:
+            batch.extend(BillLines._make(columns))
+            if len(batch.start) >= least:
+                yield batch
+                batch = BillLines.of(())
+        yield batch
 
     def __iter__(self) -> Iterator[BillLine]:
-        return map(partial(tuple.__new__, BillLine), self.shelf)
+        return chain.from_iterable(batch.lines() for batch in self.batches())

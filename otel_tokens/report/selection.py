@@ -1,7 +1,7 @@
 """Which calls a report is about: those of a period, with certain labels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -19,6 +19,12 @@ class Selection(NamedTuple):
     def holds(self, start: float, labels: Mapping[str, str]) -> bool:
         return self.since <= start < self.until and self.has_labels(labels)
 
+    def may_hold(self, start: float, end: float, labels: Iterable[tuple[str, str]]) -> bool:
+        """Judge a span by itself. One that lacks a label may yet inherit it from its run."""
+        if not (self.since <= end and start < self.until):
+            return False
+        return all(self.labels.get(key, value) == value for key, value in labels)
+
     @property
     def period(self) -> str:
         ends = (("from", self.since), ("until", self.until))
@@ -27,6 +33,16 @@ class Selection(NamedTuple):
 
 
 EVERYTHING = Selection()
+
+
+class Detail(NamedTuple):
+    """How much of a selection is read in full. Past either figure, calls are condensed."""
+
+    calls: float = math.inf
+    blocks: float = math.inf  # A first call lists each of its tools, and time and memory go with the blocks.
+
+
+EVERY_CALL = Detail()
 
 
 def clock_time(moment: float) -> str:

@@ -3,18 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
-from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
-
-from msgspec.structs import astuple
 
 from otel_tokens.model import (
     EMPTY,
     PARTIAL,
     PICO,
     REPORTED,
-    BlockRecord,
     BudgetEvent,
     CallRecord,
     Cost,
@@ -22,11 +18,12 @@ from otel_tokens.model import (
     Usage,
 )
 from otel_tokens.telemetry import names, record
-from otel_tokens.telemetry.bill_lines import LARGEST_COUNT, Labels, labels_of, sections_of
+from otel_tokens.telemetry.bill_lines import COUNTS, LARGEST_COUNT, Labels, label_column, labels_of, sections_of
 
 Attributes = Mapping[str, Any]
 
 _OUTCOME, _RUN_CALLS = names.RUN + "outcome", names.RUN + "calls"
+_RUN_NAME = (names.AGENT_NAME, names.WORKFLOW_NAME, "agent.name")
 _SPAN_KIND = "openinference.span.kind"
 _INPUT = (names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _OUTPUT = (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
@@ -58,9 +55,16 @@ _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings"
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
 _TELLING = frozenset((*_INPUT, *_OUTPUT, _SPAN_KIND, names.UNCOUNTED, names.BUDGET + "unit"))
 OWN_CALL, OWN_RUN, PLAIN, OTHER = "own call", "own run", "plain", "other"
-_BLOCK_TYPES = tuple(BlockRecord.__annotations__.values())
 _tokens_of = attrgetter("tokens")
 _NUMERIC = re.compile(r"_tokens$|\.tokens\.|token_count|cost|context\.(window|size)|budget\.(limit|used|needed)")
+_FOR_A_BILL: dict[str, type] = {
+    **dict.fromkeys((*COUNTS, *(name for _, name in names.SAVED_DETAILS), names.CONTEXT_SIZE, _RUN_CALLS), int),
+    **dict.fromkeys((names.OPERATION, names.SOURCE, names.PROVIDER, names.REQUEST_MODEL, names.RESPONSE_MODEL), str),
+    **dict.fromkeys((names.RESPONSE_ID, names.CONVERSATION_ID, names.RUN_ID, names.RUN_PARENT_ID, _OUTCOME), str),
+    **dict.fromkeys(_RUN_NAME, str),
+    names.COST: float,
+    names.COST_PARTIAL: bool,
+}
 
 
 class RunSpan(NamedTuple):
@@ -82,6 +86,11 @@ def kind_of(attributes: Attributes) -> str:
     if operation in _AGENT_OPERATIONS:
         return OWN_RUN if attributes.get(names.RUN_ID) else OTHER
     return PLAIN
+
+
+def type_for_a_bill(name: str) -> type | None:
+    """Return the type of an attribute that a bill's lines or its runs are made of, and None for any other."""
+    return str if name.startswith(names.RUN_LABEL) else _FOR_A_BILL.get(name)
 
 
 def is_own_call(attributes: Attributes) -> bool:
@@ -149,16 +158,31 @@ def endpoint_of(attributes: Attributes, provider: str) -> Endpoint:
 def run_of(span_name: str, attributes: Attributes) -> RunSpan | None:
     if attributes.get(names.OPERATION) not in _AGENT_OPERATIONS and attributes.get(_SPAN_KIND) != "AGENT":
         return None
-    return RunSpan(*run_fields(span_name, attributes))
-
-
-def run_fields(span_name: str, attributes: Attributes) -> tuple[str, str, str, Labels, str, int]:
-    """Return the fields of a `RunSpan`."""
     get = attributes.get
     run_id = str(get(names.RUN_ID, ""))
-    name = get(names.AGENT_NAME) or get(names.WORKFLOW_NAME) or get("agent.name") or ("" if run_id else span_name)
-    parent_id, outcome = str(get(names.RUN_PARENT_ID, "")), str(get(_OUTCOME, ""))
-    return run_id, str(name), parent_id, labels_of(attributes), outcome, int(_amount(get(_RUN_CALLS, 0)))
+    return RunSpan(
+        id=run_id,
+        name=str(next(filter(None, map(get, _RUN_NAME)), "" if run_id else span_name)),
+        parent_id=str(get(names.RUN_PARENT_ID, "")),
+        labels=labels_of(attributes),
+        outcome=str(get(_OUTCOME, "")),
+        calls=int(_amount(get(_RUN_CALLS, 0))),
+    )
+
+
+def runs_of(attributes: Mapping[str, list[Any]]) -> tuple[list[str], list[tuple[str, str, Labels, str, int]]]:
+    """Read the columns of our own runs' spans. Return their ids, and for each the other fields of a `RunSpan`."""
+    get, ids = attributes.get, attributes[names.RUN_ID]
+    blanks = [""] * len(ids)
+    fields = zip(
+        next(filter(None, map(get, _RUN_NAME)), blanks),
+        get(names.RUN_PARENT_ID, blanks),
+        label_column(attributes, len(ids), tuple),
+        get(_OUTCOME, blanks),
+        get(_RUN_CALLS) or [0] * len(ids),
+        strict=True,
+    )
+    return ids, list(fields)
 
 
 def uncounted_of(attributes: Attributes) -> tuple[str, str] | None:
@@ -214,7 +238,7 @@ def _check(turn: CallRecord) -> None:
         usage.reasoning_tokens,
         turn.context_tokens,
         turn.window,
-        *(amount // 10**6 for amount in cost if amount is not None),
+        *[amount // 10**6 for amount in cost if amount],
         *turn.categories.values(),
         *turn.sections.values(),
     )
@@ -233,7 +257,6 @@ def _is_sound(turn: CallRecord) -> bool:
     return (
         (type(delta.conversation), type(delta.number), type(delta.origin)) == (str, int, str)
         and set(map(type, delta.dropped)) <= {int}
-        and tuple(map(type, chain.from_iterable(map(astuple, delta.added)))) == _BLOCK_TYPES * len(delta.added)
         and sum(map(abs, map(_tokens_of, delta.added))) < LARGEST_COUNT
         and (delta.change is None or tuple(map(type, delta.change)) == (str, str, int))
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from otel_tokens.telemetry import names
 VERSION = 2  # Fields are named, so adding one needs no new version: readers skip those that they do not know.
 _VERSION_1_FIELDS = "input_cost cached_rate called conversation turn origin whole partial added dropped change".split()
 _MAX_CALLED = 200
+_BLOCKS = list[BlockRecord]
+_SAVED_DETAILS = frozenset(name for _, name in names.SAVED_DETAILS)
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # An app may name things with a subclass of str.
 
 
@@ -83,22 +86,23 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
     reported_input, reported_output = get(names.INPUT_TOKENS), get(names.OUTPUT_TOKENS)
     if reported_input is None and names.USAGE_DETAILS["audio_seconds"] in attributes:  # Billed by the second.
         reported_input = 0
+    details = () if _SAVED_DETAILS.isdisjoint(attributes) else names.SAVED_DETAILS
     usage = Usage(
         int(get(names.ESTIMATE_INPUT, 0) if reported_input is None else reported_input),
         int(get(names.ESTIMATE_OUTPUT, 0) if reported_output is None else reported_output),
         int(get(names.CACHE_READ_TOKENS, 0)),
         int(get(names.CACHE_WRITE_TOKENS, 0)),
         int(get(names.REASONING_TOKENS, 0)),
-        {detail: int(attributes[name]) for detail, name in names.SAVED_DETAILS if name in attributes},
+        {detail: int(attributes[name]) for detail, name in details if name in attributes},
     )
     turn = CallRecord(
-        str(get(names.OPERATION, "")),
-        str(get(names.PROVIDER, "")),
-        str(get(names.RESPONSE_MODEL) or get(names.REQUEST_MODEL, "")),
+        intern(str(get(names.OPERATION, ""))),
+        intern(str(get(names.PROVIDER, ""))),
+        intern(str(get(names.RESPONSE_MODEL) or get(names.REQUEST_MODEL, ""))),
         start,
         duration,
         usage,
-        str(get(names.SOURCE, REPORTED)),
+        intern(str(get(names.SOURCE, REPORTED))),
         _cost(attributes),
         {category: int(attributes[name]) for category, name in names.CATEGORY.items() if name in attributes},
         context_tokens=int(get(names.CONTEXT_SIZE, 0)),
@@ -106,7 +110,7 @@ def decode(attributes: Mapping[str, Any], start: float, duration: float) -> Call
         cache_diagnosis=str(get(names.CACHE_DIAGNOSIS, "")),
         response_id=str(get(names.RESPONSE_ID, "")),
         run_id=str(get(names.RUN_ID, "")),
-        agent=str(get(names.AGENT_NAME, "")),
+        agent=intern(str(get(names.AGENT_NAME, ""))),
         error=str(get(names.ERROR_TYPE, "")),
         pending=flag(get(names.PENDING, False)),
         conversation_id=str(get(names.CONVERSATION_ID, "")),
@@ -136,14 +140,14 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
     turn.called = get("called", ())
     turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"), turn.cost.partial)
     if "conversation" in fields:
-        change, block_size = get("change"), len(BlockRecord.__struct_fields__)
+        change = get("change")
         turn.delta = ContextDelta(
             conversation=fields["conversation"],
             number=get("turn", 0),
             origin=get("origin", ""),
             whole=get("whole", False),
             partial=get("partial", False),
-            added=[BlockRecord(*block[:block_size]) for block in get("added", ())],
+            added=_blocks(get("added", ())),
             dropped=get("dropped", ()),
             change=PrefixChange(*change[: len(PrefixChange._fields)]) if change else None,
             shared=_count(fields["shared"]) if "shared" in fields else 0,
@@ -151,6 +155,13 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
             client=str(get("client", "")),
             echoes=_echoes(fields["echoes"]) if "echoes" in fields else None,
         )
+
+
+def _blocks(listed: Any) -> list[BlockRecord]:
+    try:
+        return msgspec.convert(listed, _BLOCKS)
+    except msgspec.ValidationError:
+        raise ValueError(f"{names.RECORD} is damaged") from None
 
 
 def _echoes(listed: Any) -> tuple[Echo, ...]:

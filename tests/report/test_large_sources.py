@@ -3,11 +3,14 @@
 import gzip
 import json
 import random
+import re
 
 import pytest
 
-from otel_tokens.report.sources import files
-from otel_tokens.report.sources.condensing import condense
+import otel_tokens
+from otel_tokens.report.selection import Detail
+from otel_tokens.report.sources import files, span_tables
+from otel_tokens.report.sources.condensing import Condenser
 from otel_tokens.report.sources.load import load
 from otel_tokens.telemetry import bill_lines
 from otel_tokens.telemetry.export.save import AFTER_CUT
@@ -24,7 +27,7 @@ def test_a_condensed_call_is_the_line_of_its_record(server, captured, coder, tmp
     ask(server, usage=False)
     ask(server, "homemade", cache_read=3, reasoning=2)
     path = save(tmp_path / "f", [*captured.spans, *coder.spans])
-    assert sorted(load([path], detail=0).condensed) == sorted(map(bill_lines.from_record, load([path]).turns))
+    assert sorted(load([path], detail=Detail(0)).condensed) == sorted(map(bill_lines.from_record, load([path]).turns))
 
 
 @pytest.mark.parametrize("detail", [0, 7])
@@ -75,6 +78,20 @@ def test_a_report_says_which_calls_it_analysed_and_a_gate_sees_all(service, span
     assert len(as_json("report", spans, "--detail", 4)["turns"]) == len(service.log)
 
 
+def test_calls_with_many_blocks_use_up_the_detail_sooner(service, spans, monkeypatch):
+    blocks = sum(len(turn.delta.added) for turn in load([spans]).turns[:3])
+    monkeypatch.setattr("otel_tokens.cli.reporting.MAX_BLOCKS", blocks)
+    assert "those of the first 3 calls" in flat(cli("report", spans).stdout)
+    assert "those of the first" not in flat(cli("report", spans, "--detail", 1000).stdout)
+
+
+def test_whatif_says_which_calls_it_left_out(service, spans):
+    left_out = len(service.log) - 4
+    assert f"without the last {left_out} calls" in flat(cli("whatif", spans, "--detail", 4).stdout)
+    assert as_json("whatif", spans, "--detail", 4)["calls_left_out"] == left_out
+    assert as_json("whatif", spans)["calls_left_out"] == 0
+
+
 def test_worker_processes_give_the_same_bill_and_the_right_line(service, spans, tmp_path, monkeypatch):
     whole, lines = bill(spans, detail=0), service.spans
     monkeypatch.setattr(files, "PART_BYTES", 6000)
@@ -89,8 +106,52 @@ def test_worker_processes_give_the_same_bill_and_the_right_line(service, spans, 
 def test_a_worker_hands_back_what_it_cannot_condense(service, captured, tmp_path):
     captured.tracer_provider.get_tracer("other").start_span("chat", attributes=GENAI).end()
     path = service.write(tmp_path / "f", [*service.spans, otlp(captured.spans)])
-    batch = condense(files.FilePart(str(path), 0, path.stat().st_size), None)
+    batch = Condenser(None).condense(files.FilePart(str(path), 0, path.stat().st_size), None)
     assert (len(batch.keys), len(batch.runs), len(batch.others)) == (len(service.log), 30, 1)
+
+
+def test_workers_hand_back_the_calls_that_a_selection_analyses(spans, monkeypatch):
+    report = ("report", spans, "--label", "tenant=south", "--detail", 1000)
+    whole = cli(*report).stdout
+    monkeypatch.setattr(files, "PART_BYTES", 6000)
+    assert cli(*report).stdout == whole and "Largest" in whole
+
+
+def test_one_line_may_hold_calls_runs_and_other_tools_spans(server, captured, coder, tmp_path):
+    ask(server, "homemade", input=7)
+    with otel_tokens.budget(calls=1, action="warn"):
+        ask(server, usage=False)
+        ask(server)
+    captured.tracer_provider.get_tracer("other").start_span("chat", attributes=GENAI).end()
+    path = save(tmp_path / "f", [*coder.spans, *captured.spans] * 3, per_line=9)
+    assert bill(path, detail=0) == bill(path, detail=100)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (r'"intValue": ?"(\d+)"', r'"intValue": \1'),
+        (r'"intValue": ?"(\d+)"', r'"stringValue": "\1"'),
+        (r'"stringValue": ?"south"', '"stringValue": ""'),
+        (r'"spanId": ?"..', '"spanId": "zz'),
+        (r'"key": ?"server.port"', lambda found: f'"key": "numbered.{random.random()}"'),
+    ],
+    ids=["bare numbers", "numbers as text", "an empty label", "ids that are not hex", "no end of keys"],
+)
+def test_unusual_spans_are_condensed_as_they_are_read_in_full(service, tmp_path, monkeypatch, usual, odd):
+    monkeypatch.setattr(span_tables, "_MAX_KEYS", 80)
+    lines = [re.sub(usual, odd, line) if place % 3 else line for place, line in enumerate(service.spans)]
+    assert lines != service.spans
+    path = service.write(tmp_path / "f", lines)
+    assert bill(path, detail=0)["groups"] == bill(path, detail=1000)["groups"]
+
+
+def test_a_negative_count_among_condensed_calls_is_named(service, tmp_path):
+    place = max(place for place, line in enumerate(service.spans) if "gen_ai.usage.output_tokens" in line)
+    lines = service.spans.copy()
+    lines[place] = re.sub(r'(usage.output_tokens", ?"value": ?{"intValue": ?")', r"\1-", lines[place])
+    result = cli("report", service.write(tmp_path / "f", lines), "--by", "day")
+    assert result.exit_code == 2 and f"line {place + 1}: " in result.stderr and "output_tokens must be" in result.stderr
 
 
 def test_a_folder_and_a_pattern(service, spans, tmp_path):

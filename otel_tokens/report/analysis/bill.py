@@ -4,27 +4,40 @@ import heapq
 import math
 import time
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import chain
-from operator import itemgetter
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, compress
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 from otel_tokens.model import PICO, Totals
 from otel_tokens.report.analysis.run_tree import RunTree, Standing
 from otel_tokens.report.recording import Recording
-from otel_tokens.telemetry.bill_lines import COST, INPUT, OUTPUT, UNPRICED, BillLine, from_record, summed, totals_from
+from otel_tokens.telemetry.bill_lines import (
+    COST,
+    INPUT,
+    OUTPUT,
+    UNPRICED,
+    BillLine,
+    BillLines,
+    from_record,
+    summed,
+    totals_from,
+)
 
 SUCCESS = "success"
 TIME_KEYS = {"day": (86_400, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%dT%H:00Z")}
 BUILT_IN_KEYS = (*TIME_KEYS, "model", "agent", "service", "conversation", "run")
 LABEL_PREFIX = "label."  # Reaches a label whose key is also one of ours.
 _SHARE = 100_000  # Calls.
-_FOLD_AT = 200  # Adding many lines at once is several times faster than adding each.
+_BATCH = 5000  # Calls. Adding many lines at once is several times faster than adding each.
+_top_id, _path, _outcome = map(attrgetter, ("top_id", "path", "outcome"))
 
 Key = tuple[str | None, ...]
 Entry = tuple[BillLine, Standing]
+Entries = tuple[BillLines, list[Standing]]
 
 
 class Spread(NamedTuple):
@@ -40,11 +53,11 @@ class Spread(NamedTuple):
 class Tally:
     """The sum of some lines."""
 
-    __slots__ = ("amounts", "peak_context", "run_ids")
+    __slots__ = ("amounts", "first", "peak_context", "run_ids")
 
     def __init__(self) -> None:
-        self.amounts: list[Sequence[int]] = []
-        self.peak_context = 0
+        self.amounts = summed(())
+        self.first, self.peak_context = math.inf, 0
         self.run_ids = array("q")  # Hashed.
 
 
@@ -59,6 +72,41 @@ class Group:
         self.weights, self.runs, self.conversations, self.successes = array("d"), array("q"), array("q"), array("q")
         self.judged = False  # Whether any run has an outcome.
         self.dearest, self.trace_id = -1, ""  # Of its dearest call.
+
+    def add(self, model: str, path: tuple[str, ...], calls: "_Calls", places: Sequence[int]) -> None:
+        """Add the calls at these places, which have one model and one agent."""
+        pick: Any = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+        tally = self.tallies.get((model, path)) or self.tallies.setdefault((model, path), Tally())
+        for place, column in calls.amounts:
+            tally.amounts[place] += sum(pick(column))
+        tally.peak_context = max(tally.peak_context, *pick(calls.contexts))
+        tally.first = min(tally.first, *pick(calls.starts))
+        tally.run_ids.extend(pick(calls.run_ids))
+        self.weights.extend(weights := pick(calls.weights))
+        self.runs.extend(runs := pick(calls.runs))
+        self.conversations.extend(pick(calls.conversations))
+        if (most := max(weights)) >= self.dearest:
+            trace_id = max(compress(pick(calls.trace_ids), map(most.__eq__, weights)))
+            self.dearest, self.trace_id = max((self.dearest, self.trace_id), (most, trace_id))
+        if calls.outcomes and any(outcomes := pick(calls.outcomes)):
+            self.judged = True
+            self.successes.extend(set(compress(runs, map(SUCCESS.__eq__, outcomes))))
+
+
+class _Calls:
+    """The columns that a group needs of some calls. Ids are hashed, and an empty one hashes to 0."""
+
+    def __init__(self, lines: BillLines, standings: Sequence[Standing]) -> None:
+        self.amounts = [(place, column) for place, column in enumerate(lines.amounts) if any(column)]
+        self.starts, self.contexts, self.trace_ids = lines.start, lines.context, lines.trace_id
+        self.run_ids = self.runs = list(map(hash, lines.run_id))
+        if any(map(_top_id, standings)):
+            self.runs = list(map(hash, key_column("run", lines, standings)))
+        self.conversations = list(map(hash, lines.conversation_id))
+        self.weights = lines.amounts[COST]
+        if any(lines.amounts[UNPRICED]):
+            self.weights = list(map(weight_of, zip(*lines.amounts, strict=True)))
+        self.outcomes = list(map(_outcome, standings)) if any(map(_outcome, standings)) else []
 
 
 class Sums(NamedTuple):
@@ -97,89 +145,87 @@ class Spender:
 
     @property
     def trace_id(self) -> str:
-        return max(self.lines, key=weight_of).trace_id
+        return max(self.lines, key=lambda line: weight_of(line.amounts)).trace_id
 
 
-def weight_of(line: BillLine) -> int:
+def weight_of(amounts: Sequence[int]) -> int:
     """What a call is ranked by: its cost, or else its tokens, which weigh next to nothing beside picodollars."""
-    amounts = line.amounts
     return amounts[INPUT] + amounts[OUTPUT] if amounts[UNPRICED] else amounts[COST]
 
 
 def labels_of(line: BillLine, standing: Standing) -> dict[str, str]:
-    return standing.labels | dict(line.labels) if line.labels else standing.labels
+    return standing.labels | line.labels if line.labels else standing.labels
 
 
-def key_reader(key: str) -> Callable[[BillLine, Standing], str | None]:
+def key_column(key: str, lines: BillLines, standings: Sequence[Standing]) -> list[str]:
+    """Return each call's value of a key, which is empty where it has none."""
     if key in TIME_KEYS:
         length, pattern = TIME_KEYS[key]
-        name = lru_cache(maxsize=10_000)(lambda period: time.strftime(pattern, time.gmtime(period * length)))
-        return lambda line, _: name(line.start // length) if line.start else None
+        periods = [start // length if start else None for start in lines.start]
+        names = {
+            each: "" if each is None else time.strftime(pattern, time.gmtime(each * length)) for each in set(periods)
+        }
+        return list(map(names.__getitem__, periods))
     if key == "run":
-        return lambda line, standing: standing.top_id or line.run_id or None
+        return [standing.top_id or run_id for standing, run_id in zip(standings, lines.run_id, strict=True)]
     if key in BUILT_IN_KEYS:
-        place = BillLine._fields.index("conversation_id" if key == "conversation" else key)
-        return lambda line, _: line[place] or None  # type: ignore[return-value]
-    label = key.removeprefix(LABEL_PREFIX)
+        return list(getattr(lines, "conversation_id" if key == "conversation" else key))
+    return _label_column(key.removeprefix(LABEL_PREFIX), lines, standings, "")
 
-    def read_label(line: BillLine, standing: Standing) -> str | None:
-        for name, value in line.labels:
-            if name == label:
-                return value or None
-        return standing.labels.get(label) or None
 
-    return read_label
+def _label_column(label: str, lines: BillLines, standings: Sequence[Standing], absent: Any) -> list[Any]:
+    pairs = zip(lines.labels, standings, strict=True)
+    return [own[label] if label in own else standing.labels.get(label, absent) for own, standing in pairs]
 
 
 class Bill:
     def __init__(self, recording: Recording, keys: Sequence[str] = ()) -> None:
         self.keys, self._recording, self.tree = tuple(keys), recording, RunTree(recording)
         self._dearest: dict[int | None, tuple[list[Spender], list[Spender]]] = {}
+        self._analysed: list[Entries] = []
+        for first in range(0, len(recording.turns), _BATCH):
+            lines = BillLines.of(list(map(from_record, recording.turns[first : first + _BATCH])))
+            self._analysed.append((lines, self.tree.standings(lines.run_id, lines.agent)))
+
+    def by(self, *keys: str) -> "Bill":
+        """Return the same bill, split by other keys."""
+        other = Bill(replace(self._recording, turns=[], runs={}), keys)
+        other.tree, other._analysed = self.tree, self._analysed
+        return other
+
+    def batches(self) -> Iterator[Entries]:
+        """Yield the selected calls, some thousands at a time, with the standing of each one's run."""
+        recording = self._recording
+        yield from self._analysed
+        since, until, labels = recording.selection
+        for lines in recording.condensed.batches(_BATCH) if recording.condensed else ():
+            if lines.start and not since <= min(lines.start) <= max(lines.start) < until:
+                lines = lines.where([since <= start < until for start in lines.start])
+            standings = self.tree.standings(lines.run_id, lines.agent)
+            for label, value in labels.items():
+                keep = [each == value for each in _label_column(label, lines, standings, None)]
+                lines, standings = lines.where(keep), list(compress(standings, keep))
+            if standings:
+                yield lines, standings
 
     def __iter__(self) -> Iterator[Entry]:
-        recording, standing = self._recording, self.tree.standing
-        for line in map(from_record, recording.turns):
-            yield line, standing(line.run_id, line.agent)
-        since, until, wanted = selection = recording.selection
-        by_label = bool(wanted)
-        for line in recording.condensed or ():
-            if since <= line.start < until:
-                place = standing(line.run_id, line.agent)
-                if not by_label or selection.has_labels(labels_of(line, place)):
-                    yield line, place
+        for lines, standings in self.batches():
+            yield from sorted(zip(lines.lines(), standings, strict=True), key=lambda entry: entry[0].start)
 
     @cached_property
     def sums(self) -> Sums:
-        """This loop sees every call of a million, so it is written out."""
-        readers, groups = [key_reader(key) for key in self.keys], dict[Key, Group]()
+        groups: dict[Key, Group] = {}
         first, last = math.inf, -math.inf
-        for line, standing in self:
-            start, _, model, _, _, run_id, conversation_id, trace_id, _, _, context, amounts = line
-            top_id, path, _, outcome = standing
-            key = tuple([read(line, standing) for read in readers]) if readers else ()
-            group = groups.get(key) or groups.setdefault(key, Group(key))
-            tally = group.tallies.get((model, path)) or group.tallies.setdefault((model, path), Tally())
-            tally.amounts.append(amounts)
-            if len(tally.amounts) >= _FOLD_AT or (len(groups) > _FOLD_AT and len(tally.amounts) > 8):
-                tally.amounts = [summed(tally.amounts)]
-            if context > tally.peak_context:
-                tally.peak_context = context
-            if run_id:
-                tally.run_ids.append(hash(run_id))
-            weight, run = amounts[COST] or weight_of(line), hash(top_id or run_id)  # Empty text hashes to 0.
-            group.weights.append(weight)
-            group.runs.append(run)
-            group.conversations.append(hash(conversation_id))
-            if weight >= group.dearest and (weight > group.dearest or trace_id > group.trace_id):
-                group.dearest, group.trace_id = weight, trace_id
-            if outcome:
-                group.judged = True
-                if outcome == SUCCESS:
-                    group.successes.append(run)
-            if start > last:
-                last = start
-            if 0 < start < first:
-                first = start
+        for lines, standings in self.batches():
+            keys = [key_column(key, lines, standings) for key in self.keys]
+            cells: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+            for place, cell in enumerate(zip(lines.model, map(_path, standings), *keys, strict=True)):
+                cells[cell].append(place)
+            calls = _Calls(lines, standings)
+            for (model, path, *values), places in cells.items():
+                key = tuple([value or None for value in values])
+                (groups.get(key) or groups.setdefault(key, Group(key))).add(model, path, calls, places)
+            first, last = min(first, min(filter(None, lines.start), default=first)), max(last, *lines.start)
         return Sums(list(groups.values()), first, last)
 
     @property
@@ -215,9 +261,9 @@ class Bill:
 
     @property
     def agents(self) -> Iterator[tuple[tuple[str, ...], int, Totals, int]]:
-        """Yield each agent's path, its runs that made calls, its totals and its largest context."""
-        for path, tallies in self._tallies(1).items():
-            runs = len(set(chain.from_iterable(tally.run_ids for tally in tallies)))
+        """Yield each agent's path, its runs that made calls, its totals and its largest context, the earliest first."""
+        for path, tallies in sorted(self._tallies(1).items(), key=lambda pair: min(each.first for each in pair[1])):
+            runs = _count_distinct([tally.run_ids for tally in tallies])
             yield tuple(path), runs, _totals(tallies), max(tally.peak_context for tally in tallies)
 
     def _tallies(self, by: int) -> dict[str | tuple[str, ...], list[Tally]]:
@@ -239,20 +285,37 @@ class Bill:
             weights = (pair for share in _weights(self.sums.groups, kind) for pair in share.items())
             ranks.append([name for name, _ in heapq.nlargest(most or self.totals.calls, weights, key=itemgetter(1))])
         runs, conversations = found = [dict[int, Spender | None].fromkeys(rank) for rank in ranks]
-        for line, standing in self:
-            for spenders, name in ((runs, standing.top_id or line.run_id), (conversations, line.conversation_id)):
-                if (key := hash(name)) in spenders:
-                    labels = labels_of(line, standing)
+        for lines, standings in self.batches():
+            for spenders, names in (
+                (runs, key_column("run", lines, standings)),
+                (conversations, lines.conversation_id),
+            ):
+                if not any(keep := list(map(spenders.__contains__, map(hash, names)))):
+                    continue
+                chosen = zip(compress(names, keep), lines.where(keep).lines(), compress(standings, keep), strict=True)
+                for name, line, standing in chosen:
+                    labels, key = labels_of(line, standing), hash(name)
                     spender = spenders[key] = spenders[key] or Spender(name, "".join(standing.path[:1]), labels)
                     spender.labels = {key: value for key, value in spender.labels.items() if labels.get(key) == value}
                     spender.lines.append(line)
         for spender in filter(None, chain(*(each.values() for each in found))):
-            spender.lines.sort()
+            spender.lines.sort(key=lambda line: (line.start, line.duration))
         return list(filter(None, runs.values())), list(filter(None, conversations.values()))
 
 
 def _totals(tallies: Iterable[Tally]) -> Totals:
-    return totals_from(summed([amounts for tally in tallies for amounts in tally.amounts]))
+    return totals_from(summed([tally.amounts for tally in tallies]))
+
+
+def _count_distinct(hashes: Sequence[Sequence[int]]) -> int:
+    """Count all but 0, in shares that take little memory."""
+    count = sum(map(len, hashes)) // _SHARE
+    if count < 2:
+        return len(set(chain.from_iterable(hashes)) - {0})
+    dealt = [array("q") for _ in range(count)]
+    for name in filter(None, chain.from_iterable(hashes)):
+        dealt[name % count].append(name)
+    return sum(len(set(share)) for share in dealt)
 
 
 def _weights(groups: Sequence[Group], kind: str) -> Iterator[dict[int, float]]:
@@ -284,7 +347,7 @@ def _spread(shares: Iterable[dict[int, float]]) -> Spread | None:
 
 
 def _figures(key: Key, groups: Sequence[Group]) -> Figures:
-    successes = len(set(chain.from_iterable(group.successes for group in groups)))
+    successes = _count_distinct([group.successes for group in groups])
     return Figures(
         key=key,
         totals=_totals(tally for group in groups for tally in group.tallies.values()),

@@ -24,10 +24,12 @@ def by_category(summary: Summary) -> Frame:
             for category, amount in _split(turn):
                 agent.parts[category].dollars += amount / PICO
     for history in summary.analysis.histories:
-        for lifetime in history.lifetimes if history.agent in root.parts else ():
+        if not (history.priced and history.agent in root.parts):
+            continue
+        agent = root.parts[history.agent]
+        for lifetime, cost in zip(history.lifetimes, history.costs, strict=True):
             if tool := lifetime.block.tool:
-                frame = root.parts[history.agent].parts[lifetime.block.category]
-                frame.parts[tool].dollars += history.plus_cost(0.0, lifetime) or 0
+                agent.parts[lifetime.block.category].parts[tool].dollars += cost
     return root
 
 

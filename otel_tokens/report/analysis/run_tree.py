@@ -1,5 +1,6 @@
 """Where each run stands among the runs around it."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,14 +30,21 @@ class RunTree:
 
     def standing(self, run_id: str, agent: str = "") -> Standing:
         """`agent` names a run whose own span is missing, as when its process died."""
-        return self._standing(self._runs.get(run_id) or self._condensed.get(run_id) or (agent, bool(run_id)))
+        return self._standing(self._runs.get(run_id) or self._condensed.get(hash(run_id)) or (agent, bool(run_id)))
+
+    def standings(self, run_ids: Sequence[str], agents: Sequence[str]) -> list[Standing]:
+        """As `standing`, for many calls."""
+        runs = list(map(self._condensed.get, map(hash, run_ids)))
+        if all(runs) and self._runs.keys().isdisjoint(run_ids):
+            return list(map(self._standing, runs))
+        return list(map(self.standing, run_ids, agents))
 
     def _work_out(self, run: RunOutline | tuple[str, bool]) -> Standing:
         if not isinstance(run, RunOutline):
             return Standing("", run[:1] if any(run) else (), {}, "")
         lineage = [("", run)]
         while len(lineage) < _MAX_DEPTH and (
-            parent := self._runs.get(run.parent_id) or self._condensed.get(run.parent_id)
+            parent := self._runs.get(run.parent_id) or self._condensed.get(hash(run.parent_id))
         ):
             lineage.append((run.parent_id, parent))
             run = parent

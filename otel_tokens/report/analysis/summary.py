@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from otel_tokens.advice.analysis import Analysis, Growth, growth
@@ -185,37 +186,31 @@ class Summary:
     def consumers(self) -> list[Consumer]:
         """Most lifetime tokens first."""
         fixed: dict[tuple[str, str, str], Consumer] = {}
+        others: list[tuple[int, ConversationHistory, BlockLifetime, float]] = []
         for history in self.analysis.histories:
-            counted: dict[tuple[str, str, str], int] = {}  # A system prompt can be several blocks on one turn.
-            for lifetime in history.lifetimes:
+            agent, priced = history.agent, history.priced
+            counted: dict[int, int] = {}  # A system prompt can be several blocks on one turn.
+            for lifetime, cost in zip(history.lifetimes, history.costs, strict=True):
                 block = lifetime.block
                 if block.category not in STATIC:
+                    others.append((lifetime.tokens, history, lifetime, cost))
                     continue
-                key = (history.agent, block.category, block.tool)
-                until = counted.get(key, 0)
-                if (consumer := fixed.get(key)) is None:
+                if (consumer := fixed.get(key := (agent, block.category, block.tool))) is None:
                     consumer = fixed[key] = self._consumer(history, lifetime)
-                elif not until:
-                    consumer.conversation = history.agent
+                    until = 0
+                elif not (until := counted.get(id(consumer), 0)):
+                    consumer.conversation = agent
                 consumer.tokens += lifetime.tokens
-                consumer.cost = history.plus_cost(consumer.cost, lifetime)
+                consumer.cost = consumer.cost + cost if priced and consumer.cost is not None else None
                 if lifetime.end > until:
-                    consumer.sends += lifetime.end - max(until, lifetime.first)
-                    counted[key] = lifetime.end
-        stays = (
-            (history, lifetime)
-            for history in self.analysis.histories
-            for lifetime in history.lifetimes
-            if lifetime.block.category not in STATIC
-        )
+                    consumer.sends += lifetime.end - (until if until > lifetime.first else lifetime.first)
+                    counted[id(consumer)] = lifetime.end
+            if len(others) > 100 * MAX_CONSUMERS:
+                others = heapq.nlargest(MAX_CONSUMERS, others, key=itemgetter(0))
         consumers = list(fixed.values())
-        for history, lifetime in heapq.nlargest(MAX_CONSUMERS, stays, key=lambda stay: stay[1].tokens):
+        for tokens, history, lifetime, cost in heapq.nlargest(MAX_CONSUMERS, others, key=itemgetter(0)):
             consumers.append(consumer := self._consumer(history, lifetime))
-            consumer.sends, consumer.tokens, consumer.cost = (
-                lifetime.sends,
-                lifetime.tokens,
-                history.plus_cost(0.0, lifetime),
-            )
+            consumer.sends, consumer.tokens, consumer.cost = lifetime.sends, tokens, cost if history.priced else None
         for consumer in consumers:
             consumer.size = round(consumer.tokens / (consumer.sends or 1))
         return sorted((each for each in consumers if each.tokens), key=lambda each: -each.tokens)[:MAX_CONSUMERS]

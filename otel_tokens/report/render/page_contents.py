@@ -1,6 +1,6 @@
 """Which charts the page adds to a report. One job is drawn call by call, and traffic over time and by group."""
 
-from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, TIME_KEYS, Bill
+from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, TIME_KEYS
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render import charts, spending, traffic_charts, whatif
 from otel_tokens.report.render.contents import Extras
@@ -14,10 +14,10 @@ def extras(summary: Summary, rows: int | None) -> Extras:
     bill = summary.bill
     if not bill.totals.calls:
         return Extras()
-    bills = [bill] if bill.keys else [Bill(summary.recording, [key]) for key in _telling_keys(summary)]
+    bills = [bill] if bill.keys else [bill.by(key) for key in _telling_keys(summary)]
     groups = [spending.groups(each, rows and (rows if bill.keys else _FEW), wide=True) for each in bills]
     flames = list(charts.flame_graphs(summary))
-    ranking = whatif.ranking(summary.turns, summary.recording.prices)
+    ranking = whatif.ranking(summary.analysis)
     if summary.turns and _is_one_job(summary):
         return Extras(
             [charts.context(summary), *flames, *groups],

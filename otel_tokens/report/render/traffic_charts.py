@@ -3,9 +3,10 @@
 import math
 import time
 from collections import Counter, defaultdict
+from operator import add
 
 from otel_tokens.model import PICO
-from otel_tokens.report.analysis.bill import Bill, Spender, key_reader, weight_of
+from otel_tokens.report.analysis.bill import Bill, Spender, key_column, weight_of
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render import charts, drawing
 from otel_tokens.report.render.drawing import Column, Slice
@@ -45,12 +46,13 @@ def over_time(bill: Bill, key: str) -> Section | None:
     first, last = bill.sums.first * _SECOND, bill.sums.last * _SECOND
     longer = math.ceil((last - first) / MAX_PERIODS / _DAY) * _DAY
     period = next((each for each in _PERIODS if (last - first) / each <= MAX_PERIODS), longer)
-    origin, read, priced = int(first // period), key_reader(key), bool(bill.totals.known_cost)
+    origin, priced = int(first // period), bool(bill.totals.known_cost)
     spent: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for line, standing in bill:
-        if line.start:
-            amount = line.amounts[COST] if priced else line.amounts[INPUT] + line.amounts[OUTPUT]
-            spent[read(line, standing) or NONE][int(line.start * _SECOND // period) - origin] += amount
+    for lines, standings in bill.batches():
+        amounts = lines.amounts[COST] if priced else map(add, lines.amounts[INPUT], lines.amounts[OUTPUT])
+        for name, start, amount in zip(key_column(key, lines, standings), lines.start, amounts, strict=True):
+            if start:
+                spent[name or NONE][int(start * _SECOND // period) - origin] += amount
     ranked = sorted(spent, key=lambda name: -spent[name].total())
     series = [(f"series{place}", name, spent[name]) for place, name in enumerate(ranked[:MAX_SERIES])]
     if rest := ranked[MAX_SERIES:]:
@@ -117,4 +119,4 @@ def _followed(summary: Summary) -> list[Spender]:
         Spender(summary.conversations[history.id], "", {}, list(map(from_record, history.turns)))
         for history in summary.analysis.histories
     ]
-    return sorted(found, key=lambda each: -sum(map(weight_of, each.lines)))
+    return sorted(found, key=lambda each: -sum(weight_of(line.amounts) for line in each.lines))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from otel_tokens.advice.analysis import Analysis
 from otel_tokens.advice.policy import SURE
 from otel_tokens.advice.whatif import Option, WhatIf, what_if
 from otel_tokens.advice.wording import describe, evidence
-from otel_tokens.model import CallRecord, Json
-from otel_tokens.pricing import Prices
+from otel_tokens.model import Json
 from otel_tokens.report.render.layout import Code, Document, Element, Item, Line, Section
 from otel_tokens.report.render.whatif_code import code_for
 from otel_tokens.report.wording import plural, price
@@ -14,12 +14,13 @@ from otel_tokens.report.wording import plural, price
 VERSION = 1
 
 
-def ranking(turns: Sequence[CallRecord], prices: Prices | None = None) -> Section | None:
-    result = what_if(turns, None, prices)
+def ranking(analysis: Analysis) -> Section | None:
+    result = what_if(analysis.turns, None, analysis.prices, analysis.histories)
     return Section("What if", _elements(result), "the same calls, billed again") if result.options else None
 
 
-def whatif_document(result: WhatIf, notes: Sequence[str] = ()) -> Document:
+def whatif_document(result: WhatIf, notes: Sequence[str] = (), left_out: int = 0) -> Document:
+    """`left_out` are the calls of a large source that were not analysed."""
     recorded = result.recorded
     cost = "an unknown cost" if recorded.cost is None else price(recorded.cost)
     lead = [Line("Each option bills the same calls again, and assumes that the agent acts the same.")]
@@ -33,14 +34,16 @@ def whatif_document(result: WhatIf, notes: Sequence[str] = ()) -> Document:
         Section("Notes", [Line(note, "quiet") for note in (*result.notes, *notes)]),
     ]
     headline = f"As recorded: {cost} for {plural(recorded.input_tokens, 'input token')}"
+    headline += f", without the last {plural(left_out, 'call')}" if left_out else ""
     return Document("", headline, lead, [section for section in sections if section.elements])
 
 
-def whatif_json(result: WhatIf, notes: Sequence[str] = ()) -> Json:
+def whatif_json(result: WhatIf, notes: Sequence[str] = (), left_out: int = 0) -> Json:
     return {
         "format": "otel-tokens/whatif",
         "version": VERSION,
         "recorded": {"cost_usd": result.recorded.cost, "input_tokens": result.recorded.input_tokens},
+        "calls_left_out": left_out,
         "options": [
             {
                 "policy": option.policy,

@@ -1,25 +1,35 @@
 """Puts spans together into a recording in which each billed call appears once."""
 
 import marshal
-import math
 from collections import deque
 from collections.abc import Container, Iterable
-from itertools import chain, compress
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
 from otel_tokens.pricing import Prices
 from otel_tokens.report.condensed import CondensedCalls, KeySet, RunOutline, Shelf
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
-from otel_tokens.report.selection import EVERYTHING, Selection
-from otel_tokens.report.sources.condensing import Batch, Condenser, call_of, check_times, later
+from otel_tokens.report.selection import EVERY_CALL, EVERYTHING, Detail, Selection
+from otel_tokens.report.sources.condensing import (
+    Batch,
+    Condenser,
+    call_of,
+    calls_in_runs,
+    check_times,
+    later,
+    links_in,
+    may_be_in,
+)
 from otel_tokens.report.sources.repricing import OwnPrices
-from otel_tokens.report.sources.spans import Span
+from otel_tokens.report.sources.spans import Span, parse_otlp
 from otel_tokens.report.wording import plural
 from otel_tokens.telemetry import bill_lines, reading
+from otel_tokens.telemetry.bill_lines import BillLines
 
 _CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
 _BATCH_SPANS = 4000
+_SHARED_OUTLINES = 20_000
 _SENT_AND_RECEIVED = slice(bill_lines.INPUT, bill_lines.OUTPUT + 1)
 
 
@@ -33,14 +43,16 @@ class _Foreign(NamedTuple):
 class SpanAssembler:
     """Takes spans in any order, and any number of times each.
 
-    The first `detail` calls that may be in the selection are read in full, with their runs. All others are condensed.
+    The first calls that may be in the selection are read in full, with their runs. All others are condensed.
     """
 
     def __init__(
-        self, detail: float = math.inf, selection: Selection = EVERYTHING, own_prices: OwnPrices | None = None
+        self, detail: Detail = EVERY_CALL, selection: Selection = EVERYTHING, own_prices: OwnPrices | None = None
     ) -> None:
-        self._detail, self._selection, self.own_prices = detail, selection, own_prices
-        self.wants_detail, self._wants_all = detail > 0, selection == EVERYTHING
+        self._detail, self._wants_all, self.own_prices = detail, selection == EVERYTHING, own_prices
+        self.in_full = selection if detail.calls > 0 else None  # None once enough calls have been read in full.
+        self._blocks = 0
+        self._outlines: dict[RunOutline, RunOutline] = {}
         self._condenser, self._condensed, self._links = Condenser(own_prices), CondensedCalls(), Shelf()
         self._calls_in_runs = 0  # Of the condensed ones.
         self._parents: dict[int, int] = {}
@@ -54,37 +66,41 @@ class SpanAssembler:
         self._run_calls: dict[str, int] = {}
         self._events: list[tuple[float, str, BudgetEvent]] = []
 
-    def add(self, span: Span) -> None:
-        if (self.wants_detail and self._may_be_selected(span)) or not self._condenser.add(span):
-            self._add_in_full(span)
-        elif len(self._condenser.links) >= _BATCH_SPANS:
-            self.merge(self._condenser.take())
+    @property
+    def reads_all_in_full(self) -> bool:
+        return self.in_full is not None and self._wants_all
 
-    def _may_be_selected(self, span: Span) -> bool:
-        """A call that lacks a label may yet inherit it from its run."""
-        selection = self._selection
-        if self._wants_all:
-            return True
-        if not (selection.since <= span.start + span.duration and span.start < selection.until):
-            return False
-        labels = bill_lines.labels_of(span.attributes) if reading.is_own_call(span.attributes) else ()
-        return all(selection.labels.get(key, value) == value for key, value in labels)
+    def read_line(self, line: bytes) -> Any:
+        """Condense what a line of OTLP holds, and return the rest, whose spans are for `add`."""
+        if self.reads_all_in_full:
+            return parse_otlp(line)
+        if self._condenser.count >= _BATCH_SPANS:
+            self.merge(self._condenser.take())
+        return self._condenser.read_line(self.in_full, line)
+
+    def add(self, span: Span) -> None:
+        if (self.in_full and (self._wants_all or may_be_in(self.in_full, span))) or not self._condenser.add(span):
+            self._add_in_full(span)
+        elif self._condenser.count >= _BATCH_SPANS:
+            self.merge(self._condenser.take())
 
     def merge(self, batch: Batch) -> None:
         for span in batch.others:
-            self._add_in_full(span)
+            self.add(span)
         are_new, packed, in_runs = list(map(self._own_keys.add, batch.keys)), batch.lines, batch.calls_in_runs
         if not all(are_new):
-            lines = list(compress(marshal.loads(packed), are_new))
-            packed, in_runs = marshal.dumps(lines), sum(bool(bill_lines.BillLine(*line).run_id) for line in lines)
+            lines = BillLines._make(marshal.loads(packed)).where(are_new)
+            packed, in_runs = lines.packed(), calls_in_runs(lines)
         self._condensed.shelf.add(packed)
         self._condensed.count += sum(are_new)
         self._calls_in_runs += in_runs
         self._links.add(batch.links)
-        runs = self._condensed.runs
-        again = {run_id: later(runs[run_id], batch.runs[run_id]) for run_id in batch.runs if run_id in runs}
-        runs |= batch.runs
-        runs |= again
+        runs, shared = self._condensed.runs, self._outlines
+        if len(shared) > _SHARED_OUTLINES:
+            shared.clear()
+        for key, run in zip(map(hash, batch.run_ids), map(shared.setdefault, batch.runs, batch.runs), strict=True):
+            if (earlier := runs.setdefault(key, run)) is not run:
+                runs[key] = later(earlier, run)
 
     def _add_in_full(self, span: Span) -> None:
         key, attributes = span.key or -1 - len(self._parents), span.attributes
@@ -94,7 +110,9 @@ class SpanAssembler:
         if reading.is_own_call(attributes):
             if turn := call_of(span):
                 self._turns.append(turn)
-                self.wants_detail = len(self._turns) < self._detail
+                self._blocks += len(turn.delta.added) if turn.delta else 0
+                if len(self._turns) >= self._detail.calls or self._blocks >= self._detail.blocks:
+                    self.in_full = None
             self._own_keys.add(key)
         elif uncounted := reading.uncounted_of(attributes):
             self._unreadable.append(UncountedCall(*uncounted, span.start, dict(bill_lines.labels_of(attributes))))
@@ -144,7 +162,7 @@ class SpanAssembler:
             )
         for run in self._runs.values() if recording.condensed else ():  # A selection may drop it from the others.
             self._condensed.runs.setdefault(
-                run.id, RunOutline(run.name, run.parent_id, tuple(run.labels.items()), run.outcome)
+                hash(run.id), RunOutline(run.name, run.parent_id, tuple(run.labels.items()), run.outcome)
             )
         return recording
 
@@ -158,14 +176,14 @@ class SpanAssembler:
         """Give what was read in full its runs, where their spans were condensed."""
         for run_id in run_ids if self._condensed.runs else ():
             for _ in range(len(self._runs) + len(self._condensed.runs)):  # The parents may form a ring.
-                if run_id not in self._runs and (run := self._condensed.runs.get(run_id)):
+                if run_id not in self._runs and (run := self._condensed.runs.get(hash(run_id))):
                     self._runs[run_id] = RunInfo(run_id, run.name, run.parent_id, dict(run.labels), outcome=run.outcome)
                 if not (info := self._runs.get(run_id)):
                     break
                 run_id = info.parent_id
 
     def _restore_links(self) -> None:
-        for key, parent, run_id in self._links:
+        for key, parent, run_id in chain.from_iterable(map(links_in, self._links)):
             self._parents[key] = parent
             if run_id:
                 self._run_ids[key] = run_id
@@ -219,16 +237,16 @@ class SpanAssembler:
     def _missing_calls(self, recording: Recording) -> int:
         """A run's span says how many calls it made, so spans that were dropped on the way can be noticed."""
         full, condensed = self._runs, self._condensed.runs
+
+        def is_top_level(run: RunInfo | RunOutline) -> bool:
+            return run.parent_id not in full and hash(run.parent_id) not in condensed
+
         claimed = sum(
             calls
             for run_id, calls in self._run_calls.items()
-            if run_id not in condensed
-            and full[run_id].parent_id not in full
-            and full[run_id].parent_id not in condensed
+            if hash(run_id) not in condensed and is_top_level(full[run_id])
         )
-        claimed += sum(
-            run.calls for run in condensed.values() if run.parent_id not in condensed and run.parent_id not in full
-        )
+        claimed += sum(run.calls for run in condensed.values() if not run.parent_id or is_top_level(run))
         return max(0, claimed - self._calls_in_runs - sum(bool(turn.run_id) for turn in recording.turns))
 
 

@@ -1,72 +1,153 @@
 """Boils spans down to bill lines and run outlines. Worker processes do this for the parts of a large file."""
 
 import marshal
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from otel_tokens.model import CallRecord
 from otel_tokens.report.condensed import RunOutline
 from otel_tokens.report.recording import SourceError
+from otel_tokens.report.selection import Selection
 from otel_tokens.report.sources import spans
 from otel_tokens.report.sources.files import FilePart, read_part
 from otel_tokens.report.sources.repricing import OwnPrices
+from otel_tokens.report.sources.span_tables import SpanTable, TableReader
 from otel_tokens.report.sources.spans import Span
 from otel_tokens.runtime.errors import ConfigurationError
-from otel_tokens.telemetry import bill_lines, reading
+from otel_tokens.telemetry import bill_lines, reading, record
+from otel_tokens.telemetry.bill_lines import BillLine, BillLines
 
 _LAST_SECOND = 10**11
+_TABLE_ROWS = 600  # So that they are still in the processor's cache when they are turned into columns.
+
+Link = tuple[int, int, str]  # A span's key, its parent's, and the id of the run that it is.
 
 
 @dataclass(slots=True)
 class Batch:
     keys: list[int] = field(default_factory=list)  # Of the calls' spans.
     lines: bytes = b""  # Their bill lines, packed.
-    links: bytes = b""  # For each span: its key, its parent's, and the id of the run that it is.
+    links: bytes = b""  # Packed; `links_in` reads them.
     calls_in_runs: int = 0
-    runs: dict[str, RunOutline] = field(default_factory=dict)
-    others: list[Span] = field(default_factory=list)  # Those that a worker could not condense.
+    run_ids: list[str] = field(default_factory=list)
+    runs: list[RunOutline] = field(default_factory=list)
+    others: list[Span] = field(default_factory=list)  # Those that a worker did not condense.
+
+
+class _Outlines(dict[tuple[Any, ...], RunOutline]):
+    def __missing__(self, fields: tuple[Any, ...]) -> RunOutline:
+        return self.setdefault(fields, RunOutline(*fields))
 
 
 class Condenser:
     def __init__(self, own_prices: OwnPrices | None) -> None:
-        self._own_prices = own_prices
+        self._own_prices, self._reader = own_prices, TableReader()
         self._start()
 
     def _start(self) -> None:
-        self._batch = Batch()
-        self._lines: list[tuple[Any, ...]] = []
-        self.links: list[tuple[int, int, str]] = []
-        self._outlines: dict[tuple[Any, ...], RunOutline] = {}
+        self._batch, self.count = Batch(), 0
+        self._columns = BillLines.of(())
+        self._lines: list[BillLine] = []  # Of the calls that came one by one, with their keys.
+        self._keys: list[int] = []
+        self._outlines = _Outlines()
+        self._links: list[Link] = []
+        self._id_columns: list[tuple[list[str], ...]] = []  # Few reports need links, so these are not yet hashed.
+
+    def read_line(self, in_full: Selection | None, line: bytes) -> Any:
+        """Condense what a line of OTLP holds, and return the rest. See `TableReader.read`."""
+        rest = self._reader.read(line, in_full)
+        if self._reader.count >= _TABLE_ROWS:
+            self._add_tables()
+        return rest
 
     def add(self, span: Span) -> bool:
         """Return False for the rarer kinds of span, which have to be read in full."""
-        attributes, batch, run_id = span.attributes, self._batch, ""
         check_times(span)
-        kind = reading.kind_of(attributes)
-        if kind is reading.OWN_CALL and span.key:
-            line = bill_lines.from_span(attributes, span.start, span.duration, span.service, span.trace_id)
-            if self._own_prices and self._own_prices.cover(line[2]) and (call := call_of(span)):
-                self._own_prices.apply(call)
-                line = tuple(bill_lines.from_record(call))
-            self._lines.append(line)
-            batch.keys.append(span.key)
-            batch.calls_in_runs += bool(line[5])
-        elif kind is reading.OWN_RUN:
-            fields = reading.run_fields(span.name, attributes)
-            run_id, alike = fields[0], fields[1:]
-            outline = self._outlines.get(alike) or self._outlines.setdefault(alike, RunOutline(*alike))
-            batch.runs[run_id] = later(batch.runs[run_id], outline) if run_id in batch.runs else outline
+        kind, run_id = reading.kind_of(span.attributes), ""
+        if kind is reading.OWN_CALL and span.key and (call := call_of(span)):
+            self._lines.append(self._line_of(call))
+            self._keys.append(span.key)
+        elif kind is reading.OWN_RUN and (run := reading.run_of(span.name, span.attributes)):
+            self._batch.run_ids.append(run_id := run.id)
+            self._batch.runs.append(self._outlines[run[1:]])
         elif kind is not reading.PLAIN:
             return False
-        self.links.append((span.key, span.parent, run_id))
+        self._links.append((span.key, span.parent, run_id))
+        self.count += 1
         return True
 
+    def _line_of(self, call: CallRecord) -> BillLine:
+        if self._own_prices:
+            self._own_prices.apply(call)
+        return bill_lines.from_record(call)
+
+    def _add_tables(self) -> None:
+        for table in self._reader.take():
+            trace_ids, span_ids, run_ids = table.column("trace_id"), table.column("span_id"), [""] * len(table.rows)
+            if table.kind is reading.OWN_CALL:
+                self._columns.extend(self._lines_in(table, trace_ids))
+                self._batch.keys += spans.keys_of(trace_ids, span_ids)
+            elif table.kind is reading.OWN_RUN:
+                run_ids, runs = reading.runs_of(table.attributes())
+                self._batch.run_ids += run_ids
+                self._batch.runs += map(self._outlines.__getitem__, runs)
+            self._id_columns.append((trace_ids, span_ids, table.column("parent_span_id"), run_ids))
+            self.count += len(table.rows)
+
+    def _lines_in(self, table: SpanTable, trace_ids: list[str]) -> BillLines:
+        attributes, (starts, durations) = table.attributes(), table.times()
+        columns = bill_lines.from_columns(attributes, starts, durations, table.services, trace_ids)
+        if not (self._own_prices and any(map(self._own_prices.cover, set(columns.model)))):
+            return columns
+        lines = list(columns.lines())
+        for place, values in enumerate(zip(*attributes.values(), strict=True)):
+            if self._own_prices.cover((line := lines[place]).model):
+                call = record.decode(dict(zip(attributes, values, strict=True)), line.start, line.duration)
+                lines[place] = line._replace(amounts=self._line_of(call).amounts)
+        return BillLines.of(lines)
+
     def take(self) -> Batch:
-        batch = self._batch
-        batch.lines, batch.links = marshal.dumps(self._lines), marshal.dumps(self.links)
+        self._add_tables()
+        batch, columns = self._batch, self._columns
+        columns.extend(BillLines.of(self._lines))
+        batch.keys += self._keys
+        batch.calls_in_runs = calls_in_runs(columns)
+        batch.lines, batch.links = columns.packed(), marshal.dumps((self._links, self._id_columns))
         self._start()
         return batch
+
+    def condense(self, part: FilePart, in_full: Selection | None) -> Batch | None:
+        """Return None if there is anything to tell the user, since a worker does not know the lines' numbers."""
+        notes, others = list[str](), list[Span]()
+
+        def add(span: Span) -> None:
+            if (in_full and may_be_in(in_full, span)) or not self.add(span):
+                others.append(span)
+
+        try:
+            feed(read_part(part, notes, partial(self.read_line, in_full)), part.path, add)
+        except (SourceError, RecursionError) as error:
+            notes.append(str(error))
+        batch = self.take()
+        batch.others = others
+        return None if notes else batch
+
+
+def may_be_in(selection: Selection, span: Span) -> bool:
+    return selection.may_hold(span.start, span.start + span.duration, bill_lines.labels_of(span.attributes))
+
+
+def calls_in_runs(lines: BillLines) -> int:
+    return len(lines.run_id) - lines.run_id.count("")
+
+
+def links_in(unpacked: Any) -> Iterator[Link]:
+    links, id_columns = unpacked
+    yield from links
+    for trace_ids, span_ids, parent_ids, run_ids in id_columns:
+        yield from zip(spans.keys_of(trace_ids, span_ids), spans.keys_of(trace_ids, parent_ids), run_ids, strict=True)
 
 
 def later(first: RunOutline, second: RunOutline) -> RunOutline:
@@ -101,18 +182,3 @@ def feed(values: Iterable[tuple[int, Any]], name: str, add: Callable[[Span], obj
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
             cause = (span and reading.bad_number(span.attributes)) or cause
             raise SourceError(f"{name}, line {line}: cannot read {what}: {cause}") from None
-
-
-def condense(part: FilePart, own_prices: OwnPrices | None) -> Batch | None:
-    """Return None if there is anything to tell the user, since a worker does not know the lines' numbers."""
-    condenser, notes, others = Condenser(own_prices), list[str](), list[Span]()
-
-    def add(span: Span) -> None:
-        if not condenser.add(span):
-            others.append(span)
-
-    try:
-        feed(read_part(part, notes), part.path, add)
-    except (SourceError, RecursionError):
-        return None
-    return None if notes else replace(condenser.take(), others=others)

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import math
 import os
 import re
 import sys
@@ -31,6 +32,7 @@ URL_TIMEOUT = 30
 PART_BYTES, FEWEST_PARTS = 8_000_000, 12  # A smaller file is read before worker processes could start.
 
 Progress = Callable[[str, int, int | None], None]  # A source's name, the bytes read, and its size if that is known.
+OtlpReader = Callable[[bytes], Any]  # Parses a line of OTLP, or gives None if it has dealt with the spans itself.
 
 _PROGRESS_STEP = 1_000_000
 _BUFFER = 256 * 1024  # A line of spans is often longer than the default.
@@ -63,7 +65,9 @@ def name_of(source: str) -> str:
     return "stdin" if source == "-" else source
 
 
-def read_values(source: str, notes: list[str], progress: Progress | None = None) -> Iterator[tuple[int, Any]]:
+def read_values(
+    source: str, notes: list[str], progress: Progress | None = None, read_otlp: OtlpReader = parse_otlp
+) -> Iterator[tuple[int, Any]]:
     """Each value with the number of its first line. A last value that was cut off is left out, and noted."""
     name, count = name_of(source), 0
     try:
@@ -75,7 +79,10 @@ def read_values(source: str, notes: list[str], progress: Progress | None = None)
                 if progress:
                     progress(name, raw.count, size)
 
-            for value in _values(stream, name, on_read, lambda: FREE_ITEMS + raw.count // BYTES_FOR_AN_ITEM, notes):
+            def most_items() -> int:
+                return FREE_ITEMS + raw.count // BYTES_FOR_AN_ITEM
+
+            for value in _values(stream, name, on_read, most_items, notes, read_otlp):
                 yield value
                 count += 1
     except (_CutOff, EOFError) as error:
@@ -103,15 +110,18 @@ def parts_of(source: str) -> list[FilePart]:
     return [FilePart(source, start, end - start) for start, end in pairwise([*offsets, size]) if end > start]
 
 
-def read_part(part: FilePart, notes: list[str], numbered: bool = False) -> Iterator[tuple[int, Any]]:
+def read_part(
+    part: FilePart, notes: list[str], read_otlp: OtlpReader = parse_otlp, numbered: bool = False
+) -> Iterator[tuple[int, Any]]:
     """As `read_values`. Lines count from the part's start, unless they are to be `numbered` as in the file."""
     try:
-        with open(part.path, "rb") as file:
+        with open(part.path, "rb", _BUFFER) as file:
             earlier = range(0, part.offset if numbered else 0, _BUFFER)
             before = sum(file.read(min(_BUFFER, part.offset - at)).count(b"\n") for at in earlier)
             file.seek(part.offset)
-            stream = io.BytesIO(file.read(part.size))
-        yield from _values(stream, part.path, lambda done: None, lambda: FREE_ITEMS + part.size, notes, before)
+            yield from _values(
+                file, part.path, lambda done: None, lambda: FREE_ITEMS + part.size, notes, read_otlp, before, part.size
+            )
     except _CutOff as error:
         notes.append(f"{part.path}: line {error.line} is cut off, as by a crash. Everything else was read.")
     except OSError as error:
@@ -182,12 +192,14 @@ def _values(
     on_read: Callable[[int], None],
     most_items: Callable[[], int],
     notes: list[str],
+    read_otlp: OtlpReader,
     lines_before: int | None = None,
+    stop_at: float = math.inf,
 ) -> Iterator[tuple[int, Any]]:
     """JSON lines, unless the first line is only the start of a value: then the rest is read as one text."""
     number, size, shown = lines_before or 0, 0, 0
     is_first, cut_line = lines_before is None, 0
-    while line := stream.readline(MAX_VALUE_BYTES + 1):
+    while size < stop_at and (line := stream.readline(MAX_VALUE_BYTES + 1)):
         number, size = number + 1, size + len(line)
         if number > MAX_LINES or size > MAX_SOURCE_BYTES:
             raise SourceError(f"{name}: larger than the limit of {MAX_LINES:,} lines or {MAX_SOURCE_BYTES:,} bytes")
@@ -197,8 +209,11 @@ def _values(
             _check_items(line, most_items(), name, number)
         if not cut_line and len(line) <= MAX_VALUE_BYTES:
             try:
-                value = parse_otlp(line) if line.startswith(OTLP_OPENING) else from_json(line)
-            except (ValueError, MsgspecError, RecursionError):
+                if not line.startswith(OTLP_OPENING):
+                    value = from_json(line)
+                elif (value := parse_otlp(line) if is_first else read_otlp(line)) is None:
+                    continue
+            except (ValueError, TypeError, KeyError, AttributeError, MsgspecError, RecursionError):
                 pass  # The slower parser below takes more, and says what is wrong with the rest.
             else:
                 is_first = False

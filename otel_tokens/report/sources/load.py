@@ -1,13 +1,12 @@
 """Reads any mix of sources into one recording."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 from otel_tokens.pricing import Prices
 from otel_tokens.report.recording import Recording, SourceError
-from otel_tokens.report.selection import EVERYTHING, Selection
+from otel_tokens.report.selection import EVERY_CALL, EVERYTHING, Detail, Selection
 from otel_tokens.report.sources import folders, spans, transcripts
 from otel_tokens.report.sources.assembly import SpanAssembler
 from otel_tokens.report.sources.condensing import feed
@@ -26,13 +25,13 @@ def load(
     model: str = "",
     progress: Progress | None = None,
     *,
-    detail: float = math.inf,
+    detail: Detail = EVERY_CALL,
     wanted: Selection = EVERYTHING,
 ) -> Recording:
     """A source is a file, a folder, a pattern, "-" or a URL.
 
-    `prices` overrides recorded costs, and `model` is for transcripts that name none. Only the first `detail` calls of
-    those that may be `wanted` become turns. The rest are condensed, and so still count in the bill.
+    `prices` overrides recorded costs, and `model` is for transcripts that name none. Of the calls that may be `wanted`,
+    only the first become turns, as `detail` says. The rest are condensed, and so still count in the bill.
     """
     own_prices = OwnPrices(prices) if prices else None
     price_list = own_prices.prices if own_prices else Prices()
@@ -41,12 +40,12 @@ def load(
     skipped: list[str] = []
 
     def read(source: str) -> None:
-        name, values = name_of(source), read_values(source, gaps, progress)
+        name, values = name_of(source), read_values(source, gaps, progress, assembler.read_line)
         if (first := next(values, None)) is None:
             raise _Unrecognised(f"{name}: empty; nothing was saved to it")
         try:
             if spans.recognises(first[1]):
-                if detail < math.inf and (parts := parts_of(source)):
+                if detail != EVERY_CALL and (parts := parts_of(source)):
                     from otel_tokens.report.sources.large_files import read_parts
 
                     read_parts(parts, assembler, gaps, progress)

@@ -2,8 +2,10 @@
 
 import base64
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -72,6 +74,7 @@ class _Export(Struct, Generic[_Resource], rename="camel", gc=False):
     resource_spans: list[_ResourceSpans[_Resource]] | None
 
 
+_is_base64 = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==").fullmatch
 OTLP_OPENING = b'{"resourceSpans"'
 parse_otlp = msgspec.json.Decoder(_Export[msgspec.Raw]).decode  # `read` takes its result, and any plain JSON value.
 
@@ -84,6 +87,21 @@ def recognises(value: Any) -> bool:
 
 def read(value: Any) -> Iterator[Span]:
     return _otlp(value) if isinstance(value, _Export) else _read_plain(value)
+
+
+def keys_in(export: _Export[Any]) -> Iterator[str]:
+    return (item.key for group in _groups(export) for span in group.spans or () for item in span.attributes or ())
+
+
+def only(export: _Export[Any], span_ids: Container[str | None]) -> _Export[Any]:
+    """Take all other spans out of it."""
+    for group in _groups(export):
+        group.spans = [span for span in group.spans or () if span.span_id in span_ids]
+    return export
+
+
+def _groups(export: _Export[Any]) -> Iterator[_ScopeSpans]:
+    return (group for resource in export.resource_spans or () for group in resource.scope_spans or ())
 
 
 def _read_plain(value: Any) -> Iterator[Span]:
@@ -114,11 +132,19 @@ def _number(identity: str) -> int:
     try:
         return int(identity or "0", 16)
     except ValueError:
-        return int.from_bytes(base64.b64decode(identity) if identity.endswith("=") else ascii(identity).encode())
+        return int.from_bytes(base64.b64decode(identity) if _is_base64(identity) else ascii(identity).encode())
 
 
 def _key(trace: int, span_id: str | None) -> int:
     return hash((trace, _number(span_id))) if span_id else 0  # Numbers hash alike in every process.
+
+
+def keys_of(trace_ids: Sequence[str], span_ids: Sequence[str]) -> list[int]:
+    """As `_key`, for many spans."""
+    try:
+        return list(map(hash, zip(map(int, trace_ids, repeat(16)), map(int, span_ids, repeat(16)), strict=True)))
+    except ValueError:
+        return list(map(_key, map(_number, trace_ids), span_ids))
 
 
 def _plain_otlp(value: dict[str, Any]) -> Iterator[Span]:
@@ -132,7 +158,7 @@ def _plain_otlp(value: dict[str, Any]) -> Iterator[Span]:
 def _otlp(export: _Export[Any]) -> Iterator[Span]:
     for resource in export.resource_spans or ():
         described = resource.resource
-        service = _service_in_text(bytes(described)) if type(described) is msgspec.Raw else _service_in(described)
+        service = service_in_text(bytes(described)) if type(described) is msgspec.Raw else _service_in(described)
         for group in resource.scope_spans or ():
             scope = group.scope.name if group.scope else ""
             for span in group.spans or ():
@@ -163,7 +189,7 @@ def _service_in(resource: Any) -> str:
 
 
 @lru_cache(maxsize=256)
-def _service_in_text(resource: bytes) -> str:
+def service_in_text(resource: bytes) -> str:
     return _service_in(json.loads(resource))
 
 
