@@ -5,8 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_tokens.conversations.plan import PromptPlan
 from otel_tokens.conversations.store import ConversationOwner
-from otel_tokens.conversations.tracker import ConversationTracker, PromptPlan
+from otel_tokens.conversations.tracker import ConversationTracker
 from otel_tokens.estimation.sizing import Sizer
 from otel_tokens.model import ESTIMATED, PARTIAL, REPORTED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.pricing import Prices

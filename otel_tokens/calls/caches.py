@@ -17,7 +17,7 @@ class CacheSizes(dict[str, int]):
 
 
 def add_cached_content(engine: Engine, request: Request) -> None:
-    if request.cache_id and (tokens := engine.state(CacheSizes).get(request.cache_id)):
+    if tokens := engine.state(CacheSizes).get(request.cache_id):
         request.preamble = [Part(SERVER, call_id=request.cache_id, detail=Fixed(tokens)), *request.preamble]
 
 

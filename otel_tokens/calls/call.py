@@ -25,6 +25,8 @@ from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
+_CLIENT = SpanKind.CLIENT  # Looking up an enum's member is slow.
+
 
 class Call:
     """Only admission raises, with BudgetExceeded. Only the first `finish` or `cancel` counts."""
@@ -46,15 +48,14 @@ class Call:
         engine: Engine,
         request: Request,
         endpoint: Endpoint,
+        is_exported: bool = True,
         *,
         has_prompt: bool = True,
-        is_exported: bool = True,
-        may_be_unpriced: bool = False,
     ) -> None:
         if finalizers.pending:
             finalizers.drain()
         self.engine, self.request, self.endpoint = engine, request, endpoint
-        self._is_exported, self._may_be_unpriced = is_exported, may_be_unpriced
+        self._is_exported = is_exported
         self._scope = scope = current.get()
         self._context = context_under(scope.run)
         self._labels = labels_under(scope.run, engine.settings, self._context)
@@ -73,9 +74,9 @@ class Call:
         if has_prompt:
             self._accounting.size_prompt(scope.run.owner if scope.run else None, self._conversation_id)
 
-    def prepare_admission(self, can_cap: bool, can_resend: bool, is_soft: bool) -> Reservation:
+    def prepare_admission(self, leeway: Leeway) -> Reservation:
         """Return the reservation to make of `budgets`."""
-        leeway, place = Leeway(can_cap, can_resend, is_soft, self._may_be_unpriced), (self._scope.run, self._context)
+        place = self._scope.run, self._context
         return Reservation(self.engine, self.budgets, self._accounting, leeway, place, self._started // 1000)
 
     def prepare_resending(self, reply: Reply | None, failure: str, is_sdk_retry: bool) -> Reservation | None:
@@ -125,7 +126,7 @@ class Call:
     def start_span(self, is_sending: bool = False) -> OpenSpan:
         request, emitter, run = self.request, self.engine.emitter, self._scope.run
         name, self._opening = call_spans.opening(request.format.operation, request.model, self.endpoint)
-        span = emitter.start(name, self._context, self._opening, SpanKind.CLIENT, self._started, self._is_exported)
+        span = emitter.start(name, self._context, self._opening, _CLIENT, self._started, self._is_exported)
         self._span = span
         try:
             self._is_recorded = span.is_recording()
@@ -219,7 +220,7 @@ class Call:
     def _settle(self, reply: Reply | None) -> None:
         try:
             if self.reservation is None and reply:  # Billed without having been admitted.
-                self.reservation = self.prepare_admission(False, False, True)
+                self.reservation = self.prepare_admission(Leeway(is_soft=True))
             if self.reservation:
                 self.reservation.charge(reply, self.record, self._replaces is not None)
         except Exception:

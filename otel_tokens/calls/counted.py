@@ -9,7 +9,7 @@ from typing import Any, Self
 from opentelemetry import context as otel_context
 
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.calls.admission import Reservation
+from otel_tokens.calls.admission import Leeway, Reservation
 from otel_tokens.calls.background import AwaitedBills
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -58,7 +58,7 @@ class CountedExchange(Exchange):
     def admit(self) -> None:
         call = self._call
         if call.budgets:
-            reservation = call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft)
+            reservation = call.prepare_admission(self._leeway())
             reservation.reserve(call.request.model)
             call.admitted(reservation)
         if call.budgets or self.is_streamed:
@@ -67,11 +67,14 @@ class CountedExchange(Exchange):
     async def admit_async(self) -> None:
         call = self._call
         if call.budgets:
-            reservation = call.prepare_admission(self._can_change_body, self.can_resend, self.is_soft)
+            reservation = call.prepare_admission(self._leeway())
             await reservation.reserve_async(call.request.model)
             call.admitted(reservation)
         if call.budgets or self.is_streamed:
             self._plan_changes()
+
+    def _leeway(self) -> Leeway:
+        return Leeway(self._can_change_body, self.can_resend, self.is_soft, self.may_be_unpriced)
 
     def _plan_changes(self) -> None:
         call = self._call

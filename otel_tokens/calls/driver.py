@@ -131,14 +131,9 @@ def _open(adapter: Adapter) -> Exchange | None:
             found = adapter.describe(match := match.otherwise)
         exchange: Exchange
         if isinstance(found, Request):
-            caches.add_cached_content(engine, found)
-            call = Call(
-                engine,
-                found,
-                adapter.endpoint(match),
-                is_exported=not adapter.is_traced_elsewhere,
-                may_be_unpriced=adapter.may_be_unpriced,
-            )
+            if found.cache_id:
+                caches.add_cached_content(engine, found)
+            call = Call(engine, found, adapter.endpoint(match), not adapter.is_traced_elsewhere)
             exchange = CountedExchange(call, adapter.reply_object, adapter.can_change_body, adapter.is_tentative)
         elif match and match.route.follow_up:
             exchange = _FOLLOW_UPS[match.route.follow_up](engine, match, adapter.endpoint(match))
@@ -147,7 +142,7 @@ def _open(adapter: Adapter) -> Exchange | None:
         else:
             return None
         exchange.awaits_http, exchange.url, exchange.can_resend = adapter.is_sdk, adapter.url, adapter.can_resend
-        exchange.is_soft = adapter.is_soft
+        exchange.is_soft, exchange.may_be_unpriced = adapter.is_soft, adapter.may_be_unpriced
     except Exception:
         fault("reading a request")
         return None

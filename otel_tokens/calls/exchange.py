@@ -31,6 +31,7 @@ class Exchange:
     needs_whole_reply = False  # The HTTP hook must read the body before it reports, as the call may be sent again.
     is_retry = False  # The SDK is trying again, so the HTTP hook must put `changes` over the body itself.
     is_soft = False  # A budget holds only its likely spend, and never caps it.
+    may_be_unpriced = False  # A dollar budget admits it without a price.
     is_answered = False  # A reply has begun.
     url = ""  # Where the request goes, if no route says so.
     sender = 0  # The thread that is sending it now.

@@ -220,6 +220,12 @@ def candidates(method: str, path: str) -> Candidates | None:
 
 
 @lru_cache(maxsize=256)
+def is_listed(method: str, path: str) -> bool:
+    """For the requests of an SDK, whose few paths are worth remembering."""
+    return candidates(method, path) is not None
+
+
+@lru_cache(maxsize=256)
 def find(method: str, path: str, api: str = "") -> Match | None:
     """Return the request's route. `api` is the one that its client or its host is known to speak, if any."""
     word, routes, _ = candidates(method, path) or Candidates("", [])

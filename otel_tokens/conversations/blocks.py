@@ -16,7 +16,7 @@ _KEPT_AS_THEY_ARE = (bytes, bytearray, memoryview)
 
 
 class Block(Struct, eq=False, gc=False):
-    """A part with a size. It is not changed once a state holds it; a new size makes a copy with the same id."""
+    """A part with a size. It is not changed once a ContextState holds it; a new size makes a copy with the same id."""
 
     part: Part
     category: str

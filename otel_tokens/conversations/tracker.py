@@ -1,46 +1,28 @@
 """Follows conversations from call to call: plan before a call is sent, commit once it is billed."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import filterfalse
-from operator import attrgetter, itemgetter
+from collections.abc import Callable, Hashable, Mapping
+from operator import itemgetter
 from typing import Any
 
-from msgspec import Struct
-
-from otel_tokens.conversations import matching, sections
+from otel_tokens.conversations import deltas, matching, sections
 from otel_tokens.conversations.align import Alignment, Prompt
 from otel_tokens.conversations.bill_split import Sizes
-from otel_tokens.conversations.blocks import Block, ContextState, fingerprint, weigh, weigh_json
+from otel_tokens.conversations.blocks import ContextState, fingerprint, weigh, weigh_json
 from otel_tokens.conversations.classify import Classifier
 from otel_tokens.conversations.lines import CHARACTERS_PER_CALL, LineIndex
-from otel_tokens.conversations.prefix import Comparison, compare_openings, compare_turns
-from otel_tokens.conversations.store import FORGOTTEN, MAX_BYTES, Conversation, ConversationOwner, ConversationStore
+from otel_tokens.conversations.plan import UNLIKE, PromptPlan
+from otel_tokens.conversations.prefix import compare_openings, compare_turns
+from otel_tokens.conversations.store import FORGOTTEN, Conversation, ConversationOwner, ConversationStore
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import EMPTY, OVERHEAD, SERVER, BlockRecord, ContextDelta, Echo, Media, Reply, Request
+from otel_tokens.model import EMPTY, SERVER, ContextDelta, Echo, Media, Reply, Request
 from otel_tokens.runtime.guard import LOCK
 
 MAX_LISTED = 400  # Blocks on one span. Past it the smallest are left out, and the analysis says that it is partial.
 _MAX_MODELS = 500
 _tokens_in = itemgetter(1)
 _NOTHING = ContextState()
-_UNLIKE = Comparison(0, None)
 _ALIKE = 100  # Tokens that two openings must have in common to be of one family.
-
-
-class PromptPlan(Struct):
-    aligned: Alignment
-    sizes: Sizes
-    owner: ConversationOwner
-    given_id: str
-    parent: Conversation | None = None
-    continues: bool = True  # False: a new conversation that grew out of `parent`.
-    comparison: Comparison = _UNLIKE
-    family: str = ""
-    template: ContextState | None = None  # Of another conversation, which may open alike.
-    keys: Sequence[Hashable] = ()
-    history_unknown: bool = False
-    sections: Mapping[str, int] = EMPTY  # Known once it is committed.
 
 
 class ConversationTracker:
@@ -157,7 +139,7 @@ class ConversationTracker:
         sent = min(reply.prompt_tokens or billed, billed) if billed else None
         sizes.settle(sent, reply, plan.history_unknown)
         if plan.template and sizes.expected < _ALIKE:
-            plan.comparison, plan.family = _UNLIKE, ""
+            plan.comparison, plan.family = UNLIKE, ""
         elif plan.template and needs_delta:
             plan.comparison = compare_openings(plan.template.blocks, aligned.blocks)
             if plan.comparison.shared < _ALIKE and not plan.comparison.change:
@@ -193,41 +175,9 @@ class ConversationTracker:
         categories = _categories(sizes, billed - sent if billed and sent else 0)
         if not needs_delta:
             return categories, None
-
-        whole = whole or len(aligned.dropped) > self._max_listed
-        changed: Iterable[Block] = state.blocks if whole else aligned.fresh
-        if sizes.resized and not whole:
-            changed = filterfalse(set(base.blocks).__contains__, state.blocks)
-        kept = [block for block in changed if block.category != OVERHEAD]
-        if too_many := len(kept) > self._max_listed:
-            largest = set(sorted(kept, key=attrgetter("tokens"))[-self._max_listed :])
-            kept = [block for block in kept if block in largest]
-        delta = ContextDelta(
-            conversation=conversation.id,
-            number=state.number,
-            origin=f"{parent.id}:{base.number}" if parent and parent is not conversation else "",
-            whole=whole,
-            partial=too_many or lost_track or state.weight > MAX_BYTES,
-            added=[
-                BlockRecord(
-                    block.id,
-                    block.category,
-                    block.tokens,
-                    block.tool[:128],
-                    block.part.call_id[:128],
-                    block.content,
-                    block.target,
-                )
-                for block in kept
-            ],
-            dropped=[block.id for block in aligned.dropped] if aligned.dropped and not whole else (),
-            change=plan.comparison.change,
-            shared=plan.comparison.shared if whole or not aligned.appended else 0,
-            family=conversation.family if whole and conversation.family is not conversation.id else "",
-            client=plan.owner.client if whole else "",
-            echoes=echoes and echoes[: self._max_listed],
+        return categories, deltas.describe(
+            plan, conversation, state, echoes, whole=whole, lost_track=lost_track, max_listed=self._max_listed
         )
-        return categories, delta
 
     def _trace(self, plan: PromptPlan, lines: LineIndex, reply: Reply) -> list[Echo] | None:
         """A first call's text waits for a second call, so that a conversation of one call costs nothing here."""

@@ -13,6 +13,7 @@ _COST_HEADER = "x-litellm-response-cost"
 _MODEL_HEADERS = ("x-ms-served-model", "x-litellm-model-name")  # The body repeats the deployment or the alias.
 _CACHE_HEADERS = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status", "x-openrouter-cache-status")
 _HEADERS = frozenset((_COST_HEADER, *_MODEL_HEADERS, *_CACHE_HEADERS))
+COST_KEYS = ("cost", "estimated_cost", "cost_in_usd_ticks")  # Where `host_cost` looks first.
 _PICODOLLARS_IN_A_TICK = 100  # xAI's unit.
 _MAX_DOLLARS = 1e6
 

@@ -97,8 +97,14 @@ def read_reply(body: Json) -> Reply:
         output.append(message)
         if message.get("tool_calls") or message.get("function_call"):
             called += [text(function.get("name")) for _, function in _calls(message)]
-    reply = Reply(text(get("id")), text(get("model")), None, reasons, output, called)
-    reply.truncated = "length" in reasons
+    reply = Reply(
+        id=text(get("id")),
+        model=text(get("model")),
+        finish_reasons=reasons,
+        output=output,
+        called=called,
+        truncated="length" in reasons,
+    )
     if "service_tier" in body or "system_fingerprint" in body:
         reply.tier, reply.fingerprint = text(get("service_tier")), text(get("system_fingerprint"))
     read_bill(reply, counts)

@@ -1,9 +1,10 @@
 """OpenAI's usage object, with the spellings of the servers and gateways that copy it."""
 
+from itertools import filterfalse
 from typing import Any
 
 from otel_tokens.formats.fees import add_fee, add_unknown
-from otel_tokens.formats.gateways import host_cost
+from otel_tokens.formats.gateways import COST_KEYS, host_cost
 from otel_tokens.formats.values import code, count, mapping, sequence, text
 from otel_tokens.model import NO_TERMS, Json, Reply, Terms, Usage
 
@@ -57,9 +58,11 @@ _MEANINGS = {
     **dict.fromkeys(("request_count", "seconds", "pydantic_ai_gateway", "cost", "cost_details", "is_byok"), ""),
     **dict.fromkeys(("multimodal_tokens", "created_cache_tokens"), ""),
 }
+_PASSED_OVER = frozenset(name for name, meaning in _MEANINGS.items() if not meaning)
 _TERMS = frozenset(
     ("service_tier", "speed", "background_options", "inference_geo", "fallbacks", "models", "modalities")
 )
+_EXTRAS = frozenset((*COST_KEYS, "inference_geo", "speed"))
 _MAX_FALLBACKS = 16
 
 
@@ -87,7 +90,7 @@ def read_terms(body: Json) -> Terms:
 def read_bill(reply: Reply, counts: Any) -> Reply:
     """Give a reply its usage, what else the counts say may be billed, and the cost if the host states one."""
     reply.usage = read_usage(counts, reply)
-    if reply.usage:
+    if reply.usage and not _EXTRAS.isdisjoint(counts):
         reply.cost = host_cost(counts)
         if "inference_geo" in counts or "speed" in counts:  # Claude's, through a gateway.
             reply.region = code(counts.get("inference_geo"))
@@ -121,10 +124,10 @@ def read_usage(counts: Any, reply: Reply | None = None) -> Usage | None:
 
 def _read_parts(usage: Usage, counts: Json, side: str, reply: Reply) -> None:
     """Read the top of a usage object, where `side` is empty, or one of the objects inside it."""
-    for name, value in counts.items():
-        if not value or (meaning := _MEANINGS.get(name)) == "":
+    for name in filterfalse(_PASSED_OVER.__contains__, counts):
+        if not (value := counts[name]):
             continue
-        if meaning in ("input", "output", "tools"):
+        if (meaning := _MEANINGS.get(name)) in ("input", "output", "tools"):
             if not side and isinstance(value, dict) and any(value.values()):
                 _read_parts(usage, value, meaning, reply)
         elif meaning == "read":

@@ -7,6 +7,7 @@ from typing import Any
 from otel_tokens.model import Json
 
 _MAX_COUNT = 10**12
+_NUMBERS = (int, float)
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str, skipkeys=True).encode
@@ -38,7 +39,7 @@ def as_text(value: Any) -> str:
 
 
 def count(value: Any) -> int:
-    return int(value) if type(value) in (int, float) and 0 < value < _MAX_COUNT else 0
+    return int(value) if type(value) in _NUMBERS and 0 < value < _MAX_COUNT else 0
 
 
 def code(value: Any) -> str:

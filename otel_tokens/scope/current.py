@@ -85,7 +85,9 @@ open_in_generators: dict[int, list[WithBlock]] = {}  # The open blocks of each g
 
 class _Current:
     set, reset, as_set = _variable.set, _variable.reset, _variable.get
-    adjust: Callable[[Scope], Scope] | None = None  # Adds the agent whose span a framework has made current.
+
+    def __init__(self) -> None:
+        self.adjust: Callable[[Scope], Scope] | None = None  # Adds the agent whose span a framework has made current.
 
     def get(self) -> Scope:
         """Return the scope without blocks that have ended and with those of the generators that are running."""

@@ -67,7 +67,7 @@ class Emitter:
             return opened
         try:
             parent = context
-            if kind is SpanKind.INTERNAL and attributes.get(names.OPERATION) in TIMED_OPERATIONS:
+            if attributes.get(names.OPERATION) in TIMED_OPERATIONS:
                 opened.on_end, parent = self._measure, Context(context | _OWN)
             if adopted:
                 adopted.set_attributes(attributes)

@@ -1,4 +1,4 @@
-"""LangGraph: each run of a graph is a run of ours. Every way to run one goes through `stream` or `astream`."""
+"""LangGraph: each run of a graph is a run of ours. Every way to run one ends in `stream` or `astream`."""
 
 from collections.abc import AsyncIterator, Iterator
 from functools import partial

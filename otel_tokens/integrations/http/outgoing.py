@@ -148,8 +148,8 @@ class Outgoing(driver.Adapter):
 
     def belongs_to(self, exchange: Exchange) -> bool:
         """Return whether this is the request that an SDK is sending, and not, say, the refresh of its token."""
-        return exchange.awaits_http and bool(
-            routes.candidates(self.method, self.path) or self.address.rstrip("/") == exchange.url.rstrip("/")
+        return exchange.awaits_http and (
+            routes.is_listed(self.method, self.path) or self.address.rstrip("/") == exchange.url.rstrip("/")
         )
 
 
