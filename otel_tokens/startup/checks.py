@@ -9,6 +9,7 @@ from typing import Any
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.runtime.guard import log
 from otel_tokens.settings import PREFIX, Settings
+from otel_tokens.startup import enclosing
 from otel_tokens.telemetry.export import save
 from otel_tokens.telemetry.export.destinations import SIGNALS, Destination, destinations
 
@@ -55,18 +56,18 @@ def check_budget(settings: Settings) -> None:
         configured_budget(settings)
 
 
-def command_line_limit(settings: Settings) -> Settings | None:
-    """Return the settings with the budget of `otel-tokens run`, if the app's own options would replace that."""
-    if not save.bill_files():
-        return None
-    try:
-        given = Settings.load(
-            {}, {name: text for name, text in os.environ.items() if name.startswith(f"{PREFIX}BUDGET_")}
-        )
-    except ConfigurationError:
-        return None  # `check_leniently` has closed the budget.
-    ours, theirs = ({**each.budget_options, "scope": each.budget_scope, "on_event": None} for each in (given, settings))
-    return given if given.budget_options and given.budget_scope == "process" and ours != theirs else None
+def command_line_limits(settings: Settings) -> list[Settings]:
+    """Return the budget of each `otel-tokens run` around this process, unless these settings have that one."""
+    limits = []
+    for variables in enclosing.budgets():
+        given = Settings.load({}, variables)
+        if _budget_of(given) != _budget_of(settings):
+            limits.append(given)
+    return limits
+
+
+def _budget_of(settings: Settings) -> dict[str, Any]:
+    return {**settings.budget_options, "scope": settings.budget_scope, "on_event": None}
 
 
 def check_from_outside() -> Setup:

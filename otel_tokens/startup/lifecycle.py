@@ -20,7 +20,7 @@ from otel_tokens.startup.checks import (
     check,
     check_budget,
     check_leniently,
-    command_line_limit,
+    command_line_limits,
     with_closed_budget,
 )
 from otel_tokens.telemetry.export.manager import ExportManager
@@ -140,8 +140,8 @@ def _start(_: object = None) -> None:
             except ConfigurationError as problem:
                 started = engine.Engine(with_closed_budget(setup.settings, problem), *providers)
             started.emitter.on_start = Sinks(manager, setup.files, setup.settings.live).on_start
-            if (limit := command_line_limit(setup.settings)) and (budget := engine.configured_budget(limit)):
-                started.imposed_budgets = (budget,)
+            limits = map(engine.configured_budget, command_line_limits(setup.settings))
+            started.imposed_budgets = tuple(filter(None, limits))
             if engine.active:
                 started.take_over(engine.active)
             integrations.install()

@@ -267,6 +267,35 @@ def test_the_apps_own_options_do_not_raise_the_limit(apps, server):
     assert len(server.bills) == 2
 
 
+@pytest.mark.parametrize(("outer", "inner"), [("2", "9"), ("9", "2")])
+def test_nested_runs_each_keep_their_budget_and_their_file(apps, server, outer, inner):
+    runs = (
+        *run("--budget-calls", outer, "--save", "outer.jsonl"),
+        *run("--budget-calls", inner, "--save", "inner.jsonl"),
+    )
+    assert "BudgetExceeded" in apps.run("ask(); ask(); ask()", runs, status=1).stderr
+    assert len(server.bills) == 2
+    assert [len(load([str(apps.folder / name)]).turns) for name in ("outer.jsonl", "inner.jsonl")] == [2, 2]
+
+
+def test_each_inner_run_starts_from_zero(apps, server):
+    source = f"""
+        import subprocess
+        ask()
+        if len(sys.argv) == 1:
+            subprocess.run([*{run("--budget-calls", "1")}, sys.executable, "app.py", "inner"], check=True)
+            ask()
+    """
+    assert "BudgetExceeded" in apps.run(source, run("--budget-calls", "2"), status=1).stderr
+    assert len(server.bills) == 2
+
+
+def test_the_commands_own_variables_replace_neither_the_limit_nor_the_file(apps, server):
+    variables = "OTEL_TOKENS_BUDGET_CALLS=9", "OTEL_TOKENS_BUDGET_STORE=memory", "OTEL_TOKENS_SAVE=mine.jsonl"
+    apps.run("ask(); ask()", (*run("--budget-calls", "1", "--save", "run.jsonl"), "env", *variables), status=1)
+    assert len(server.bills) == len(load([str(apps.folder / "run.jsonl")]).turns) == 1
+
+
 def test_a_budget_that_only_warns_leaves_the_exit_status(apps):
     apps.run("ask()", run("--budget-calls", "0"), {"OTEL_TOKENS_BUDGET_ACTION": "warn"})
 
@@ -366,14 +395,15 @@ def test_the_exit_status_stands_when_nobody_reads_the_bill(apps, calls):
         assert process.wait(TIMEOUT) == 7
 
 
-def test_calls_that_a_test_captures_are_on_the_bill(apps):
+def test_calls_that_a_test_captures_are_billed_and_saved(apps):
     source = """
         from otel_tokens.testing import capture
 
         with capture():
             ask()
     """
-    assert "in 1 call" in apps.run(source, run()).stderr
+    assert "in 1 call" in apps.run(source, run("--save", "run.jsonl")).stderr
+    assert saved_names(apps.folder / "run.jsonl") == ["chat gpt-4o"]
 
 
 @pytest.mark.parametrize("options", [[], ["--append"]])
