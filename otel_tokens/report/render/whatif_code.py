@@ -136,12 +136,12 @@ def _openai(policy: Policy, app: App) -> list[str]:
 
 
 def _response_settings(policy: Policy) -> list[str]:
-    settings = ['prompt_cache_options={"ttl": "12h"}'] if policy.cache == "1h" else []
+    """They go in `extra_body`, since older releases of the SDKs refuse or ignore them as arguments."""
+    fields = ['"prompt_cache_options": {"ttl": "12h"}'] if policy.cache == "1h" else []
     if policy.compact_at:
-        settings.append(
-            f'context_management=[\n    {{"type": "compaction", "compact_threshold": {policy.compact_at}}}]'
-        )
-    return settings
+        compaction = f'{{"type": "compaction", "compact_threshold": {policy.compact_at}}}'
+        fields.append(f'"context_management": [\n    {compaction}]')
+    return ["\n".join(_call("extra_body={", fields, "}"))] if fields else []
 
 
 def _langchain(policy: Policy, app: App) -> list[str]:
