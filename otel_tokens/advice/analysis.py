@@ -94,6 +94,11 @@ class Analysis:
         return [finding for finding in self.findings if finding.risk == SURE]
 
     @property
+    def unverified(self) -> list[Finding]:
+        """Duplicates that may be waste. Version 1 records do not tell equal blocks from nearly equal ones."""
+        return [finding for finding in self.findings if finding.kind == "duplicate" and finding.risk != SURE]
+
+    @property
     def waste_tokens(self) -> int:
         return sum(finding.saving_tokens for finding in self.sure)
 

@@ -1,5 +1,7 @@
 """`otel-tokens diff`."""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +11,12 @@ from otel_tokens.cli.reporting import Amount, BadInput, Moment, Options, label_f
 
 if TYPE_CHECKING:
     from otel_tokens.report.recording import Recording
+    from otel_tokens.report.selection import Selection
 
 Sides = list[tuple[str, "Recording"]]
+Reader = Callable[["Selection", bool], "Recording"]  # It is also told whether the calls will be analysed.
+
+_READ_ONCE_UP_TO = 700_000_000  # Bytes, or some 150,000 calls.
 
 
 @click.command()
@@ -63,14 +69,16 @@ def diff(
         raise click.UsageError("Give two sources, or one source and either --label KEY with two values or --at TIME.")
     options = Options(**given)
     projector = options.projector()
-    if keys:
-        a, b = _by_label(options.load(arguments[:1], required), keys[0], arguments[1:])
-    elif at is not None:
-        a, b = _by_time(options.load(arguments, required), at)
-    else:
+    selection = options.selection(required)
+    detail = math.inf if projector or options.everything else None
+    if not keys and at is None:
         a, b = [
-            (name, options.load([source], required)) for name, source in zip(_names(arguments), arguments, strict=True)
+            (name, options.read([source], selection, detail))
+            for name, source in zip(_names(arguments), arguments, strict=True)
         ]
+    else:
+        read = _reader(options, arguments[0], detail)
+        a, b = _by_time(read, selection, at) if at is not None else _by_label(read, selection, keys[0], arguments[1:])
     one_source = bool(keys) or at is not None
     comparison = Comparison(a, b, options.per == "run" if options.per else one_source or None)
     projections = [
@@ -95,24 +103,32 @@ def _names(sources: tuple[str, ...]) -> list[str]:
     return next((names for names in choices if all(names) and names[0] != names[1]), ["A", "B"])
 
 
-def _by_label(recording: "Recording", key: str, values: tuple[str, ...]) -> Sides:
-    from otel_tokens.report.analysis.filtering import label_values, selected
+def _reader(options: Options, source: str, detail: float | None) -> Reader:
+    """Return what reads a selection of one source. A large one is read anew each time, so each side has its detail."""
+    from otel_tokens.report.analysis.filtering import selected
+    from otel_tokens.report.selection import EVERYTHING
+    from otel_tokens.report.sources.folders import size_of
+
+    if detail is None and size_of([source]) > _READ_ONCE_UP_TO:
+        return lambda selection, analysed: options.read([source], selection, None if analysed else 0)
+    whole = options.read([source], EVERYTHING, math.inf)
+    return lambda selection, _: selected(whole, selection)
+
+
+def _by_label(read: Reader, selection: "Selection", key: str, values: tuple[str, ...]) -> Sides:
+    from otel_tokens.report.analysis.filtering import label_values
     from otel_tokens.report.wording import listing, printable
 
-    chosen, selection = values or label_values(recording, key), recording.selection
+    chosen = values or label_values(read(selection, False), key)
     if len(chosen) != 2:
         raise BadInput(
             printable(f"name two values of {key} to compare, the baseline first; it has {listing(chosen, 10)}")
         )
+    return [(value, read(selection._replace(labels={**selection.labels, key: value}), True)) for value in chosen]
+
+
+def _by_time(read: Reader, selection: "Selection", at: float) -> Sides:
     return [
-        (value, selected(recording, selection._replace(labels={**selection.labels, key: value}))) for value in chosen
+        ("before", read(selection._replace(until=min(at, selection.until)), True)),
+        ("after", read(selection._replace(since=max(at, selection.since)), True)),
     ]
-
-
-def _by_time(recording: "Recording", at: float) -> Sides:
-    selection = recording.selection
-    before, after = (
-        selection._replace(until=min(at, selection.until)),
-        selection._replace(since=max(at, selection.since)),
-    )
-    return [("before", recording.select(before)), ("after", recording.select(after))]

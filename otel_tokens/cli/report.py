@@ -52,7 +52,7 @@ def report(
     folder or a pattern of those, or - for standard input. Exits with 1 when a --max limit is exceeded, and with 2 for
     bad input.
     """
-    from otel_tokens.report.analysis import gates, samples
+    from otel_tokens.report.analysis import gates
     from otel_tokens.report.analysis.summary import Summary
     from otel_tokens.report.render import csv_output, json_output, page_contents
     from otel_tokens.report.render.contents import Projection, grouped_document, report_document
@@ -70,10 +70,10 @@ def report(
         detail = math.inf
     elif detail is None and keys and not options.html:
         detail = 0
-    recording = options.load(sources or ["-"], label_filter(labels), detail)
+    recording = options.read(sources or ["-"], options.selection(label_filter(labels)), detail)
     summary, projection = Summary(recording, keys), None
     if projector and summary.turns:
-        per_run = options.per == "run" if options.per else samples.are_repeats(summary.samples)
+        per_run = options.per == "run" if options.per else summary.repeats_one_job
         runs = len(summary.samples) if per_run else 1
         projection = Projection(options.runs_per_day, runs, projector.project(summary.turns, runs))
     gate_results = gates.check(summary, limits)

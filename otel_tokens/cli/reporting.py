@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from otel_tokens.report.analysis.projection import Projector
     from otel_tokens.report.recording import Recording
     from otel_tokens.report.render.layout import Document
+    from otel_tokens.report.selection import Selection
     from otel_tokens.report.sources.files import Progress
 
 GATE_FAILED = 1
@@ -143,30 +144,28 @@ class Options:
     def checked_page(self) -> str | None:
         return self.html and outputs.checked_path(self.html, outputs.REPORT_PAGE, "--html")
 
-    def load(
-        self, sources: Sequence[str], labels: Mapping[str, str] | None = None, detail: float | None = math.inf
-    ) -> "Recording":
-        """Return the calls of the chosen period that have these labels.
-
-        Past `detail` calls, they are condensed. None stands for as many as can be analysed in some seconds.
-        """
-        from otel_tokens.report.analysis.filtering import selected
-        from otel_tokens.report.selection import EVERYTHING, Detail, Selection
-        from otel_tokens.report.sources.folders import size_of
-        from otel_tokens.report.sources.load import load
+    def selection(self, labels: Mapping[str, str] | None = None) -> "Selection":
+        from otel_tokens.report.selection import EVERYTHING, Selection
 
         since, until = -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
         if since >= until:
             raise click.BadParameter(
                 "it must be after --since; a date means the start of that day", param_hint="--until"
             )
-        selection = Selection(since, until, labels or EVERYTHING.labels)
+        return Selection(since, until, labels or EVERYTHING.labels)
+
+    def read(self, sources: Sequence[str], selection: "Selection", detail: float | None) -> "Recording":
+        """Past `detail` calls, they are condensed. None stands for as many as can be analysed in some seconds."""
+        from otel_tokens.report.analysis.filtering import selected
+        from otel_tokens.report.selection import Detail
+        from otel_tokens.report.sources.folders import size_of
+        from otel_tokens.report.sources.load import load
+
         self.checked_page()
-        limit = (
-            Detail(DETAIL_IF_LARGE if size_of(sources) > LARGE else DETAIL, MAX_BLOCKS)
-            if detail is None
-            else Detail(detail)
-        )
+        if detail is None:
+            limit = Detail(DETAIL_IF_LARGE if size_of(sources) > LARGE else DETAIL, MAX_BLOCKS)
+        else:
+            limit = Detail(detail)
         with _progress_bar() as progress:
             return selected(load(sources, self.prices, self.model, progress, detail=limit, wanted=selection), selection)
 

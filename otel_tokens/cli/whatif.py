@@ -55,7 +55,7 @@ def whatif(
         prices=prices,
         model=model,
     )
-    recording = options.load(sources or ["-"], None, detail)
+    recording = options.read(sources or ["-"], options.selection(), detail)
     result, notes = what_if(recording.turns, policy, recording.prices), recording.notes
     if left_out := recording.condensed.count if recording.condensed else 0:
         calls = len(recording.turns)

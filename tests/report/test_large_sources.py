@@ -92,6 +92,23 @@ def test_whatif_says_which_calls_it_left_out(service, spans):
     assert as_json("whatif", spans)["calls_left_out"] == 0
 
 
+@pytest.mark.parametrize("sides", [("--label", "tenant", "north", "south"), ("--at", "2026-03-03")])
+def test_a_diff_of_a_large_source_bills_every_call_and_analyses_both_sides(spans, monkeypatch, sides):
+    whole = as_json("diff", spans, *sides)
+    monkeypatch.setattr("otel_tokens.cli.diff._READ_ONCE_UP_TO", 0)
+    monkeypatch.setattr("otel_tokens.cli.reporting.DETAIL", 3)
+    large = as_json("diff", spans, *sides)
+    for side in ("baseline", "candidate"):
+        assert large[side]["analysed_calls"] == 3 < whole[side]["analysed_calls"]
+        for measure in ("total_tokens", "cost_usd", "calls"):
+            assert large[side]["measures"][measure] == pytest.approx(whole[side]["measures"][measure])
+    assert (large["noise"], large["total_change"]) == (
+        pytest.approx(whole["noise"]),
+        pytest.approx(whole["total_change"]),
+    )
+    assert "come from the first 3 and 3" in flat(cli("diff", spans, *sides).stdout)
+
+
 def test_worker_processes_give_the_same_bill_and_the_right_line(service, spans, tmp_path, monkeypatch):
     whole, lines = bill(spans, detail=0), service.spans
     monkeypatch.setattr(files, "PART_BYTES", 6000)

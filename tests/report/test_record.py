@@ -6,6 +6,9 @@ import pytest
 
 from otel_tokens.advice.analysis import Analysis
 from otel_tokens.model import BlockRecord, ContextDelta, Cost, PrefixChange
+from otel_tokens.report.analysis import gates
+from otel_tokens.report.analysis.summary import Summary
+from otel_tokens.report.recording import Recording
 from otel_tokens.telemetry import record
 
 VERSION_1 = '[1,700,2,["search"],"c1",3,"c0:2",true,false,[[5,"file_reads",900,"cat","id",4,6]],[2],["tools","x",80]]'
@@ -42,6 +45,9 @@ def test_a_duplicate_in_version_1_may_have_differed_and_so_is_a_bet():
 
     turns = [turn(number, [[number, "file_reads", 1000, "cat", f"id{number}", 1, 0]]) for number in (1, 2)]
     assert [(finding.kind, finding.risk) for finding in Analysis(turns).findings] == [("duplicate", "behavior")]
+    summary = Summary(Recording(turns))
+    strict, loose = (gates.check(summary, gates.Limits(waste=limit))[0] for limit in (5, 90))
+    assert (strict.passed, loose.passed) == (False, True) and "cannot be checked" in strict.message
 
 
 @pytest.mark.parametrize("field", ['"shared":-1', '"echoes":[[1,2,"many",4]]', '"echoes":[[1,2]]'])

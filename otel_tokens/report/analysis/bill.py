@@ -266,6 +266,10 @@ class Bill:
             runs = _count_distinct([tally.run_ids for tally in tallies])
             yield tuple(path), runs, _totals(tallies), max(tally.peak_context for tally in tallies)
 
+    @cached_property
+    def has_calls_outside_runs(self) -> bool:
+        return any(0 in group.runs for group in self.sums.groups)
+
     def _tallies(self, by: int) -> dict[str | tuple[str, ...], list[Tally]]:
         found: dict[str | tuple[str, ...], list[Tally]] = {}
         for group in self.sums.groups:

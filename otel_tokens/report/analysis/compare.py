@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from otel_tokens.advice.analysis import growth
 from otel_tokens.report.analysis import noise
 from otel_tokens.report.analysis.gates import GateResult, in_percent, judge, missing_calls, missing_prices
-from otel_tokens.report.analysis.samples import Sample, are_repeats
-from otel_tokens.report.analysis.summary import Summary, totals_of
+from otel_tokens.report.analysis.run_sums import RunSums
+from otel_tokens.report.analysis.samples import Sample
+from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.recording import Recording, SourceError
 from otel_tokens.report.wording import OUTPUT
 
@@ -26,74 +27,47 @@ def change(before: float, after: float) -> float | None:
     return after / before - 1 if before else None if after else 0.0
 
 
-class _Measures(NamedTuple):
-    total_tokens: int
-    input_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-    reasoning_tokens: int
-    cost_usd: float | None
-    calls: int
-    seconds: float
-    peak_context: int | None
-    output_ratio: float | None
-    input_growth: float | None
-
-
-def _measure(sample: Sample) -> _Measures:
-    totals, grown = totals_of(sample.turns), growth(sample.turns)
-    usage = totals.usage
-    return _Measures(
-        usage.total_tokens,
-        usage.input_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.output_tokens,
-        usage.reasoning_tokens,
-        totals.cost,
-        totals.calls,
-        sample.duration,
-        grown and grown.peak_context,
-        grown and grown.output_ratio,
-        grown and grown.input_growth,
-    )
-
-
 def _spread(values: Sequence[Any]) -> Spread | None:
     """None where any run lacks the measure."""
-    return None if None in values else Spread(fmean(values), median(values), min(values), max(values))
+    return None if not values or None in values else Spread(fmean(values), median(values), min(values), max(values))
 
 
 class Side:
+    """Its tokens, cost and calls cover every call. The other measures are those of the calls that were analysed."""
+
     def __init__(self, name: str, summary: Summary, per_run: bool) -> None:
         self.name, self.summary = name, summary
         self.quoted = f'"{name}"'  # For sentences, where a name such as "tools" would read as a word.
+        self.sums = RunSums(summary.bill, per_run)
+        self.runs = self.sums.count
+        self.measures = {key: _spread(values) for key, values in self.sums.measures.items()}
+        if summary.totals.unpriced_calls:
+            self.measures["cost_usd"] = None
         samples = summary.samples if per_run else [Sample(None, summary.turns)]
-        self.runs = len(samples)
-        self._samples, self._measured = samples, list(map(_measure, samples))
-        columns = zip(*self._measured, strict=True)
-        self.measures = dict(zip(_Measures._fields, map(_spread, columns), strict=True))
+        growths = [growth(sample.turns) for sample in samples]
+        self.measures["seconds"] = (
+            _spread([sample.duration for sample in samples]) if per_run or not summary.is_sampled else None
+        )
+        for key in ("peak_context", "output_ratio", "input_growth"):
+            self.measures[key] = _spread([grown and getattr(grown, key) for grown in growths])
         parts = summary.categories | {OUTPUT: summary.totals.usage.output_tokens}
         self.parts = {name: tokens / self.runs for name, tokens in parts.items()}
-        self.tools = {tool.name: tool.lifetime_tokens / self.runs for tool in summary.analysis.tools}
+        analysed_runs = self.runs * len(summary.turns) / summary.totals.calls or 1
+        self.tools = {tool.name: tool.lifetime_tokens / analysed_runs for tool in summary.analysis.tools}
         waste = Counter[str]()
-        for finding in summary.analysis.sure:
+        for finding in (*summary.analysis.sure, *summary.analysis.unverified):
             waste[finding.kind] += finding.saving_tokens
-        self.waste = {kind: tokens / self.runs for kind, tokens in waste.items()}
+        self.waste = {kind: tokens / analysed_runs for kind, tokens in waste.items()}
+
+    @property
+    def top_level_runs(self) -> int:
+        """Calls outside any run count as one more."""
+        runs = self.summary.bill.overall.runs
+        return (runs.number if runs else 0) + self.summary.bill.has_calls_outside_runs
 
     def mean(self, key: str) -> float | None:
         spread = self.measures[key]
         return spread and spread.mean
-
-    def units(self, key: str) -> list[noise.Unit]:
-        """Return a measure of each conversation's runs together, and of each other run by itself."""
-        units: dict[str | int, noise.Unit] = {}
-        for place, (sample, measured) in enumerate(zip(self._samples, self._measured, strict=True)):
-            name = sample.turns[0].conversation_id or place
-            amount, runs = units.get(name, (0.0, 0))
-            units[name] = noise.Unit(amount + getattr(measured, key), runs + 1)
-        return list(units.values())
 
 
 class TotalChange(NamedTuple):
@@ -127,21 +101,21 @@ class Comparison:
         """Unless told, it compares run by run when both sides repeat one job, and otherwise their totals."""
         summaries = [(name, Summary(recording)) for name, recording in (baseline, candidate)]
         for name, summary in summaries:
-            if not summary.turns:
+            if not summary.totals.calls:
                 raise SourceError(f"{name}: no model calls to compare")
-        self.per_run = all(are_repeats(summary.samples) for _, summary in summaries) if per_run is None else per_run
+        self.per_run = all(summary.repeats_one_job for _, summary in summaries) if per_run is None else per_run
         self.baseline, self.candidate = self.sides = [Side(*each, self.per_run) for each in summaries]
         self.parts = shifts(self.baseline.parts, self.candidate.parts)
         self.tools = shifts(self.baseline.tools, self.candidate.tools)
         self.waste = shifts(self.baseline.waste, self.candidate.waste)
         # Only one measure is tested, as each further test would be a further chance of a false alarm.
         self.measure = "cost_usd" if all(side.mean("cost_usd") for side in self.sides) else "total_tokens"
-        self.interval = noise.interval(self.baseline.units(self.measure), self.candidate.units(self.measure))
+        self.interval = noise.interval(*(side.sums.units(self.measure) for side in self.sides))
 
     @property
     def total_change(self) -> TotalChange | None:
         """None where a side has no runs to count, or each has one."""
-        counts = [len(side.summary.samples) for side in self.sides]
+        counts = [side.top_level_runs for side in self.sides]
         if max(counts) < 2 or not all(side.summary.bill.overall.runs for side in self.sides):
             return None
         before, after = ((side.mean(self.measure) or 0) * side.runs for side in self.sides)

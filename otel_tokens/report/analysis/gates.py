@@ -62,6 +62,17 @@ def missing_prices(summary: Summary) -> str:
     return ""
 
 
+def _waste(summary: Summary, limit: float) -> tuple[float | None, str]:
+    """Return the waste in percent, or why it is not known."""
+    analysis, sure = summary.analysis, summary.waste_share
+    if sure is None:
+        return None, "these spans do not say what was in the context"
+    most = 100 * (summary.share_saved_by([*analysis.sure, *analysis.unverified]) or 0)
+    if analysis.unverified and sure * 100 <= limit < most:
+        return None, f"it may be {in_percent(most)}, but spans from 0.1.0 do not say whether their duplicates are exact"
+    return sure * 100, ""
+
+
 def check(summary: Summary, limits: Limits) -> list[GateResult]:
     if all(limit is None for limit in limits):
         return []
@@ -69,13 +80,13 @@ def check(summary: Summary, limits: Limits) -> list[GateResult]:
     unpriced = missing_prices(summary)
     chats = [turn for turn in summary.turns if turn.operation != "embeddings"]
     fullest = (grown.peak_utilization or 0) * 100 if grown and all(turn.window for turn in chats) else None
-    waste = None if summary.waste_share is None else summary.waste_share * 100
+    waste, no_waste = (None, "") if limits.waste is None else _waste(summary, limits.waste)
     measures: dict[str, tuple[float | None, str, Callable[[float], str], str]] = {
         "tokens": (totals.usage.total_tokens, "tokens", number, ""),
         "cost": (None if unpriced else totals.cost, "cost", price, unpriced),
         "context": (grown.peak_context if grown else 0, "peak context", number, ""),
         "window": (fullest, "peak use of the window", in_percent, "a model's window is unknown; give --prices FILE"),
-        "waste": (waste, "waste", in_percent, "these spans do not say what was in the context"),
+        "waste": (waste, "waste", in_percent, no_waste),
     }
     gate_results = []
     for gate, limit in limits._asdict().items():

@@ -41,8 +41,3 @@ def split(recording: Recording) -> list[Sample]:
             samples[key] = Sample(top)
         samples[key].turns.append(turn)
     return list(samples.values())
-
-
-def are_repeats(samples: list[Sample]) -> bool:
-    """Runs of one name repeat one job. Runs of several names, or calls outside any, are the steps of one."""
-    return all(sample.run for sample in samples) and len({sample.run.name for sample in samples if sample.run}) == 1

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from otel_tokens.advice.analysis import Analysis, Growth, growth
+from otel_tokens.advice.finding import Finding
 from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
 from otel_tokens.formats.mcp_names import server_of
 from otel_tokens.model import PICO, STATIC, BudgetEvent, CallRecord, Totals
@@ -97,6 +98,11 @@ class Summary:
         return samples.split(self.recording)
 
     @property
+    def repeats_one_job(self) -> bool:
+        """Runs of one name repeat one job. Runs of several names, or calls outside any, are the steps of one."""
+        return not self.bill.has_calls_outside_runs and len({agent.path[:1] for agent in self.agents}) == 1
+
+    @property
     def models(self) -> dict[str, Totals]:
         return self.bill.models
 
@@ -136,11 +142,14 @@ class Summary:
 
         None where no call says what was in its context.
         """
+        return self.share_saved_by(self.analysis.sure)
+
+    def share_saved_by(self, findings: Sequence[Finding]) -> float | None:
         sent, cost = self.analysed.usage.input_tokens, self.analysed.known_cost / PICO
         if not (sent and self.analysis.histories):
             return None
-        saved = sum(finding.saving_cost or 0 for finding in self.analysis.sure)
-        return max(self.waste_tokens / sent, saved / cost if cost else 0)
+        tokens, saved = sum(each.saving_tokens for each in findings), sum(each.saving_cost or 0 for each in findings)
+        return max(tokens / sent, saved / cost if cost else 0)
 
     @cached_property
     def conversations(self) -> dict[str, str]:

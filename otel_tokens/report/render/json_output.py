@@ -234,6 +234,7 @@ def _side(side: Side, projection: Projection | None) -> Json:
         "name": side.name,
         "runs": side.runs,
         "totals": figures_json(side.summary.bill.overall),
+        "analysed_calls": len(side.summary.turns),
         "measures": {key: spread and spread._asdict() for key, spread in side.measures.items()},
         "projection": _projection(projection),
         "uncounted": _uncounted(side.summary),

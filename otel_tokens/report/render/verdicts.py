@@ -25,7 +25,7 @@ def lines(comparison: Comparison) -> Iterator[Line]:
         )
     elif comparison.change(comparison.measure):
         yield Line("The difference may be noise: it takes four independent runs a side to tell.", "quiet")
-    if (total := comparison.total_change) and (runs := len(b.summary.samples) - len(a.summary.samples)):
+    if (total := comparison.total_change) and (runs := b.top_level_runs - a.top_level_runs):
         count = f"{number(abs(runs))} {'more' if runs > 0 else 'fewer'} run{'s' * (abs(runs) > 1)}"
         yield Line(
             f"In all, {show(total.baseline)} became {show(total.candidate)}: {signed(total.more_runs)} from {count}, "
