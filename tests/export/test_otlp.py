@@ -117,7 +117,8 @@ def test_a_dead_collector_costs_one_line(apps, protocol, hangs):
     with dead_endpoint(hangs) as url:
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
         (line,) = apps.run(source, env=variables).stderr.splitlines()
-    assert line.startswith(f"otel-tokens: traces could not be sent to {url.removeprefix('http://')} over {protocol}: ")
+    where = f"{url.removeprefix('http://')} over {protocol}"
+    assert line.startswith(tuple(f"otel-tokens: {kind} could not be sent to {where}: " for kind in ("traces", "metrics")))
 
 
 def test_a_full_queue_costs_one_line(apps):
