@@ -23,8 +23,13 @@ def until_empty(read):
 
 
 def into_buffer(file):
+    def read():
+        while not (size := file.readinto(buffer)) and not file.isclosed():
+            pass  # urllib3 1.x may give nothing in the middle of gzip.
+        return bytes(buffer[:size])
+
     buffer = bytearray(50)
-    return until_empty(lambda: bytes(buffer[: file.readinto(buffer)]))
+    return until_empty(read)
 
 
 def copied(file):

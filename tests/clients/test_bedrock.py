@@ -37,6 +37,7 @@ def categories(span):
 
 
 def test_converse_follows_a_conversation_whose_cache_point_moves(server, captured):
+    pytest.importorskip("botocore", minversion="1.41")
     client = server.boto3()
     request = {"modelId": CLAUDE, "system": [{"text": "Be brief. " * 40}, CACHE_POINT], "toolConfig": TOOLS}
     image = {"image": {"format": "png", "source": {"bytes": PNG}}}

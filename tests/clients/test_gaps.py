@@ -70,6 +70,7 @@ def test_a_free_request_is_left_alone(captured, url):
 
 
 def test_bedrock_agents_are_reported_and_counting_tokens_is_not(server, captured):
+    pytest.importorskip("botocore", minversion="1.41")
     server.respond = lambda body: Script(body={})
     server.boto3("bedrock-agent-runtime").retrieve_and_generate(input={"text": "a"})
     server.boto3().count_tokens(modelId="a.b", input={"converse": {}})

@@ -118,7 +118,9 @@ def test_a_dead_collector_costs_one_line(apps, protocol, hangs):
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
         (line,) = apps.run(source, env=variables).stderr.splitlines()
     where = f"{url.removeprefix('http://')} over {protocol}"
-    assert line.startswith(tuple(f"otel-tokens: {kind} could not be sent to {where}: " for kind in ("traces", "metrics")))
+    assert line.startswith(
+        tuple(f"otel-tokens: {kind} could not be sent to {where}: " for kind in ("traces", "metrics"))
+    )
 
 
 def test_a_full_queue_costs_one_line(apps):
