@@ -27,9 +27,14 @@ INTEGRATIONS = {
     "django.http.response": "web.responses",
     "quart.wrappers.response": "web.responses",
     "litestar.response.streaming": "web.responses",
+    "falcon.response": "web.responses",
+    "falcon.asgi.response": "web.responses",
+    "sanic.response.types": "web.responses",
+    "webob.response": "web.responses",
     "fastapi.dependencies.utils": "web.fastapi",
     "fastapi.routing": "web.fastapi",
-    "flask.app": "web.flask",
+    "flask.app": "web.views",
+    "bottle": "web.views",
     "openai._base_client": "sdks.openai",
     "anthropic._base_client": "sdks.anthropic",
     "google.genai._api_client": "sdks.gemini",
@@ -84,6 +89,7 @@ INTEGRATIONS = {
 # These also carry other traffic. They get light hooks, which import the engine at the first request for a model.
 CLIENTS = (
     *("httpx", "httpx2", "requests.sessions", "aiohttp", "http.client", "urllib.request", "urllib3.connectionpool"),
+    *("tornado.httpclient", "niquests.async_session"),
     *("botocore.client", "botocore.auth", "aiobotocore.client", "grpc._channel", "grpc.aio._channel"),
     *("opentelemetry.trace", "opentelemetry.sdk.trace"),
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),

@@ -71,6 +71,10 @@ def _http_client(connection: Any, method: str, url: str, *_: Any, **__: Any) -> 
     return in_flight.get() is None and _is_of_interest(method, host, url.partition("?")[0])
 
 
+def _tornado(client: Any, request: Any, *_: Any, method: str = "GET", **__: Any) -> bool:
+    return _url_is_of_interest(method, request) if isinstance(request, str) else _request_object(client, request)
+
+
 def _botocore(client: Any, *_: Any, **__: Any) -> bool:
     return bool(client._service_model.service_name.startswith("bedrock"))
 
@@ -127,6 +131,8 @@ _HOOKS = {
     "urllib.request": (_Hook("OpenerDirector.open", _urllib, "http.urllib.send"),),
     "http.client": (_Hook("HTTPConnection.request", _http_client, "http.http_client.send"),),
     "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
+    "tornado.httpclient": (_Hook("AsyncHTTPClient.fetch", _tornado, "http.tornado.send"),),
+    "niquests.async_session": (_Hook("AsyncSession.send", _request_object, "http.niquests.send_async"),),
     "aiobotocore.client": (_Hook("AioBaseClient._make_api_call", _botocore, "sdks.botocore.send_async"),),
     "botocore.client": (_Hook("BaseClient._make_api_call", _botocore, "sdks.botocore.send"),),
     "botocore.auth": (_Hook("SigV4Auth.add_auth", _note_signer, ""),),

@@ -97,6 +97,18 @@ def bound(body: Any) -> Any:
     return _SyncBody(body) if hasattr(body, "__iter__") else body
 
 
+def bound_function(write: Callable[..., Any]) -> Callable[..., Any]:
+    """Return an async function that writes a body in the current scope."""
+    frame = _Sending()
+
+    async def write_in_scope(*args: Any, **kwargs: Any) -> Any:
+        return await frame.call_async(write, args, kwargs)
+
+    finalizers.watch()
+    weakref.finalize(write_in_scope, frame.close)
+    return write_in_scope
+
+
 class ViewWatch:
     """Tells whether a view returned from inside a `with` block, for a framework that makes the response later."""
 
@@ -105,6 +117,11 @@ class ViewWatch:
         self._last: tuple[FrameType, int, Frame] | None = None
 
     def note_exit(self, caller: FrameType, block: WithBlock, inside: Frame) -> None:
+        # The block may be inside a context manager of the app's, or on an ExitStack.
+        while (parent := caller.f_back) and (_is_contextlib(caller) or _is_contextlib(parent)):
+            if caller.f_code is self.view:
+                break
+            caller = parent
         if caller.f_code is self.view:
             is_unwinding = self._last and block in self._last[2].scope.blocks
             self._last = caller, caller.f_lineno, self._last[2] if self._last and is_unwinding else inside
@@ -124,6 +141,10 @@ class ViewWatch:
         finally:
             watched_view.reset(token)
             self.view = self._last = None
+
+
+def _is_contextlib(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "contextlib"
 
 
 watched_view: ContextVar[ViewWatch | None] = ContextVar("otel_tokens.view", default=None)

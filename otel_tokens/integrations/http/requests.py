@@ -11,10 +11,10 @@ from otel_tokens.integrations.http import files, lengths, outgoing
 
 
 def send(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    return outgoing.send(_Request(wrapped, *args, **kwargs))
+    return outgoing.send(Request(wrapped, *args, **kwargs))
 
 
-class _Request(outgoing.Outgoing):
+class Request(outgoing.Outgoing):
     def __init__(self, wrapped: Any, request: Any, **options: Any) -> None:
         super().__init__(request.method, request.url)
         self._request, self._wrapped, self._options = request, wrapped, options
@@ -45,7 +45,7 @@ class _Request(outgoing.Outgoing):
         if response.status_code >= 300:
             exchange.rejected(response.status_code)
         elif isinstance(response._content, bytes):
-            response._content = response_body.read_whole(exchange, response.headers, response.content)
+            response._content = response_body.read_whole(exchange, response.headers, response._content)
             lengths.correct(exchange, response.headers, response._content)
         elif body := files.watch(exchange, response.headers, response.raw):  # Every way of reading ends there.
             body.on_cut_short = partial(outgoing.keep_content, weakref.ref(response))

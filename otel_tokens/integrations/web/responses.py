@@ -8,10 +8,10 @@ from typing import Any
 from opentelemetry import context as otel_context
 
 from otel_tokens.runtime.guard import fault
-from otel_tokens.runtime.patching import wrap
+from otel_tokens.runtime.patching import undo, wrap
 from otel_tokens.scope.current import EMPTY, current
 from otel_tokens.scope.lazy_streams import Reading
-from otel_tokens.scope.responses import bound
+from otel_tokens.scope.responses import bound, bound_function
 
 # By module: the method that takes a body as its first argument, and that argument's name.
 _BODIES = {
@@ -22,6 +22,12 @@ _BODIES = {
     "quart.wrappers.response": ("IterableBody.__init__", "iterable"),
     "litestar.response.streaming": ("Stream.__init__", "content"),
 }
+# By module: a class, and its attribute that a body is assigned to.
+_ATTRIBUTES = {
+    "falcon.response": ("Response", "stream"),
+    "falcon.asgi.response": ("Response", "sse"),
+    "webob.response": ("Response", "app_iter"),
+}
 _IN_THREADS = ("content", "iterator")
 _MADE_IN = "_otel_tokens_made_in"
 
@@ -30,9 +36,37 @@ def patch(module: ModuleType) -> None:
     if module.__name__ == "starlette.background":
         wrap(module, "BackgroundTask.__init__", _remember)
         wrap(module, "BackgroundTask.__call__", _run_task)
-    else:
-        method, argument = _BODIES[module.__name__]
-        wrap(module, method, partial(bind_body, argument))
+    if module.__name__ == "sanic.response.types":
+        wrap(module, "ResponseStream.__init__", _bind_writer, optional=True)
+    if module.__name__ == "webob.response":
+        wrap(module, "Response.__init__", _bind_app_iter)
+    if body := _BODIES.get(module.__name__):
+        wrap(module, body[0], partial(bind_body, body[1]))
+    if attribute := _ATTRIBUTES.get(module.__name__):
+        _bind_assignments(getattr(module, attribute[0]), attribute[1])
+
+
+def _bind_assignments(kind: type, name: str) -> None:
+    original = vars(kind)[name]  # A slot or a property.
+
+    def assign(response: Any, body: Any) -> None:
+        original.__set__(response, body if current.get() is EMPTY else bound(body))
+
+    setattr(kind, name, property(original.__get__, assign, original.__delete__, original.__doc__))
+    undo.append(partial(setattr, kind, name, original))
+
+
+def _bind_app_iter(wrapped: Any, response: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    if current.get() is not EMPTY:
+        response._app_iter = bound(response._app_iter)
+
+
+def _bind_writer(wrapped: Any, stream: Any, args: Any, kwargs: Any) -> None:
+    """Sanic takes a function that writes the body."""
+    wrapped(*args, **kwargs)
+    if current.get() is not EMPTY:
+        stream.streaming_fn = bound_function(stream.streaming_fn)
 
 
 def bind_body(argument: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

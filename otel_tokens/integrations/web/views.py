@@ -1,8 +1,8 @@
-"""Flask makes the response for a generator only after the view has returned it, and its blocks have ended."""
+"""Flask and Bottle make the response for a generator only after the view has returned it, and its blocks have ended."""
 
 import inspect
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +11,10 @@ from otel_tokens.scope.responses import ViewWatch, bound
 
 
 def patch(module: ModuleType) -> None:
-    wrap(module, "Flask.dispatch_request", partial(_dispatch, module))
+    if module.__name__ == "bottle":
+        wrap(module, "Route._make_callback", _make_callback)
+    else:
+        wrap(module, "Flask.dispatch_request", partial(_dispatch, module))
 
 
 def _dispatch(module: ModuleType, wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
@@ -19,9 +22,19 @@ def _dispatch(module: ModuleType, wrapped: Any, app: Any, args: Any, kwargs: Any
     view = app.view_functions.get(request.endpoint) if request else None
     if view_class := getattr(view, "view_class", None):
         view = getattr(view_class, request.method.lower(), view_class.dispatch_request)
+    return _call(view, wrapped, *args, **kwargs)
+
+
+def _make_callback(wrapped: Any, route: Any, args: Any, kwargs: Any) -> Any:
+    callback = wrapped(*args, **kwargs)
+    return wraps(callback)(partial(_call, route.callback, callback))
+
+
+def _call(view: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a handler that runs the view, and bind the body that it returns."""
     watch = ViewWatch(getattr(view and inspect.unwrap(view), "__code__", None))
     with watch.watching():
-        return watch.rebind(wrapped(*args, **kwargs), _bind)
+        return watch.rebind(handler(*args, **kwargs), _bind)
 
 
 def _bind(result: Any) -> Any:
