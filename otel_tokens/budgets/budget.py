@@ -117,7 +117,7 @@ class BudgetState:
         return account
 
     def account(self) -> Account:
-        """The account that a call made now is charged to, however late it ends."""
+        """Return the account that a call made now is charged to, however late it ends."""
         account = self._account
         if self._series:
             # With no engine it keeps to the last one's ledgers, so that it can be read after `capture()`.
@@ -140,7 +140,7 @@ class BudgetState:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The arguments that make this budget again. Unless it is in memory, they work in any process."""
+        """Return the arguments that make this budget again. Unless it is in memory, they work in any process."""
         home = self.account().home
         url = home.url if home else self._moved_to
         return self._options | {"store": url} if url else self._options

@@ -25,7 +25,7 @@ class Replies:
 
     @property
     def longest(self) -> int:
-        """The longest of the last one or two hundred; 0 before the first."""
+        """Return the longest of the last one or two hundred replies, or 0 before the first."""
         return max(self._longest, self._longest_before)
 
     def add(self, output: int, reasoning: int) -> None:

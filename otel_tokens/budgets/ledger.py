@@ -116,7 +116,10 @@ class StoreError(RuntimeError):
 
 
 def fits(account: Account, used: Amounts, held: Amounts, need: Amounts) -> bool:
-    """A call that needs none of a unit fits even where that is overdrawn, so a free model runs on spent dollars."""
+    """Return whether the account has room for `need`.
+
+    A call that needs none of a unit fits even where that is overdrawn, so a free model runs on spent dollars.
+    """
     for limit in account.limits:
         unit = limit.unit
         if need[unit] and used[unit] + held[unit] + need[unit] > limit.most:

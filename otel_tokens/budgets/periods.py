@@ -10,7 +10,7 @@ _A_MONDAY = 4 * 86400  # The epoch was a Thursday.
 
 
 def bounds(per: str, at: float) -> tuple[int, int]:
-    """When the period that holds `at` starts and ends, in seconds since the epoch."""
+    """Return when the period that holds `at` starts and ends, in seconds since the epoch."""
     if per == "month":
         year, month = time.gmtime(at)[:2]
         first = datetime(year, month, 1, tzinfo=UTC)

@@ -124,7 +124,10 @@ def _longest_reply(
 
 
 def _hold(room: Room, taken: Amounts, expected: SpendEstimate, output: int) -> Amounts:
-    """What hosted tools may add is held as far as there is room for it. It keeps other calls out, and refuses none."""
+    """Return what the call holds of one budget.
+
+    What hosted tools may add is held as far as there is room for it. It keeps other calls out, and refuses none.
+    """
     amounts = expected.amounts(output)
     if expected.extra is NOTHING:
         return amounts

@@ -177,7 +177,10 @@ class StoreReservation(Screening):
         return len(standings) < len(self.active.accounts) or any(any(each.held) for each in standings.values())
 
     def _follow_budgets(self, waiter: Waiter) -> None:
-        """A period may have ended meanwhile, or a budget moved to another store."""
+        """Switch to the budgets' current accounts.
+
+        A period may have ended meanwhile, or a budget moved to another store.
+        """
         active = active_budgets_of(self.budgets)
         if active.accounts != self.active.accounts:
             self._release()

@@ -19,7 +19,7 @@ class Screening(Settlement):
         return alerts.no_room(status, expected.need_of(status.account)[unit], expected.most if is_uncapped else 0)
 
     def _screen(self, model: str, accounts: Sequence[Account]) -> None:
-        """The checks that need no store."""
+        """Refuse the call if it is too large or has no price. These checks need no store."""
         expected, found = self.expected, []
         for account in accounts:
             most = account.terms.call_input
@@ -38,7 +38,7 @@ class Screening(Settlement):
             warn_once(f"calls are going out unchecked by a budget, because {standing.error}.")
 
     def _add(self, found: Sequence[BudgetAlert]) -> None:
-        """One trip for each budget."""
+        """Keep the first alert of each budget."""
         for alert in found:
             if not any(known.account is alert.account for known in self._alerts):
                 self._alerts += (alert,)

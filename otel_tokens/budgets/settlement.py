@@ -21,7 +21,7 @@ _first_own_ticket = 0
 
 
 def _disown_inherited_calls() -> None:
-    """A forked child can see the end of a stream that its parent pays for."""
+    """Keep a forked child from settling its parent's calls, whose streams it may see end."""
     global _first_own_ticket
     _first_own_ticket = next(_tickets)
 
@@ -48,11 +48,14 @@ class Settlement:
         raise NotImplementedError
 
     def expect(self, alert: BudgetAlert) -> None:
-        """The caller announces this one, so settling need not say that the same limit was crossed."""
+        """Note an alert that the caller announces, so that settling does not report the same limit again."""
         self._alerts += (alert,)
 
     def settle(self, spend: Amounts) -> None:
-        """Only the first settlement has a hold to drop; a further one is a further charge."""
+        """Charge every budget, and drop the hold.
+
+        Only the first settlement has a hold to drop; a further one is a further charge.
+        """
         if self._ticket < _first_own_ticket:
             return
         if hold := open_holds.pop(self._ticket, None):
@@ -67,7 +70,7 @@ class Settlement:
                 self.announce(alert)
 
     def _wait_for(self, answer: Pending[AccountTotals], spend: Amounts) -> AccountTotals:
-        """Nothing, if the answer is left to be reported when it comes."""
+        """Return the store's totals. They are empty while its answer is pending, and are then reported later."""
         loop = running_loop()
         if not (loop or self._in_async or answer.store.failing):
             answer.wait()
@@ -79,7 +82,10 @@ class Settlement:
         return []
 
     def _announce_later(self, loop: Any, crossings: list[BudgetAlert]) -> None:
-        """The store's thread must not run the app's callbacks, which may ask the store something."""
+        """Announce the crossings on another thread.
+
+        The store's thread must not run the app's callbacks, which may ask the store something.
+        """
         if crossings:
             finalizers.pending.extend(partial(self.announce, alert) for alert in crossings)
             with suppress(RuntimeError):  # The process is ending, and drains the queue as it does.

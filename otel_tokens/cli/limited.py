@@ -47,7 +47,10 @@ def has_refusal(bill: Path) -> bool:
 
 
 def _is_refusal(line: bytes) -> bool:
-    """A limit that an admitted call's bill crossed is reported as exceeded too, with nothing needed."""
+    """Return whether a saved line holds a refusal.
+
+    A limit that an admitted call's bill crossed is reported as exceeded too, with nothing needed.
+    """
     from otel_tokens.report.sources import spans
 
     try:

@@ -87,6 +87,9 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _reduce_for_child(budget: Budget) -> tuple[Any, ...]:
-    """A budget that is a job's argument stays the same budget, where an ordinary pickle makes a new one."""
+    """Pickle a budget for a child process.
+
+    A budget that is a job's argument stays the same budget, where an ordinary pickle makes a new one.
+    """
     share([budget])
     return call_public, ("budget", worker_options(budget))

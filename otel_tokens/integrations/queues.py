@@ -109,7 +109,10 @@ def _take(jobs: _Jobs, item: object) -> None:
 
 
 def _is_left_for(sender: _Sender, block: WithBlock) -> bool:
-    """A block that is still open covers its workers, unless it is elsewhere and the job has a budget in its place."""
+    """Return whether a worker leaves the block for this sender's job.
+
+    A block that is still open covers its workers, unless it is elsewhere and the job has a budget in its place.
+    """
     return block.has_ended or (
         not block.is_here() and any(budget.name in sender.budget_names for budget in block.own_budgets())
     )

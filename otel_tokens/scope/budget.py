@@ -35,7 +35,7 @@ class Budget(BudgetState, Scoped):
         return Frame(scope._replace(budgets=budgets), context)
 
     def _without_earlier_tenant(self, scope: Scope) -> Scope:
-        """A worker that opens a tenant's budget leaves that of the ended request which started it, and its runs."""
+        """Drop the budget and the runs of an ended request for another tenant, which started this worker."""
         ended = [block for block in reversed(scope.blocks) if block.has_ended]
         earlier = [block for block in ended if any(map(self._is_for_another_key, block.own_budgets()))]
         for block in ended if earlier else ():

@@ -71,7 +71,7 @@ def stepping_async(function: Callable[..., Any], open_frame: Opener) -> Callable
 
 
 def _continued(work: Any, frame: Frame) -> Any:
-    """A coroutine or generator that does `work` in a frame that is already open."""
+    """Return a coroutine or generator that does `work` in a frame that is already open."""
 
     def take_over() -> Frame:
         if_dropped.detach()

@@ -13,7 +13,7 @@ from otel_tokens.scope.frames import Frame
 
 
 def joined(own: Scope, reader: Scope) -> Scope:
-    """The budgets of both, and the stream's own run unless the reader's is inside it."""
+    """Return a scope with the budgets of both, and the stream's own run unless the reader's is inside it."""
     if reader is EMPTY or reader is own:
         return own
     ancestor = reader.run
@@ -45,7 +45,10 @@ class Reading(Frame):
             self.leave()
 
     def step(self, advance: Callable[[Any], Any], sent: Any) -> Any:
-        """A stream takes a step for every chunk, so the usual one, with nothing to join, is kept short."""
+        """Take one step of the stream in its scope.
+
+        A stream takes a step for every chunk, so the usual one, with nothing to join, is kept short.
+        """
         if not (self.scope.run and current.get() is EMPTY):
             return super().step(advance, sent)
         scope_token, context_token = current.set(self.scope), otel_context.attach(self.context)

@@ -20,7 +20,10 @@ class ReportText(str):
 
 
 def embedded(line: str, page: str | None) -> str:
-    """The frame keeps the page's styles from the notebook's. A viewer that strips frames still shows the line."""
+    """Return the page inside an iframe.
+
+    The frame keeps the page's styles from the notebook's. A viewer that strips frames still shows the line.
+    """
     frame = page and (
         f'<iframe sandbox title="otel-tokens report" srcdoc="{html.escape(page)}" '
         'style="width:100%;height:40rem;border:1px solid #8884;resize:vertical"></iframe>'

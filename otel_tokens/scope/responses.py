@@ -127,7 +127,10 @@ class ViewWatch:
             self._last = caller, caller.f_lineno, self._last[2] if self._last and is_unwinding else inside
 
     def rebind(self, result: Any, bind: Callable[[Any], Any]) -> Any:
-        """A function that returns from inside a block ends on the line of its `with`."""
+        """Bind the result to the block that the view returned from, if any.
+
+        A function that returns from inside a block ends on the line of its `with`.
+        """
         if not self._last or self._last[0].f_lineno != self._last[1]:
             return result
         with Frame(self._last[2].scope, self._last[2].context):

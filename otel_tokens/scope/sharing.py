@@ -58,7 +58,10 @@ def hand_to(user: int) -> None:
 
 
 def _temporary_store() -> str:
-    """Each engine has a file of its own, since its keyed budgets start from zero."""
+    """Return the URL of the temporary store.
+
+    Each engine has a file of its own, since its keyed budgets start from zero.
+    """
     home = memory.current_ledgers()
     file = _temporary_folder() / f"{home.name if home else 'budgets'}.sqlite"
     for path in (file, Path(f"{file}-journal")):  # They are made now, for `hand_to`.

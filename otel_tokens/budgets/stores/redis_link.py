@@ -112,7 +112,7 @@ def text(value: bytes | str) -> str:
 
 
 def _is_stale(connection: Any) -> bool:
-    """Whether the server closed it while it was idle, or sent something that nobody asked for."""
+    """Return whether the server closed the connection while it was idle, or sent something unasked."""
     try:
         return bool(connection.can_read())
     except (redis.RedisError, OSError):

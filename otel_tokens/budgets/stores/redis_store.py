@@ -44,7 +44,10 @@ class RedisStore(RemoteStore):
 
     @property
     def link(self) -> RedisLink:
-        """A forked child makes its own connection, and neither uses its parent's nor closes it."""
+        """Return this process's connection.
+
+        A forked child makes its own connection, and neither uses its parent's nor closes it.
+        """
         if self.writer not in self._links:
             self._links[self.writer] = RedisLink(self._url, self._allow_for_connecting)
         return self._links[self.writer]

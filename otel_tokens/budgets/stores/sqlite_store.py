@@ -183,7 +183,7 @@ class SqliteStore(RemoteStore):
                 raise StoreError(f"{self.place} cannot be used ({error})") from None
 
     def _connection(self) -> sqlite3.Connection:
-        """A new one if the file has been deleted or replaced, so that every process keeps to the same file."""
+        """Return the connection. It is made anew if the file was replaced, so that all processes use one file."""
         path = self.path
         if path not in _connections or _connections[path][1] != _inode(path):
             _disconnect(path)

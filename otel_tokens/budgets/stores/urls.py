@@ -9,7 +9,7 @@ from otel_tokens.runtime.errors import ConfigurationError
 
 @cache
 def open_store(url: str) -> BudgetStore:
-    """Nothing is connected to until the first call."""
+    """Return the store at a URL. Nothing is connected to until the first call."""
     scheme, _, rest = url.partition("://")
     if url == "memory":
         return MEMORY

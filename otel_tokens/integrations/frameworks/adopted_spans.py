@@ -157,7 +157,10 @@ class AgentAdoption(Adoption):
 
     @staticmethod
     def is_needed(name: str, workflow: bool, scope: Scope, context: Context) -> bool:
-        """An agent that has a run gets no second, unless that run is a workflow named after it, as in Google ADK."""
+        """Return whether the span gets a run.
+
+        An agent that has a run gets no second, unless that run is a workflow named after it, as in Google ADK.
+        """
         takes_over = isinstance(scope.run, _AdoptedRun) and scope.run.workflow and not workflow
         return takes_over or not is_same_agent(scope.run, name, context)
 

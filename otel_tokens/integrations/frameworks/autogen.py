@@ -31,7 +31,10 @@ def _run_stream(wrapped: Any, team: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _raising_refusal(run_stream: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-    """A team passes its members' errors around as text, and raises a RuntimeError."""
+    """Raise the BudgetExceeded behind a team's error.
+
+    A team passes its members' errors around as text, and raises a RuntimeError.
+    """
     run = current.get().run
     try:
         async with aclosing(run_stream(*args, **kwargs)) as messages:

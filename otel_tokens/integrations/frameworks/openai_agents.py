@@ -235,7 +235,10 @@ def _mcp_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _server_name(given: str, own: str = "") -> str:
-    """The SDK's default name holds a command's path, or a URL that may hold a key."""
+    """Return a name for an MCP server that is safe to export.
+
+    The SDK's default name holds a command's path, or a URL that may hold a key.
+    """
     transport, separator, place = given.partition(": ")
     if not (separator and transport in _TRANSPORTS):
         return given

@@ -154,7 +154,7 @@ class _WatchedContent(_Content):
         self.feed_eof()
 
     def set_exception(self, *args: Any, **kwargs: Any) -> None:
-        """This is how a response tells its reader that it was closed or released."""
+        """End the call. This is how a response tells its reader that it was closed or released."""
         self._watched.end()
         self._source.set_exception(*args, **kwargs)
         super().set_exception(*args, **kwargs)

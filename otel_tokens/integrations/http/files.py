@@ -100,7 +100,10 @@ class _Tap:
         return ready if self._is_complete or (ready and name == "read1") else None
 
     def _is_exhausted(self, file: Any) -> bool:
-        """An app that knows the length never reads past the end. A decoder may have more after the connection's end."""
+        """Return whether the whole body has been read.
+
+        An app that knows the length never reads past the end. A decoder may have more after the connection's end.
+        """
         is_buffering = self._is_encoded or getattr(file, "_decoded_buffer", None)
         return not is_buffering and hasattr(file, "isclosed") and file.isclosed()
 

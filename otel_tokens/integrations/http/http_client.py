@@ -4,7 +4,6 @@ It sends in one method and receives in another. A model call does both in the fi
 the second gives its response or its error.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange
@@ -42,7 +41,7 @@ def _keep_for_getresponse(connection: Any, outcome: Any) -> None:
     connection.getresponse, connection.close = getresponse, close
 
 
-class _Request(outgoing.Outgoing):
+class _Request(outgoing.LooseRequest):
     failure: Exception | None = None  # What `getresponse` raised.
 
     def __init__(
@@ -56,15 +55,6 @@ class _Request(outgoing.Outgoing):
         )
         self._target, self._content, self._headers = url, body, headers
         self._wrapped, self._connection, self._options = wrapped, connection, more
-
-    def headers(self) -> Mapping[str, str]:
-        return outgoing.in_lower_case(self._headers.items())
-
-    def content(self) -> object:
-        return self._content
-
-    def set_content(self, content: Any) -> None:
-        self._content = content
 
     def send(self, exchange: Exchange | None) -> Any:
         return super().send(exchange) if exchange else self._request(None)

@@ -13,7 +13,10 @@ _NAME = "Content-Length"
 
 
 def is_stale(exchange: Exchange, headers: Any) -> bool:
-    """The length of an encoded body is that of the bytes on the wire, which we leave alone."""
+    """Return whether the stated length counts the usage event.
+
+    The length of an encoded body is that of the bytes on the wire, which we leave alone.
+    """
     return (
         exchange.hides_usage and _NAME.lower() in headers and headers.get("content-encoding", "identity") == "identity"
     )

@@ -153,6 +153,22 @@ class Outgoing(driver.Adapter):
         )
 
 
+class LooseRequest(Outgoing):
+    """A request that its client takes as separate arguments, with no object of its own."""
+
+    _content: Any
+    _headers: Any
+
+    def headers(self) -> Mapping[str, str]:
+        return in_lower_case(self._headers.items())
+
+    def content(self) -> object:
+        return self._content
+
+    def set_content(self, content: Any) -> None:
+        self._content = content
+
+
 class AsyncOutgoing(Outgoing):
     async def discard(self, response: Any) -> None:
         await response.aclose()

@@ -73,7 +73,7 @@ class _Request(outgoing.AsyncOutgoing):
             raise
 
     async def discard(self, response: Any) -> None:
-        """It has been read whole."""
+        """Do nothing, since Tornado has read the response and freed its connection."""
 
     async def observe(self, response: Any, exchange: Exchange) -> None:
         if response.code >= 300:

@@ -71,7 +71,10 @@ class Upload(_Upload):
             self.is_used = False
 
     def __iter__(self) -> Iterator[Any]:
-        """A second pass, as after a redirect, gets what the app's own object gives then."""
+        """Yield what was read ahead, and then the rest.
+
+        A second pass, as after a redirect, gets what the app's own object gives then.
+        """
         rest, self._rest = self._rest, None
         yield from self._replay()
         yield from rest or _pieces_of(self._source)

@@ -1,6 +1,5 @@
 """urllib3, where the app uses it directly."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from otel_tokens.calls import response_body
@@ -12,7 +11,7 @@ def send(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     return outgoing.send(_Request(wrapped, pool, *args, **kwargs))
 
 
-class _Request(outgoing.Outgoing):
+class _Request(outgoing.LooseRequest):
     def __init__(
         self,
         wrapped: Any,
@@ -27,15 +26,6 @@ class _Request(outgoing.Outgoing):
         super().__init__(method, outgoing.address_of(pool.scheme, pool.host, pool.port, url))
         self._target, self._content, self._headers = url, body, pool.headers if headers is None else headers
         self._wrapped, self._more, self._options = wrapped, more, kw
-
-    def headers(self) -> Mapping[str, str]:
-        return outgoing.in_lower_case(self._headers.items())
-
-    def content(self) -> object:
-        return self._content
-
-    def set_content(self, content: Any) -> None:
-        self._content = content
 
     def transmit(self, content: bytes | None) -> Any:
         sent = (self._content, self._headers)

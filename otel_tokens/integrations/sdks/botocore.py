@@ -77,7 +77,7 @@ class _Request(driver.Adapter):
 
     @staticmethod
     def reply_object(result: Any, body: Json | None) -> Any:
-        """A stream, or InvokeModel's file, has been used up by then."""
+        """Return the parsed reply. A stream, or InvokeModel's file, has been used up by then."""
         return result if isinstance(result, dict) and "output" in result else body
 
 

@@ -172,7 +172,7 @@ class _Process:
 
 
 def _is_in_background() -> bool:
-    """Whether this is the SDK's task for a stream of prompts, where it would only log an error."""
+    """Return whether this is the SDK's task for a stream of prompts, where it would only log an error."""
     return "stream_input" in getattr(anyio.get_current_task().coro, "__qualname__", "")
 
 

@@ -129,7 +129,7 @@ class AgentCalls:
         self._history = []
 
     def start_over(self) -> None:
-        """The log has begun, and will repeat what the live messages have shown."""
+        """Forget the messages so far. The log has begun, and will repeat what the live messages have shown."""
         self.forget_history()
         for answer in self._answers.values():
             answer.prompt, answer.has_place = None, False

@@ -89,7 +89,10 @@ class Session:
             self._take_result(message)
 
     def _take_log(self, lines: list[Json]) -> None:
-        """The log has every reply with its final counts, a moment after the live message."""
+        """Count the replies in the session's log.
+
+        The log has every reply with its final counts, a moment after the live message.
+        """
         if not self._has_log:
             self._has_log = True
             for each in (self.main, *self._sub_agents.values()):

@@ -55,5 +55,5 @@ class _Request(driver.Adapter):
 
     @staticmethod
     def reply_object(result: Any, body: Json | None) -> Any:
-        """The SDK has had no chance to parse it."""
+        """Build the SDK's reply from the body. The SDK has had no chance to parse it."""
         return import_module("google.genai.types").GenerateContentResponse._from_response(response=body, kwargs={})

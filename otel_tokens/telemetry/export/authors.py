@@ -63,7 +63,7 @@ class Authors:
 
 
 def _is_installed(path: Path, module: str) -> bool:
-    """Whether a package manager put the file there, also with `pip install --target` beside the app."""
+    """Return whether a package manager put the file there, also with `pip install --target` beside the app."""
     if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
         return True
     root = path.parents[min(module.count(".") + (path.stem == "__init__"), len(path.parents) - 1)]

@@ -20,7 +20,7 @@ class Destination(NamedTuple):
     protocol: str = ""  # Only OTLP has one.
 
     def load(self) -> Any:
-        """The exporter's class. It reads the endpoint, headers and certificates from the variables itself."""
+        """Return the exporter's class. It reads the endpoint, headers and certificates from the variables itself."""
         from importlib.metadata import entry_points
 
         for entry_point in entry_points(group=f"opentelemetry_{self.signal}_exporter", name=self.exporter):
@@ -29,7 +29,7 @@ class Destination(NamedTuple):
 
 
 def is_singled_out(signal: str, environ: Mapping[str, str] = os.environ) -> bool:
-    """Whether a variable of this signal's own says where it goes."""
+    """Return whether a variable of this signal's own says where it goes."""
     variables = (f"OTEL_{signal.upper()}_EXPORTER", f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
     return any(environ.get(variable, "").strip() for variable in variables)
 

@@ -38,7 +38,7 @@ class Exits:
         os._exit = self._exit = _exit
 
     def catch_signals(self) -> None:
-        """Only those that would kill at once. An app that handles or ignores one leaves by one of the other ways."""
+        """Catch the signals that would kill at once. An app that handles or ignores one exits in another way."""
         for number in _SIGNALS:
             if signal.getsignal(number) is signal.SIG_DFL and not _is_taken_in_c(number):
                 _set_handler(number, self._on_signal)

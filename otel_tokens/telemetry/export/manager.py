@@ -27,7 +27,7 @@ _MAX_TRACERS = 1000
 
 
 def global_provider(signal: str) -> Any:
-    """The provider that the app has set, or None."""
+    """Return the provider that the app has set, or None."""
     provider = _getter(signal)()
     kind = type(provider)
     return None if "Proxy" in kind.__name__ and kind.__module__.startswith("opentelemetry.") else provider
@@ -64,7 +64,10 @@ class ExportManager:
         return self.given[signal] or global_provider(signal)
 
     def owns(self, signal: str) -> bool:
-        """An app that has set up its own tracing gets no exporter from us, unless a variable asks for that very one."""
+        """Return whether we export this signal ourselves.
+
+        An app that has set up its own tracing gets no exporter from us, unless a variable asks for that very one.
+        """
         if not self.destinations[signal] or self.app_provider(signal):
             return False
         return signal == "traces" or not self.app_provider("traces") or is_singled_out(signal)
@@ -161,7 +164,7 @@ class ExportManager:
             fault("flushing at exit")
 
     def _end_open_spans(self, cause: str) -> None:
-        """No stack is unwound, and a trace would be left without its root."""
+        """End the spans that are open at exit. No stack is unwound, and a trace would be left without its root."""
         finalizers.finish_all()
         for reference in reversed(self.open_spans.valuerefs()):
             if (span := reference()) is not None and span.is_recording():
@@ -178,7 +181,10 @@ class ExportManager:
         self._pipelines = dict.fromkeys(self.destinations)
 
     def _start_afresh(self) -> None:
-        """The SDK restarts its batching in a child. Its metrics would repeat the parent's, so they are let go."""
+        """Reset the exporters in a forked child.
+
+        The SDK restarts its batching in a child. Its metrics would repeat the parent's, so they are let go.
+        """
         self._inherited |= {signal: kept for signal, kept in self._pipelines.items() if signal != "metrics"}
         self._pipelines, self._lock, self.in_use = {}, threading.RLock(), False
         self.open_spans.clear()

@@ -32,7 +32,10 @@ class Pipeline:
         self.provider: Any = {"traces": self._traces, "metrics": self._metrics, "logs": self._logs}[signal]()
 
     def start(self) -> None:
-        """The SDK's flush ignores its timeout, and Python 3.12 starts no thread at exit, so one waits from now on."""
+        """Start the thread that will flush at exit.
+
+        The SDK's flush ignores its timeout, and Python 3.12 starts no thread at exit, so one waits from now on.
+        """
         self._requests: SimpleQueue[threading.Event | None] = SimpleQueue()
         threading.Thread(target=self._serve, name="otel-tokens flush", daemon=True).start()
 

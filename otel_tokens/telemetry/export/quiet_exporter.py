@@ -113,7 +113,7 @@ class QuietExporter:
 
     @property
     def cause(self) -> str:
-        """Why the last export failed, or has yet to succeed."""
+        """Return why the last export failed, or has yet to succeed."""
         said = "\n".join(self.messages)
         for pattern, cause in _CAUSES:
             if match := re.search(pattern, said):

@@ -70,7 +70,10 @@ def _place_of(exporter: object) -> tuple[str, int, str] | None:
 
 
 def _host_and_port(endpoint: str) -> tuple[str, int]:
-    """The gRPC exporter keeps no scheme, and takes targets such as dns:///HOST:PORT and unix:PATH."""
+    """Split an exporter's endpoint.
+
+    The gRPC exporter keeps no scheme, and takes targets such as dns:///HOST:PORT and unix:PATH.
+    """
     if endpoint.startswith("unix:"):
         return endpoint.removeprefix("unix:").lstrip("/"), 0
     url = urlsplit(endpoint if endpoint.startswith(("http://", "https://")) else f"//{endpoint.rpartition('/')[2]}")

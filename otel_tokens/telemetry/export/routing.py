@@ -96,7 +96,7 @@ class _Meter:
 
 @cache
 def _meter() -> _Meter:
-    """One for the process: a provider keeps the first callbacks that it is given for a name, whichever engine is on."""
+    """Return the process's one meter, since a provider keeps the first callbacks that it gets for a name."""
     return _Meter()
 
 

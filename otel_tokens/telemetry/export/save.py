@@ -28,7 +28,7 @@ def run_files() -> list[str]:
 
 
 def append(path: str, data: bytes) -> None:
-    """One write in append mode, so lines from several processes never mix and none waits in a buffer."""
+    """Append with one write, so that lines from several processes never mix and none waits in a buffer."""
     file = os.open(path, _APPEND, PRIVATE)  # Each time, since the app may close descriptors or move the file.
     try:
         while data:
