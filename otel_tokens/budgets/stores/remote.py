@@ -8,6 +8,7 @@ import atexit
 import contextvars
 import itertools
 import os
+import queue
 import sys
 import threading
 import time
@@ -15,7 +16,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from otel_tokens.budgets.ledger import (
@@ -142,7 +142,7 @@ class RemoteStore:
         self.failing = False
         self.connecting_until = 0.0  # A new connection may take longer than a step.
         self.losses = LossWatch(self.place)
-        self._inbox: SimpleQueue[Step] = SimpleQueue()
+        self._inbox: Any = None  # Made with the thread: gevent may patch both between a fork and the first call.
         self._backlog: deque[Step] = deque()
         self._in_flight: dict[str, tuple[Sequence[Account], Sequence[Claim]]] = {}
         self._numbered = 0
@@ -161,15 +161,16 @@ class RemoteStore:
     def _ask(self, kind: str, ticket: Ticket, accounts: Sequence[Account], detail: Any, place: Place) -> Pending[Any]:
         answer: Pending[Any] = Pending(self)
         self._unanswered.add(answer)
-        self._inbox.put(Step(kind, f"{self.writer}-{ticket}", accounts, detail, place, answer))
         if not self._started:
             self._start()
+        self._inbox.put(Step(kind, f"{self.writer}-{ticket}", accounts, detail, place, answer))
         return answer
 
     def _start(self) -> None:
         with LOCK:
             if self._started:
                 return
+            self._inbox = self._inbox or queue.SimpleQueue()
             self._started = True
         thread = threading.Thread(target=self._work, name="otel-tokens budgets", daemon=True)
         try:
@@ -222,7 +223,7 @@ class RemoteStore:
                 step = self._inbox.get(timeout=wait)
                 steps.append(self._number(step))
                 wait = 0
-        except Empty:
+        except queue.Empty:
             pass
         return steps
 

@@ -1,10 +1,10 @@
 """SDK providers of our own, built at the first span. They never become the global ones, which stay the app's to set."""
 
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
 from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -36,7 +36,7 @@ class Pipeline:
 
         The SDK's flush ignores its timeout, and Python 3.12 starts no thread at exit, so one waits from now on.
         """
-        self._requests: SimpleQueue[threading.Event | None] = SimpleQueue()
+        self._requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()  # gevent may replace it.
         threading.Thread(target=self._serve, name="otel-tokens flush", daemon=True).start()
 
     def _serve(self) -> None:
