@@ -58,8 +58,8 @@ class ResponseBody:
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept, self._room = bytearray(), 0
         self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer)
-        self._reads_chunks = self._filters or isinstance(self, _FramedBody)
-        self._is_alert = exchange.is_capped  # Every chunk goes through the filter, not only those with usage.
+        # Every chunk has to be looked at, and not only those with usage.
+        self._is_alert = exchange.is_capped or isinstance(self, _FramedBody)
         self._part_line = b""
         self._withholds = False
         self._open = [True]
@@ -96,13 +96,21 @@ class ResponseBody:
         finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
+        """A call of `take` costs more than all else on a chunk, so runs of chunks that need nothing go round it."""
+        keep, unchecked = self._kept.extend, 0
         try:
-            chunks = iter(chunks)
-            for chunk in chunks:
+            for chunk in (chunks := iter(chunks)):
+                if unchecked and chunk and chunk[-1] == _NEWLINE and chunk.find(USAGE_MARKER) < 0:
+                    unchecked -= 1
+                    keep(chunk)
+                    yield chunk
+                    continue
                 if chunk := self.take(chunk):
                     yield chunk
-                if not self._reads_chunks:  # `extend` returns None, so these are kept and passed on without Python.
-                    yield from filterfalse(self._kept.extend, islice(chunks, _UNCHECKED_CHUNKS))
+                unchecked = 0 if self._is_alert else _UNCHECKED_CHUNKS
+                if not self._filters:  # `keep` returns None, so these are passed on without running any Python.
+                    yield from filterfalse(keep, islice(chunks, unchecked))
+                    unchecked = 0
         except BaseException as error:
             self.end(error)
             raise
