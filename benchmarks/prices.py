@@ -7,7 +7,6 @@ LiteLLM is a second opinion, not the bill. Models that it marks as retired are l
 
 import argparse
 import logging
-import os
 import re
 import time
 from collections import Counter, defaultdict
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 from otel_tokens.model import PICO, Endpoint, Usage
 from otel_tokens.pricing import Prices
 from otel_tokens.pricing.lookup import look_up
+from tests.compat.offline import go_offline
 
 TOLERANCE = 0.01  # Sellers round the prices that they derive from others.
 SELLERS = {
@@ -117,7 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true", help="also name the partial and unpriced models")
     options = parser.parse_args()
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or else importing it downloads a table.
+    go_offline()  # Or else importing it downloads its tables.
     import litellm
 
     litellm.suppress_debug_info = True
