@@ -27,6 +27,11 @@ def _environment(folder, *requirements):
     return folder / "venv/bin"
 
 
+@pytest.fixture(scope="session")
+def no_certificates():
+    """These tests keep them, as uv downloads packages."""
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
