@@ -50,3 +50,18 @@ def test_a_count_that_is_no_number_is_refused():
     damaged["messages"][2]["extra"]["response"]["usage"]["prompt_tokens"] = "many"
     with pytest.raises(SourceError, match="line 1: 'prompt_tokens' is not a number"):
         read([damaged])
+
+
+@pytest.mark.parametrize("created", [1_775_000_000_000, "1775000000", -1])
+def test_a_time_that_is_not_in_seconds_is_refused(created):
+    damaged = trajectory(2)
+    damaged["messages"][2]["extra"]["response"]["created"] = created
+    with pytest.raises(SourceError, match=f'"created" must be in seconds since 1970, not {created}'):
+        read([damaged])
+
+
+def test_an_unknown_role_is_refused():
+    damaged = trajectory(2)
+    damaged["messages"][2]["role"] = "Assistant"
+    with pytest.raises(SourceError, match="message 3 has the \"role\" 'Assistant'"):
+        read([damaged])

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from otel_tokens.formats import openai_chat, openai_responses
+from otel_tokens.formats.openai_common import ROLES
 from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import Format, Json, Reply, Request
 from otel_tokens.report.recording import RunInfo, SourceError
@@ -43,7 +44,9 @@ def _replay(trajectory: Json, run: RunInfo, replay: Replay, source: str) -> None
     agent = Agent(replay, run, _provider(model, messages), conversation_id=text(trajectory.get("instance_id")))
     history: list[Json] = []
     calls = 0
-    for message in messages:
+    for number, message in enumerate(messages, 1):
+        if text(role := message.get("role", "user")) not in (*ROLES, "exit"):
+            raise BadRecord(f'message {number} has the "role" {str(role)[:40]!r}, and not one of {", ".join(ROLES)}')
         extra, response = mapping(message.get("extra")), _response_of(message)
         sent = [{key: value for key, value in message.items() if key != "extra"}]
         if message is response:
@@ -51,16 +54,22 @@ def _replay(trajectory: Json, run: RunInfo, replay: Replay, source: str) -> None
         # A reply that the agent could not parse is left out, and the complaint about it holds its response.
         if response or message.get("role") == "assistant":
             reply = _reply(wire_format, response, sent)
-            start = float(count(response.get("created") or response.get("created_at")))
-            if start > _LATEST:
-                raise BadRecord(f'"created" must be in seconds since 1970, not {start:.0f}')
+            start, end = _seconds(response, "created") or _seconds(response, "created_at"), _seconds(extra, "timestamp")
             request = Request(wire_format, reply.model or model, history.copy())
-            agent.call(request, reply, start, max(start, count(extra.get("timestamp"))) if start else 0.0)
+            agent.call(request, reply, start, max(start, end) if start else 0.0)
             calls += 1
         if message.get("role") != "exit":
             history += sent
     if (missing := count(mapping(info.get("model_stats")).get("api_calls")) - calls) > 0:
         replay.gaps.append(f"{source}: the trajectory counts {plural(missing, 'call')} that it does not hold.")
+
+
+def _seconds(holder: Json, key: str) -> float:
+    """Return a time, or 0 where there is none. It chooses the prices, so one that cannot be read is no 0."""
+    value = holder.get(key) or 0
+    if not (type(value) in (int, float) and 0 <= value <= _LATEST):
+        raise BadRecord(f'"{key}" must be in seconds since 1970, not {str(value)[:40]}')
+    return float(int(value))
 
 
 def _response_of(message: Json) -> Json:
