@@ -1,12 +1,13 @@
-"""Time and memory of `otel-tokens report` and `diff` on large files, and how soon the command line answers.
+"""Time and memory of `otel-tokens report`, `diff` and `whatif` on large files, and how soon the command line answers.
 
-    python benchmarks/reports.py [CALLS ...]
+    python benchmarks/reports.py [--all] [CALLS ...]
 
 It records a real agent against a loopback server with `save=`, then writes that trace again and again under new ids,
 for 50 tenants over 30 days. The file has the spans of the calls, the runs and the tools. Memory is the most that the
 command and its worker processes held together, read from /proc, so this needs Linux.
 """
 
+import argparse
 import os
 import re
 import statistics
@@ -32,6 +33,7 @@ SHAPES = {
 }
 TENANTS, DAYS, RUNS_IN_A_CONVERSATION = 50, 30, 4
 TENANT, CONVERSATION = "tenant-000000", "chat-000000"
+MOST_LISTED = 200_000  # Calls. To list each one takes several kilobytes of memory for it.
 COMMAND = str(Path(sys.executable).with_name("otel-tokens"))
 
 
@@ -102,22 +104,38 @@ def show(what: str, *arguments: str, expect: str) -> None:
     print(f"{what:<44} {cpu:6.2f} s CPU {clock:7.2f} s {megabytes:6.0f} MB", flush=True)
 
 
+def show_the_rest(path: str, calls: int, folder: str) -> None:
+    expect = f"in {calls:,} calls"
+    show(
+        "  --by tenant --by day --csv", "report", path, "--by", "tenant,day", "--csv", f"{folder}/a.csv", expect=expect
+    )
+    show("  --by conversation", "report", path, "--by", "conversation", expect=expect)
+    show("  --label, one tenant", "report", path, "--label", "tenant=tenant-0", expect="tenant=tenant-0")
+    show("  --html", "report", path, "--html", f"{folder}/page.html", expect=expect)
+    show("  diff, half on each side", "diff", path, "--at", f"{DAYS // 2}d", expect="the noise")
+    show("  whatif", "whatif", path, expect="As recorded")
+    if calls <= MOST_LISTED:
+        show("  --json, which lists each call", "report", path, "--json", expect=f'"calls":{calls},')
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("calls", nargs="*", type=int, default=[100_000])
+    parser.add_argument("--all", action="store_true", help="also time CSV, HTML, JSON, a filter, diff and whatif")
+    arguments = parser.parse_args()
     for command in (["--help"], ["report", "--help"]):
         print(f"{' '.join(command):<44} {statistics.median(measure(*command)[0] for _ in range(9)) * 1000:6.0f} ms CPU")
     with tempfile.TemporaryDirectory() as folder:
-        path, page = Path(folder, "spans.jsonl"), str(Path(folder, "page.html"))
-        for calls in map(int, sys.argv[1:] or [100_000]):
+        path = Path(folder, "spans.jsonl")
+        for calls in arguments.calls:
             for shape, (turns, tools) in SHAPES.items():
                 run, expect = record(path, turns, tools), f"in {calls:,} calls"
                 write(path, *run, calls // turns)
                 print(f"{calls:,} calls {shape}, {path.stat().st_size / 1e6:,.0f} MB")
                 show("  --by tenant --by day", "report", str(path), "--by", "tenant", "--by", "day", expect=expect)
                 show("  report", "report", str(path), expect=expect)
-                if calls <= 100_000:
-                    show("  with --html", "report", str(path), "--html", page, expect=expect)
-                    show("  with --json", "report", str(path), "--json", expect=f'"calls":{calls},')
-                    show("  diff, half on each side", "diff", str(path), "--at", f"{DAYS // 2}d", expect="the noise")
+                if arguments.all:
+                    show_the_rest(str(path), calls, folder)
         path.write_text("[" * 10_000_000)
         show("refusing ten million brackets", "report", str(path), expect="more items than the limit")
         os.truncate(path, 2_000_000_000)

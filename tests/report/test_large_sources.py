@@ -99,14 +99,14 @@ def test_a_diff_of_a_large_source_bills_every_call_and_analyses_both_sides(spans
     monkeypatch.setattr("otel_tokens.cli.reporting.DETAIL", 3)
     large = as_json("diff", spans, *sides)
     for side in ("baseline", "candidate"):
-        assert large[side]["analysed_calls"] == 3 < whole[side]["analysed_calls"]
+        assert "from the first 3 calls" in large[side]["notes"][0] and not whole[side]["notes"]
         for measure in ("total_tokens", "cost_usd", "calls"):
             assert large[side]["measures"][measure] == pytest.approx(whole[side]["measures"][measure])
     assert (large["noise"], large["total_change"]) == (
         pytest.approx(whole["noise"]),
         pytest.approx(whole["total_change"]),
     )
-    assert "come from the first 3 and 3" in flat(cli("diff", spans, *sides).stdout)
+    assert "come from the first 3 calls" in flat(cli("diff", spans, *sides).stdout)
 
 
 def test_worker_processes_give_the_same_bill_and_the_right_line(service, spans, tmp_path, monkeypatch):

@@ -223,13 +223,20 @@ def _projection(heads: list[str], projections: Sequence[Projection]) -> Section 
     return projection_section(table, a.runs_per_day, [*a.outlooks, *b.outlooks], basis)
 
 
+def sampling_note(side: Side) -> Iterator[str]:
+    if side.summary.is_sampled:
+        yield (
+            f"The tokens, cost and calls of {side.quoted} cover all its calls. Its time, context, tools and waste "
+            f"come from the first {plural(len(side.summary.turns), 'call')}; --all takes every one."
+        )
+
+
 def _notes(comparison: Comparison) -> Iterator[str]:
     counts = [side.top_level_runs for side in comparison.sides]
     if not comparison.per_run and max(counts) > 1:
         yield f"These are totals over {counts[0]:,} and {counts[1]:,} top-level runs; --per run compares their means."
-    if any(side.summary.is_sampled for side in comparison.sides):
-        first = " and ".join(f"{len(side.summary.turns):,}" for side in comparison.sides)
-        yield f"Tokens, cost and calls cover every call. Time, context, tools and waste come from the first {first}."
+    for side in comparison.sides:
+        yield from sampling_note(side)
     if any(side.summary.totals.estimated_calls for side in comparison.sides):
         yield "~ marks figures that hold estimates."
     if partly := [model for side in comparison.sides for model in side.summary.partly_priced_models]:

@@ -16,7 +16,7 @@ from otel_tokens.report.analysis.gates import GateResult
 from otel_tokens.report.analysis.summary import Summary, categories_of, totals_of
 from otel_tokens.report.render.advice import findings_json
 from otel_tokens.report.render.contents import Projection
-from otel_tokens.report.render.diff_contents import headline, reasons
+from otel_tokens.report.render.diff_contents import headline, reasons, sampling_note
 
 VERSION = 1
 SPREADS = ("cost_per_run", "cost_per_conversation")
@@ -234,11 +234,10 @@ def _side(side: Side, projection: Projection | None) -> Json:
         "name": side.name,
         "runs": side.runs,
         "totals": figures_json(side.summary.bill.overall),
-        "analysed_calls": len(side.summary.turns),
         "measures": {key: spread and spread._asdict() for key, spread in side.measures.items()},
         "projection": _projection(projection),
         "uncounted": _uncounted(side.summary),
-        "notes": side.summary.recording.notes,
+        "notes": [*side.summary.recording.notes, *sampling_note(side)],
     }
 
 
