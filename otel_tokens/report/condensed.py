@@ -1,6 +1,5 @@
 """The calls of a large recording that are kept only as lines of a bill, in a temporary file."""
 
-import marshal
 import struct
 import tempfile
 import weakref
@@ -31,7 +30,7 @@ class RunOutline(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Shelf:
-    """Plain values, as `marshal` packs them. It can be read any number of times."""
+    """Packed values, in a temporary file. It can be read any number of times."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
@@ -45,10 +44,10 @@ class Shelf:
         except OSError as error:
             raise ConfigurationError(f"cannot write a temporary file: {error.strerror}", "TMPDIR") from None
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[bytes]:
         for offset, size in self._places:
             self._file.seek(offset)
-            yield marshal.loads(self._file.read(size))
+            yield self._file.read(size)
 
 
 class KeySet:
@@ -81,8 +80,8 @@ class CondensedCalls:
     def batches(self, least: int = 1) -> Iterator[BillLines]:
         """Yield the lines, at least so many at a time until the last."""
         batch = BillLines.of(())
-        for columns in self.shelf:
-            batch.extend(BillLines._make(columns))
+        for packed in self.shelf:
+            batch.extend(BillLines.unpacked(packed))
             if len(batch.start) >= least:
                 yield batch
                 batch = BillLines.of(())

@@ -81,6 +81,10 @@ class BillLines(NamedTuple):
     def lines(self) -> Iterator[BillLine]:
         return map(BillLine._make, zip(*self[:-1], zip(*self.amounts, strict=True), strict=True))
 
+    @classmethod
+    def unpacked(cls, packed: bytes) -> "BillLines":
+        return cls._make(marshal.loads(packed))
+
     def packed(self) -> bytes:
         """Most places hold only zeros, and `marshal` writes a list that it meets again only once."""
         zeros = [0] * len(self.start)

@@ -45,7 +45,7 @@ def test_a_condensed_call_finds_its_run_that_was_read_in_full(service, tmp_path)
 
 def test_runs_are_weighed_alike_in_shares(spans, monkeypatch):
     whole = as_json("report", spans)
-    monkeypatch.setattr("otel_tokens.report.analysis.bill._SHARE", 5)
+    monkeypatch.setattr("otel_tokens.report.analysis.spreads._SHARE", 5)
     assert as_json("report", spans) == whole
 
 
@@ -161,6 +161,14 @@ def test_unusual_spans_are_condensed_as_they_are_read_in_full(service, tmp_path,
     assert lines != service.spans
     path = service.write(tmp_path / "f", lines)
     assert bill(path, detail=0)["groups"] == bill(path, detail=1000)["groups"]
+
+
+def test_each_line_has_its_own_service(service, tmp_path):
+    named = r'(service.name", ?"value": ?{"stringValue": ?")[^"]*'
+    lines = [re.sub(named, rf"\g<1>service {place % 3}", line) for place, line in enumerate(service.spans)]
+    report = ("report", service.write(tmp_path / "f", lines), "--by", "service")
+    groups = as_json(*report)["groups"]
+    assert len(groups) == 3 and groups == as_json(*report, "--detail", 1000)["groups"]
 
 
 def test_a_negative_count_among_condensed_calls_is_named(service, tmp_path):

@@ -12,8 +12,10 @@ from itertools import chain, compress
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from otel_tokens.model import PICO, Totals
+from otel_tokens.model import Totals
 from otel_tokens.report.analysis.run_tree import RunTree, Standing
+from otel_tokens.report.analysis.spreads import Spread as Spread
+from otel_tokens.report.analysis.spreads import count_distinct, spread_of, sums_by_id
 from otel_tokens.report.recording import Recording
 from otel_tokens.telemetry.bill_lines import (
     COST,
@@ -31,23 +33,12 @@ SUCCESS = "success"
 TIME_KEYS = {"day": (86_400, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%dT%H:00Z")}
 BUILT_IN_KEYS = (*TIME_KEYS, "model", "agent", "service", "conversation", "run")
 LABEL_PREFIX = "label."  # Reaches a label whose key is also one of ours.
-_SHARE = 100_000  # Calls.
 _BATCH = 5000  # Calls. Adding many lines at once is several times faster than adding each.
 _top_id, _path, _outcome = map(attrgetter, ("top_id", "path", "outcome"))
 
 Key = tuple[str | None, ...]
 Entry = tuple[BillLine, Standing]
 Entries = tuple[BillLines, list[Standing]]
-
-
-class Spread(NamedTuple):
-    """What the runs, or the conversations, of a group cost, in dollars."""
-
-    number: int
-    mean: float
-    median: float
-    p95: float
-    max: float
 
 
 class Tally:
@@ -262,9 +253,17 @@ class Bill:
     @property
     def agents(self) -> Iterator[tuple[tuple[str, ...], int, Totals, int]]:
         """Yield each agent's path, its runs that made calls, its totals and its largest context, the earliest first."""
-        for path, tallies in sorted(self._tallies(1).items(), key=lambda pair: min(each.first for each in pair[1])):
-            runs = _count_distinct([tally.run_ids for tally in tallies])
+        for path, tallies in self._by_agent:
+            runs = count_distinct([tally.run_ids for tally in tallies])
             yield tuple(path), runs, _totals(tallies), max(tally.peak_context for tally in tallies)
+
+    @property
+    def top_level_agents(self) -> list[str]:
+        return list(dict.fromkeys(path[0] for path, _ in self._by_agent if path))
+
+    @cached_property
+    def _by_agent(self) -> list[tuple[str | tuple[str, ...], list[Tally]]]:
+        return sorted(self._tallies(1).items(), key=lambda pair: min(each.first for each in pair[1]))
 
     @cached_property
     def has_calls_outside_runs(self) -> bool:
@@ -311,52 +310,18 @@ def _totals(tallies: Iterable[Tally]) -> Totals:
     return totals_from(summed([tally.amounts for tally in tallies]))
 
 
-def _count_distinct(hashes: Sequence[Sequence[int]]) -> int:
-    """Count all but 0, in shares that take little memory."""
-    count = sum(map(len, hashes)) // _SHARE
-    if count < 2:
-        return len(set(chain.from_iterable(hashes)) - {0})
-    dealt = [array("q") for _ in range(count)]
-    for name in filter(None, chain.from_iterable(hashes)):
-        dealt[name % count].append(name)
-    return sum(len(set(share)) for share in dealt)
-
-
 def _weights(groups: Sequence[Group], kind: str) -> Iterator[dict[int, float]]:
-    """Yield the weights of the groups' runs or conversations by their hashes, in shares that take little memory."""
-    calls = chain.from_iterable(zip(getattr(group, kind), group.weights, strict=True) for group in groups)
-    shares: Iterable[Iterable[tuple[int, float]]] = [calls]
-    if (count := sum(len(group.weights) for group in groups) // _SHARE) > 1:
-        dealt = [(array("q"), array("d")) for _ in range(count)]
-        for name, weight in calls:
-            names, amounts = dealt[name % count]
-            names.append(name)
-            amounts.append(weight)
-        shares = (zip(*share, strict=True) for share in dealt)
-    for share in shares:
-        weights: dict[int, float] = {}
-        for name, weight in share:
-            weights[name] = weights.get(name, 0.0) + weight
-        weights.pop(0, None)
-        yield weights
-
-
-def _spread(shares: Iterable[dict[int, float]]) -> Spread | None:
-    if not (ordered := sorted(weight for share in shares for weight in share.values())):
-        return None
-    count = len(ordered)
-    median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
-    figures = sum(ordered) / count, median, ordered[-(-95 * count // 100) - 1], ordered[-1]
-    return Spread(count, *(figure / PICO for figure in figures))
+    """Yield the weights of the groups' runs or conversations."""
+    return sums_by_id([getattr(group, kind) for group in groups], [group.weights for group in groups])
 
 
 def _figures(key: Key, groups: Sequence[Group]) -> Figures:
-    successes = _count_distinct([group.successes for group in groups])
+    successes = count_distinct([group.successes for group in groups])
     return Figures(
         key=key,
         totals=_totals(tally for group in groups for tally in group.tallies.values()),
-        runs=_spread(_weights(groups, "runs")),
-        conversations=_spread(_weights(groups, "conversations")),
+        runs=spread_of(_weights(groups, "runs")),
+        conversations=spread_of(_weights(groups, "conversations")),
         successes=successes if any(group.judged for group in groups) else None,
         trace_id=max(((group.dearest, group.trace_id) for group in groups), default=(0, ""))[1],
     )

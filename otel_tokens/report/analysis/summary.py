@@ -100,7 +100,7 @@ class Summary:
     @property
     def repeats_one_job(self) -> bool:
         """Runs of one name repeat one job. Runs of several names, or calls outside any, are the steps of one."""
-        return not self.bill.has_calls_outside_runs and len({agent.path[:1] for agent in self.agents}) == 1
+        return not self.bill.has_calls_outside_runs and len(self.bill.top_level_agents) == 1
 
     @property
     def models(self) -> dict[str, Totals]:

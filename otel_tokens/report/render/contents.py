@@ -99,7 +99,7 @@ def _document(
 
 def _subject(summary: Summary) -> str:
     selection, counted = summary.recording.selection, summary.bill.overall.runs
-    parts = [listing([agent.path[0] for agent in summary.agents if len(agent.path) == 1 and agent.path[0]])]
+    parts = [listing(list(filter(None, summary.bill.top_level_agents)))]
     if counted and counted.number > 1:
         parts.append(plural(counted.number, "run"))
     shared = dict(selection.labels)

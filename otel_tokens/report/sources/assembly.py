@@ -1,6 +1,5 @@
 """Puts spans together into a recording in which each billed call appears once."""
 
-import marshal
 from collections import deque
 from collections.abc import Container, Iterable
 from itertools import chain
@@ -76,7 +75,7 @@ class SpanAssembler:
             return parse_otlp(line)
         if self._condenser.count >= _BATCH_SPANS:
             self.merge(self._condenser.take())
-        return self._condenser.read_line(self.in_full, line)
+        return self._condenser.tables.read(self.in_full, line)
 
     def add(self, span: Span) -> None:
         if (self.in_full and (self._wants_all or may_be_in(self.in_full, span))) or not self._condenser.add(span):
@@ -89,7 +88,7 @@ class SpanAssembler:
             self.add(span)
         are_new, packed, in_runs = list(map(self._own_keys.add, batch.keys)), batch.lines, batch.calls_in_runs
         if not all(are_new):
-            lines = BillLines._make(marshal.loads(packed)).where(are_new)
+            lines = BillLines.unpacked(packed).where(are_new)
             packed, in_runs = lines.packed(), calls_in_runs(lines)
         self._condensed.shelf.add(packed)
         self._condensed.count += sum(are_new)

@@ -1,10 +1,11 @@
 """Boils spans down to bill lines and run outlines. Worker processes do this for the parts of a large file."""
 
-import marshal
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+from msgspec import msgpack
 
 from otel_tokens.model import CallRecord
 from otel_tokens.report.condensed import RunOutline
@@ -13,14 +14,13 @@ from otel_tokens.report.selection import Selection
 from otel_tokens.report.sources import spans
 from otel_tokens.report.sources.files import FilePart, read_part
 from otel_tokens.report.sources.repricing import OwnPrices
-from otel_tokens.report.sources.span_tables import SpanTable, TableReader
+from otel_tokens.report.sources.span_tables import Columns, TableReader
 from otel_tokens.report.sources.spans import Span
 from otel_tokens.runtime.errors import ConfigurationError
 from otel_tokens.telemetry import bill_lines, reading, record
 from otel_tokens.telemetry.bill_lines import BillLine, BillLines
 
 _LAST_SECOND = 10**11
-_TABLE_ROWS = 600  # So that they are still in the processor's cache when they are turned into columns.
 
 Link = tuple[int, int, str]  # A span's key, its parent's, and the id of the run that it is.
 
@@ -43,11 +43,11 @@ class _Outlines(dict[tuple[Any, ...], RunOutline]):
 
 class Condenser:
     def __init__(self, own_prices: OwnPrices | None) -> None:
-        self._own_prices, self._reader = own_prices, TableReader()
+        self._own_prices, self.tables = own_prices, TableReader()
         self._start()
 
     def _start(self) -> None:
-        self._batch, self.count = Batch(), 0
+        self._batch = Batch()
         self._columns = BillLines.of(())
         self._lines: list[BillLine] = []  # Of the calls that came one by one, with their keys.
         self._keys: list[int] = []
@@ -55,12 +55,10 @@ class Condenser:
         self._links: list[Link] = []
         self._id_columns: list[tuple[list[str], ...]] = []  # Few reports need links, so these are not yet hashed.
 
-    def read_line(self, in_full: Selection | None, line: bytes) -> Any:
-        """Condense what a line of OTLP holds, and return the rest. See `TableReader.read`."""
-        rest = self._reader.read(line, in_full)
-        if self._reader.count >= _TABLE_ROWS:
-            self._add_tables()
-        return rest
+    @property
+    def count(self) -> int:
+        """The spans that it holds."""
+        return self.tables.count + len(self._links)
 
     def add(self, span: Span) -> bool:
         """Return False for the rarer kinds of span, which have to be read in full."""
@@ -74,8 +72,7 @@ class Condenser:
             self._batch.runs.append(self._outlines[run[1:]])
         elif kind is not reading.PLAIN:
             return False
-        self._links.append((span.key, span.parent, run_id))
-        self.count += 1
+        self._links.append((span.key, span.parent, record.encodable(run_id)))
         return True
 
     def _line_of(self, call: CallRecord) -> BillLine:
@@ -84,21 +81,22 @@ class Condenser:
         return bill_lines.from_record(call)
 
     def _add_tables(self) -> None:
-        for table in self._reader.take():
-            trace_ids, span_ids, run_ids = table.column("trace_id"), table.column("span_id"), [""] * len(table.rows)
+        for table in self.tables.take():
+            run_ids = [""] * len(table.span_ids)
             if table.kind is reading.OWN_CALL:
-                self._columns.extend(self._lines_in(table, trace_ids))
-                self._batch.keys += spans.keys_of(trace_ids, span_ids)
+                self._columns.extend(self._lines_in(table))
+                self._batch.keys += spans.keys_of(table.trace_ids, table.span_ids)
             elif table.kind is reading.OWN_RUN:
-                run_ids, runs = reading.runs_of(table.attributes())
+                run_ids, runs = reading.runs_of(table.attributes)
                 self._batch.run_ids += run_ids
                 self._batch.runs += map(self._outlines.__getitem__, runs)
-            self._id_columns.append((trace_ids, span_ids, table.column("parent_span_id"), run_ids))
-            self.count += len(table.rows)
+            self._id_columns.append((table.trace_ids, table.span_ids, table.parent_ids, run_ids))
 
-    def _lines_in(self, table: SpanTable, trace_ids: list[str]) -> BillLines:
-        attributes, (starts, durations) = table.attributes(), table.times()
-        columns = bill_lines.from_columns(attributes, starts, durations, table.services, trace_ids)
+    def _lines_in(self, table: Columns) -> BillLines:
+        attributes, times = table.attributes, zip(table.starts, table.ends, strict=True)
+        starts = [start / 1e9 for start in table.starts]
+        durations = [(end - start) / 1e9 if end > start else 0.0 for start, end in times]
+        columns = bill_lines.from_columns(attributes, starts, durations, table.services, table.trace_ids)
         if not (self._own_prices and any(map(self._own_prices.cover, set(columns.model)))):
             return columns
         lines = list(columns.lines())
@@ -114,7 +112,7 @@ class Condenser:
         columns.extend(BillLines.of(self._lines))
         batch.keys += self._keys
         batch.calls_in_runs = calls_in_runs(columns)
-        batch.lines, batch.links = columns.packed(), marshal.dumps((self._links, self._id_columns))
+        batch.lines, batch.links = columns.packed(), msgpack.encode((self._links, self._id_columns))
         self._start()
         return batch
 
@@ -127,7 +125,7 @@ class Condenser:
                 others.append(span)
 
         try:
-            feed(read_part(part, notes, partial(self.read_line, in_full)), part.path, add)
+            feed(read_part(part, notes, partial(self.tables.read, in_full)), part.path, add)
         except (SourceError, RecursionError) as error:
             notes.append(str(error))
         batch = self.take()
@@ -143,9 +141,9 @@ def calls_in_runs(lines: BillLines) -> int:
     return len(lines.run_id) - lines.run_id.count("")
 
 
-def links_in(unpacked: Any) -> Iterator[Link]:
-    links, id_columns = unpacked
-    yield from links
+def links_in(packed: bytes) -> Iterator[Link]:
+    links, id_columns = msgpack.decode(packed)
+    yield from map(tuple, links)
     for trace_ids, span_ids, parent_ids, run_ids in id_columns:
         yield from zip(spans.keys_of(trace_ids, span_ids), spans.keys_of(trace_ids, parent_ids), run_ids, strict=True)
 

@@ -5,9 +5,8 @@ so it builds no key and no value that is not wanted, and it checks the others as
 have the same keys, and make one table. Whatever it does not expect is left to `spans`, which reads anything.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
-from typing import Annotated, Any, Union
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple, Union
 
 import msgspec
 from msgspec import Meta, Struct
@@ -39,48 +38,62 @@ class _Row(Struct, rename="camel", gc=False):
     attributes: Any = ()  # Each decoder has a subclass, which says of which types.
 
 
-class SpanTable:
-    """Spans of one kind that have the same attributes."""
+class Columns(NamedTuple):
+    """Spans of one kind that have the same attributes. Only those that a bill needs are here."""
 
+    kind: str
+    services: list[str]
+    trace_ids: list[str]
+    span_ids: list[str]
+    parent_ids: list[str]
+    starts: list[int]  # Nanoseconds.
+    ends: list[int]
+    attributes: dict[str, list[Any]]
+
+
+_SPAN_FIELDS = len(Columns._fields) - 2
+
+
+class _Table:
     def __init__(self, keys: list[str], operation: str) -> None:
-        self.rows, self.services = list[_Row](), list[str]()
-        self._wanted = {key: place for place, key in enumerate(keys) if reading.type_for_a_bill(key)}
         self.kind = reading.kind_of(dict.fromkeys(keys, True) | {names.OPERATION: operation})
+        wanted = (
+            {}
+            if self.kind is reading.PLAIN
+            else {key: place for place, key in enumerate(keys) if reading.type_for_a_bill(key)}
+        )
+        self._keys, self.places = list(wanted), list(wanted.values())
         self._labels = [
             (place, key.removeprefix(names.RUN_LABEL))
-            for place, key in enumerate(keys)
+            for key, place in wanted.items()
             if key.startswith(names.RUN_LABEL)
         ]
-
-    def column(self, field: str) -> list[Any]:
-        return list(map(attrgetter(field), self.rows))
-
-    def times(self) -> tuple[list[float], list[float]]:
-        """Return the starts and the durations, in seconds."""
-        starts, ends = self.column("start_time_unix_nano"), self.column("end_time_unix_nano")
-        durations = [(end - start) / 1e9 if end > start else 0.0 for start, end in zip(starts, ends, strict=True)]
-        return [start / 1e9 for start in starts], durations
-
-    def attributes(self) -> dict[str, list[Any]]:
-        """Return a column for each attribute that a bill needs."""
-        lists = self.column("attributes")
-        return {key: [each[place].value.content for each in lists] for key, place in self._wanted.items()}
+        self.cells: list[Any] = []  # Row after row.
 
     def may_select(self, row: _Row, selection: Selection) -> bool:
+        if self.kind is reading.PLAIN:
+            return False
         labels = [(key, row.attributes[place].value.content) for place, key in self._labels]
         return selection.may_hold(row.start_time_unix_nano / 1e9, row.end_time_unix_nano / 1e9, labels)
+
+    def take(self) -> Columns:
+        cells, self.cells, width = self.cells, [], _SPAN_FIELDS + len(self._keys)
+        columns = [cells[place::width] for place in range(width)]
+        return Columns._make(
+            (self.kind, *columns[:_SPAN_FIELDS], dict(zip(self._keys, columns[_SPAN_FIELDS:], strict=True)))
+        )
 
 
 class TableReader:
     def __init__(self) -> None:
         self.count = 0  # Of the rows that wait in tables.
         self._types: dict[str, type[Struct]] = {}  # By key.
-        self._resource, self._service = msgspec.Raw(), ""  # Of the last call.
+        self._resource, self._service = msgspec.Raw(), ""  # Of the last line.
         self._decode: Callable[[bytes], Any] | None = None
         # By the types of a span's attributes: the place of its operation, and a table for each operation.
-        self._layouts: dict[tuple[type, ...], tuple[int, dict[str, SpanTable]]] = {}
+        self._layouts: dict[tuple[type, ...], tuple[int, dict[str, _Table]]] = {}
 
-    def read(self, line: bytes, in_full: Selection | None) -> Any:
+    def read(self, in_full: Selection | None, line: bytes) -> Any:
         """Put a line's spans in tables. Return the others as `spans.parse_otlp` would, or None if there are none.
 
         Those are the rarer kinds, and the calls and runs that may be in the selection `in_full`.
@@ -94,42 +107,42 @@ class TableReader:
             return export
         left = []
         for resource in resources:
+            if resource.resource != self._resource:
+                self._service, self._resource = spans.service_in_text(bytes(resource.resource)), resource.resource
             for group in resource.scope_spans:
                 for row in group.spans:
                     attributes = row.attributes
                     place, tables = self._layouts.get(types := tuple(map(type, attributes))) or self._add_layout(types)
                     operation = attributes[place].value.content if place >= 0 else ""
-                    if not (table := tables.get(operation)):
-                        table = tables[operation] = SpanTable(
+                    if (table := tables.get(operation)) is None:
+                        table = tables[operation] = _Table(
                             [each.__struct_config__.tag for each in attributes], operation
                         )
-                    kind = table.kind
-                    if kind is reading.OTHER or (
-                        in_full and kind is not reading.PLAIN and table.may_select(row, in_full)
-                    ):
+                    if table.kind is reading.OTHER or (in_full and table.may_select(row, in_full)):
                         left.append(row.span_id)
                         continue
-                    if kind is reading.OWN_CALL:
-                        if resource.resource != self._resource:
-                            self._service = spans.service_in_text(bytes(resource.resource))
-                            self._resource = resource.resource
-                        table.services.append(self._service)
-                    table.rows.append(row)
+                    cells = table.cells
+                    cells += (
+                        self._service,
+                        row.trace_id,
+                        row.span_id,
+                        row.parent_span_id,
+                        row.start_time_unix_nano,
+                        row.end_time_unix_nano,
+                    )
+                    for place in table.places:
+                        cells.append(attributes[place].value.content)
                     self.count += 1
         return spans.only(spans.parse_otlp(line), set(left)) if left else None
 
-    def take(self) -> Iterator[SpanTable]:
-        """Yield each table that has rows, and then empty it."""
-        for _, tables in self._layouts.values():
-            for table in tables.values():
-                if table.rows:
-                    yield table
-                    table.rows, table.services = [], []
+    def take(self) -> list[Columns]:
+        taken = [table.take() for _, tables in self._layouts.values() for table in tables.values() if table.cells]
         self.count = 0
         if sum(len(tables) for _, tables in self._layouts.values()) > _MAX_LAYOUTS:
             self._layouts.clear()
+        return taken
 
-    def _add_layout(self, types: tuple[type, ...]) -> tuple[int, dict[str, SpanTable]]:
+    def _add_layout(self, types: tuple[type, ...]) -> tuple[int, dict[str, _Table]]:
         operation = self._types.get(names.OPERATION)
         return self._layouts.setdefault(types, (types.index(operation) if operation in types else -1, {}))
 
