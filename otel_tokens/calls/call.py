@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 
 from msgspec.structs import replace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.accounting import CallAccounting
@@ -13,7 +13,7 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.admission import Leeway, Reservation, budgets_over
 from otel_tokens.engine import Engine
 from otel_tokens.formats import mcp_names
-from otel_tokens.model import ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
+from otel_tokens.model import EMPTY, ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
@@ -57,8 +57,9 @@ class Call:
         self.engine, self.request, self.endpoint = engine, request, endpoint
         self._is_exported = is_exported
         self._scope = scope = current.get()
-        self._context = context_under(scope.run)
-        self._labels = labels_under(scope.run, engine.settings, self._context)
+        run = scope.run
+        self._context = context = context_under(run) if run else get_current()
+        self._labels = labels_under(run, engine.settings, context) if run or engine.has_ambient_labels else EMPTY
         self._started, self._clock = time.time_ns(), time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
         self.budgets = budgets_over(engine, scope)
@@ -72,7 +73,7 @@ class Call:
             request=request, endpoint=endpoint, sizer=sizer, tracker=tracker, prices=engine.prices, on_fault=fault
         )
         if has_prompt:
-            self._accounting.size_prompt(scope.run.owner if scope.run else None, self._conversation_id)
+            self._accounting.size_prompt(run.owner if run else None, self._conversation_id)
 
     def prepare_admission(self, leeway: Leeway) -> Reservation:
         """Return the reservation to make of `budgets`."""
@@ -135,7 +136,7 @@ class Call:
                 self._attributes = call_spans.requested(
                     request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
                 )
-                if self._labels:
+                if self._labels is not EMPTY:
                     add_labels(self._attributes, self._labels)
                 if self._waited:
                     self._attributes[names.BUDGET_WAITED] = self._waited
@@ -227,16 +228,9 @@ class Call:
             fault("settling a budget")
 
     def _emit(self, reply: Reply | None, context: Context, duration: float, failure: str) -> None:
-        emitter, run, record, wire_format = self.engine.emitter, self._scope.run, self.record, self.request.format
-        if self._is_recorded:
-            if reply and record:
-                call_spans.add_outcome(self._attributes, record, reply, self.first_chunk)
-            else:
-                call_spans.add_unbilled(self._attributes, self._accounting.expected_categories())
-        usage = reply.usage if reply else None
+        emitter, run, record = self.engine.emitter, self._scope.run, self.record
         measured = CallMeasurements(
             opening=self._opening,
-            response_model=reply.model if reply else "",
             agent=run.name if run else "",
             labels=self._labels,
             label_keys=self.engine.settings.metric_labels,
@@ -244,14 +238,19 @@ class Call:
             seconds=duration,
             error=failure,
             first_chunk=self.first_chunk,
-            billed=record if record and not record.pending else None,
-            input_reported=bool(usage and usage.input_tokens),
-            output_reported=bool(usage and reply and reply.final and wire_format.operation != "embeddings"),
         )
+        if reply:
+            measured.response_model, measured.reported, measured.is_final = reply.model, reply.usage, reply.final
+            measured.billed = record
         emitter.metrics.add(measured)
+        if self._is_recorded:
+            if reply and record:
+                call_spans.add_outcome(self._attributes, record, reply, self.first_chunk)
+            else:
+                call_spans.add_unbilled(self._attributes, self._accounting.expected_categories())
         if self._content is not None:
             content.emit(
-                emitter, context, self._attributes, self._opening, self._content, wire_format, reply or Reply()
+                emitter, context, self._attributes, self._opening, self._content, self.request.format, reply or Reply()
             )
 
     def resume(self) -> "Call":

@@ -38,7 +38,6 @@ class UsageOptionHosts(dict[tuple[str, int], bool]):
 
 class CountedExchange(Exchange):
     _usage_fields: Json = {}  # noqa: RUF012
-    _is_tentative = False
     _outcome: tuple[Reply | None, BaseException | None] | None = None  # Held until the library returns.
     _further: "CountedExchange | None" = None  # Takes the latest reply, if the request was answered more than once.
     _status = 0  # Of the last attempt, if it was rejected.
@@ -49,36 +48,31 @@ class CountedExchange(Exchange):
     _truncated_body: Json | None = None
     _result: Callable[[], Any] | None = None
 
-    def __init__(self, call: Call, reply_object: ReplyObject, can_change_body: bool, is_tentative: bool) -> None:
+    def __init__(self, call: Call, reply_object: ReplyObject, is_tentative: bool) -> None:
         """A call that `is_tentative` may be withdrawn, so its span starts late and it hides no call inside it."""
         self.engine, self._call, self._reply_object = call.engine, call, reply_object
-        self._can_change_body, self._is_tentative = can_change_body, is_tentative
-        self.is_streamed = call.request.stream
+        self._is_tentative, self.is_streamed = is_tentative, call.request.stream
+        self.needs_preparing = bool(call.budgets) or self.is_streamed
 
-    def admit(self) -> None:
+    def admit(self, leeway: Leeway) -> None:
         call = self._call
         if call.budgets:
-            reservation = call.prepare_admission(self._leeway())
+            reservation = call.prepare_admission(leeway)
             reservation.reserve(call.request.model)
             call.admitted(reservation)
-        if call.budgets or self.is_streamed:
-            self._plan_changes()
+        self._plan_changes(leeway.can_cap)
 
-    async def admit_async(self) -> None:
+    async def admit_async(self, leeway: Leeway) -> None:
         call = self._call
         if call.budgets:
-            reservation = call.prepare_admission(self._leeway())
+            reservation = call.prepare_admission(leeway)
             await reservation.reserve_async(call.request.model)
             call.admitted(reservation)
-        if call.budgets or self.is_streamed:
-            self._plan_changes()
+        self._plan_changes(leeway.can_cap)
 
-    def _leeway(self) -> Leeway:
-        return Leeway(self._can_change_body, self.can_resend, self.is_soft, self.may_be_unpriced)
-
-    def _plan_changes(self) -> None:
+    def _plan_changes(self, can_change_body: bool) -> None:
         call = self._call
-        if self.is_streamed and self._can_change_body and self.engine.settings.stream_usage:
+        if self.is_streamed and can_change_body and self.engine.settings.stream_usage:
             try:
                 if self.engine.state(UsageOptionHosts).get(call.endpoint[1:3], True):
                     self._usage_fields = call.request.format.ask_for_usage(call.request.body, call.endpoint.provider)
@@ -230,7 +224,7 @@ class CountedExchange(Exchange):
         latest.sender = 0 if latest is not self else self.sender
         if latest._outcome:
             latest._finish(*latest._outcome)
-        further = type(self)(self._call.resume(), self._reply_object, False, False)
+        further = type(self)(self._call.resume(), self._reply_object, False)
         further._set_changes(self._usage_fields if self.hides_usage else {})
         further.needs_whole_reply = False
         further.is_answered, further.sender, self._further = True, self.sender, further
@@ -271,8 +265,7 @@ class CountedExchange(Exchange):
             self._finish(reply, error)
 
     def _finish(self, reply: Reply | None, error: BaseException | None) -> None:
-        self._outcome = None
-        self._truncated_body = reply.truncated_body if reply else None
+        self._outcome, self._truncated_body = None, reply.truncated_body if reply else None
         self._call.finish(reply, error_type(error) if error else "")
         if reply and reply.pending:
             self.engine.state(AwaitedBills).expect(reply.id, self._call)

@@ -5,6 +5,7 @@ from typing import Any
 
 from otel_tokens import engine as engines
 from otel_tokens.calls import background, batches, caches, routes
+from otel_tokens.calls.admission import Leeway
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.counted import CountedExchange
 from otel_tokens.calls.exchange import Exchange
@@ -51,24 +52,26 @@ class Adapter:
         """Return the model call, the name of a billed request that cannot be counted, or None for any other."""
         if match is None:
             return None
-        route, is_known_api = match.route, bool(self.api) and match.route.api == self.api
-        if route.uncounted and not route.format:
-            return None if only_stops_work(self.body()) else route.uncounted
-        if route.follow_up:
-            return None
-        body = self.body()
-        # An SDK's own route needs no check, unless it also takes bodies that we cannot count.
-        is_trusted = is_known_api and not route.uncounted
-        for wire_format in match.formats:
-            if body is not None and (is_trusted or wire_format.recognises(body)):
-                request = wire_format.read_request(body)
-                request.format, request.model = wire_format, request.model or match.model
-                request.stream |= route.streams
-                return request
+        route = match.route
+        if not match.formats and (route.uncounted or route.follow_up):
+            return route.uncounted if route.uncounted and not only_stops_work(self.body()) else None
+        body, is_known_api = self.body(), route.api == self.api != ""
+        if body is not None:
+            for wire_format in match.formats:
+                # An SDK's own route needs no check, unless it also takes bodies that we cannot count.
+                if (is_known_api and not route.uncounted) or wire_format.recognises(body):
+                    request = wire_format.read_request(body)
+                    request.format = wire_format
+                    if match.model or route.streams:  # The path says what the body does not.
+                        request.model, request.stream = request.model or match.model, request.stream or route.streams
+                    return request
         host = self.endpoint(match).host
         if is_known_api or (provider_at(host) and (looks_billed(body) if body else route.format)):
             return route.uncounted or f"{match.name} requests to {host} that we cannot read".lstrip()
         return None
+
+    def leeway(self) -> Leeway:
+        return Leeway(self.can_change_body, self.can_resend, self.is_soft, self.may_be_unpriced)
 
     def send(self, exchange: Exchange | None) -> Any:
         """Send the request with `exchange.changes` over its body, and report the response. None: send it untouched."""
@@ -84,8 +87,8 @@ def send(adapter: Adapter) -> Any:
     """Return or raise what the library does. The only exception of ours is BudgetExceeded."""
     if (exchange := _open(adapter)) is None:
         return adapter.send(None)
-    if adapter.needs_admission:
-        exchange.admit()
+    if exchange.needs_preparing and adapter.needs_admission:
+        exchange.admit(adapter.leeway())
     with exchange:
         while True:
             try:
@@ -104,8 +107,8 @@ async def send_async(adapter: Adapter) -> Any:
     """The same, for an adapter whose `send` returns an awaitable."""
     if (exchange := _open(adapter)) is None:
         return await adapter.send(None)
-    if adapter.needs_admission:
-        await exchange.admit_async()
+    if exchange.needs_preparing and adapter.needs_admission:
+        await exchange.admit_async(adapter.leeway())
     with exchange:
         while True:
             try:
@@ -134,15 +137,14 @@ def _open(adapter: Adapter) -> Exchange | None:
             if found.cache_id:
                 caches.add_cached_content(engine, found)
             call = Call(engine, found, adapter.endpoint(match), not adapter.is_traced_elsewhere)
-            exchange = CountedExchange(call, adapter.reply_object, adapter.can_change_body, adapter.is_tentative)
+            exchange = CountedExchange(call, adapter.reply_object, adapter.is_tentative)
         elif match and match.route.follow_up:
             exchange = _FOLLOW_UPS[match.route.follow_up](engine, match, adapter.endpoint(match))
         elif found:
             exchange = Uncounted(engine, found)
         else:
             return None
-        exchange.awaits_http, exchange.url, exchange.can_resend = adapter.is_sdk, adapter.url, adapter.can_resend
-        exchange.is_soft, exchange.may_be_unpriced = adapter.is_soft, adapter.may_be_unpriced
+        exchange.awaits_http, exchange.url = adapter.is_sdk, adapter.url
     except Exception:
         fault("reading a request")
         return None

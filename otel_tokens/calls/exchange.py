@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from threading import get_ident
 from typing import Any, Self
 
-from otel_tokens.calls.admission import admit_uncounted, admit_uncounted_async
+from otel_tokens.calls.admission import Leeway, admit_uncounted, admit_uncounted_async
 from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.reply_reader import Reader
 from otel_tokens.engine import Engine
@@ -22,16 +22,14 @@ class Exchange:
     """
 
     changes: Json = {}  # noqa: RUF012  # The body's fields to send in place of the app's.
+    needs_preparing = True  # False: `admit` would have nothing to do.
     is_streamed = False
     is_capped = False  # A budget has lowered the reply's limit.
     hides_usage = False  # We asked for the stream's usage, so the app must not see that event.
     trailer = b""  # The format's, if the stream is capped.
     awaits_http = False  # The adapter is above an HTTP client, whose hook reports the response.
-    can_resend = False  # The adapter can send it again after a success, and its hook obeys `needs_whole_reply`.
     needs_whole_reply = False  # The HTTP hook must read the body before it reports, as the call may be sent again.
     is_retry = False  # The SDK is trying again, so the HTTP hook must put `changes` over the body itself.
-    is_soft = False  # A budget holds only its likely spend, and never caps it.
-    may_be_unpriced = False  # A dollar budget admits it without a price.
     is_answered = False  # A reply has begun.
     url = ""  # Where the request goes, if no route says so.
     sender = 0  # The thread that is sending it now.
@@ -41,11 +39,11 @@ class Exchange:
         """`uncounted` names a request that is billed in a way that we cannot read."""
         self.engine, self._uncounted = engine, uncounted
 
-    def admit(self) -> None:
+    def admit(self, leeway: Leeway) -> None:
         if self._uncounted:
             admit_uncounted(self.engine, self._uncounted)
 
-    async def admit_async(self) -> None:
+    async def admit_async(self, leeway: Leeway) -> None:
         if self._uncounted:
             await admit_uncounted_async(self.engine, self._uncounted)
 

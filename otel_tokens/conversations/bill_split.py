@@ -20,22 +20,23 @@ class Sizes:
 
     def __init__(self, aligned: Alignment) -> None:
         base, sizer = aligned.base, aligned.prompt.sizer
-        self.aligned = aligned
-        self.totals = base.totals.copy()
-        self.kept = base.tokens
+        totals, kept = base.totals.copy(), base.tokens
         if aligned.dropped:
-            tally(self.totals, aligned.dropped, -1)
-            self.kept = sum(self.totals.values())
-        self.server = base.server
+            tally(totals, aligned.dropped, -1)
+            kept = sum(totals.values())
+        self.aligned, self.totals, self.server = aligned, totals, base.server
         self.resized = False  # Blocks that were already settled have changed size.
         self.recounted = base.sizer is not sizer and self._counts_differently()
         if self.recounted:
-            self.totals, self.kept = {}, 0
-        self.forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
-        self.spent = self._spent_reasoning() if REASONING in self.totals else 0
-        spent = 0 if sizer.keeps_reasoning else self.spent
-        added = self.server if self.server and base.sizer is sizer and _goes_on(aligned) else 0
-        self.expected = max(0, round(self.kept - spent + added + self.forecast.tokens))
+            self.totals, kept = {}, 0
+        self.forecast = forecast = Forecast(sizer.calibration, _recount(aligned) if self.recounted else aligned.fresh)
+        self.kept, self.spent, expected = kept, 0, kept + forecast.tokens
+        if REASONING in self.totals:
+            self.spent = self._spent_reasoning()
+            expected -= 0 if sizer.keeps_reasoning else self.spent
+        if base.server and base.sizer is sizer and _goes_on(aligned):
+            expected += base.server
+        self.expected = round(expected) if expected > 0 else 0
 
     def _counts_differently(self) -> bool:
         """Do this call's model and server size the blocks otherwise than those that settled them?"""

@@ -144,9 +144,7 @@ def is_related(aligned: Alignment) -> bool:
 
 
 def goes_on(aligned: Alignment) -> bool:
-    """Does the prompt go on from where the earlier one ended, whatever it did to the rest?"""
-    if aligned.appended:
-        return True
+    """For a prompt that edits the earlier one: does it go on from where that ended?"""
     base, dropped = aligned.base, set(aligned.dropped)
     if (last := base.blocks[-1]) not in dropped:
         return True

@@ -82,15 +82,14 @@ class ConversationStore:
 
     def save(self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable]) -> None:
         index, own = self._index, conversation.recent
-        for key in (*lasting, *recent):
-            if key in index:
-                index[key][conversation] = None
-            else:
+        for key in lasting + recent:
+            if key not in index:
                 index[key] = {conversation: None}
-        conversation.keys += lasting
-        for key in recent:
-            if key in own:
+            elif conversation not in index[key]:
+                index[key][conversation] = None
+            elif key in own:
                 own.remove(key)
+        conversation.keys += lasting
         own += recent
         while len(own) > _RECENT_KEYS:
             self._unlink(own.pop(0), conversation)

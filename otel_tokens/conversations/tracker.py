@@ -109,13 +109,14 @@ class ConversationTracker:
         return plan
 
     def _adopt(self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation) -> PromptPlan:
-        plan = PromptPlan(aligned, Sizes(aligned), owner, given_id, parent)
-        theirs, plan.family = parent.owner, parent.family
-        plan.comparison = compare_turns(aligned, aligned.prompt.request.model)
+        comparison, theirs = compare_turns(aligned, aligned.prompt.request.model), parent.owner
+        plan = PromptPlan(aligned, Sizes(aligned), owner, given_id, parent, comparison=comparison, family=parent.family)
         if theirs is not owner and (theirs.agent != owner.agent or (theirs.open and theirs is not self._nobody)):
             plan.parent = None  # A sub-agent that was handed its parent's messages has a context of its own.
-        elif (goes_on := matching.goes_on(aligned)) or matching.replaces_history(aligned, bool(given_id)):
-            plan.continues = goes_on
+        elif aligned.appended or matching.goes_on(aligned):
+            return plan
+        elif matching.replaces_history(aligned, bool(given_id)):
+            plan.continues = False
         else:
             plan.parent = None
         if plan.parent is None:
@@ -136,14 +137,10 @@ class ConversationTracker:
         seen = parent.seen if parent else _fingerprints(aligned) if base.blocks else {}
         if aligned.fresh:
             self._classifier.label(aligned.fresh, aligned.blocks, seen)
-        sent = min(reply.prompt_tokens or billed, billed) if billed else None
+        sent = min(reply.prompt_tokens, billed) if billed and reply.prompt_tokens else billed
         sizes.settle(sent, reply, plan.history_unknown)
-        if plan.template and sizes.expected < _ALIKE:
-            plan.comparison, plan.family = UNLIKE, ""
-        elif plan.template and needs_delta:
-            plan.comparison = compare_openings(plan.template.blocks, aligned.blocks)
-            if plan.comparison.shared < _ALIKE and not plan.comparison.change:
-                plan.family = ""
+        if plan.template and needs_delta:
+            _compare_with_template(plan, plan.template)
         lines = parent.lines if parent else LineIndex()
         if parent and not (plan.continues and parent.state is base):
             lines = lines.copy()
@@ -213,6 +210,13 @@ class ConversationTracker:
             if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
                 self.store.save(conversation, keys, recent)
         return conversation, whole
+
+
+def _compare_with_template(plan: PromptPlan, template: ContextState) -> None:
+    """A new conversation stays in its template's family only if the two open alike."""
+    plan.comparison = UNLIKE if plan.sizes.expected < _ALIKE else compare_openings(template.blocks, plan.aligned.blocks)
+    if plan.comparison.shared < _ALIKE and not plan.comparison.change:
+        plan.family = ""
 
 
 def _categories(sizes: Sizes, later_passes: int) -> dict[str, int]:

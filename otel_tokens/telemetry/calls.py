@@ -78,9 +78,9 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
         attributes[names.CACHE_WRITE_TOKENS] = attributes[names.CACHE_CREATION_TOKENS] = usage.cache_write_tokens
     if usage.reasoning_tokens:
         attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
-    for detail, count in usage.details.items():
+    for detail in usage.details:
         if detail in names.USAGE_DETAILS:
-            attributes[names.USAGE_DETAILS[detail]] = count
+            attributes[names.USAGE_DETAILS[detail]] = usage.details[detail]
     if turn.cost:
         attributes[names.ESTIMATE_COST if reply.pending else names.COST] = turn.cost.total / PICO
         if turn.cost.partial:

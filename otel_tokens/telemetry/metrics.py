@@ -11,7 +11,7 @@ from msgspec import Struct
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from otel_tokens.model import CATEGORIES, PICO, CallRecord
+from otel_tokens.model import CATEGORIES, PICO, CallRecord, Usage
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.durations import Durations, OperationDuration
@@ -30,17 +30,17 @@ class CallMeasurements(Struct):
     """What the metrics need of one call."""
 
     opening: Labels
-    response_model: str
     agent: str
+    labels: Mapping[str, str]
+    label_keys: tuple[str, ...]  # Those of `labels` that go on metrics.
     context: Context
     seconds: float
     error: str
     first_chunk: float | None
-    billed: CallRecord | None
-    input_reported: bool
-    output_reported: bool
-    labels: Mapping[str, str]
-    label_keys: tuple[str, ...]  # Those of `labels` that go on metrics.
+    response_model: str = ""
+    billed: CallRecord | None = None
+    reported: Usage | None = None  # What the reply itself said.
+    is_final: bool = False  # Its output count was no longer running.
 
 
 class Metrics(PerMeter):
@@ -108,11 +108,11 @@ class Metrics(PerMeter):
         series = self._series.find(call.opening, call.response_model, call.agent, chosen)
         context, turn, labels = call.context, call.billed, series.histogram_labels
         self._duration.record(call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, context)
-        if turn is None:
+        if turn is None or turn.pending:
             return
-        if call.input_reported:
+        if call.reported and call.reported.input_tokens:
             self._tokens.record(turn.usage.input_tokens, series.input_labels, context)
-        if call.output_reported:
+        if call.reported and call.is_final and turn.operation != "embeddings":
             self._tokens.record(turn.usage.output_tokens, series.output_labels, context)
         if call.first_chunk is not None:
             self._first_chunk.record(call.first_chunk, labels, context)

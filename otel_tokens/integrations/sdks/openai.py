@@ -23,12 +23,12 @@ class _Request(StainlessRequest):
     def provider(self) -> str:
         return _provider(self.client.__class__)
 
-    def body(self) -> Json | None:
-        body, files = super().body(), self.options.files
-        if body is not None and files and "/images/" in self.options.url:
+    def with_uploads(self, body: Json) -> Json:
+        files = self.options.files
+        if "/images/" in self.options.url:
             # Uploads are never read, so each counts as an image that has not been seen before.
             return body | {"images": [{"file_id": os.urandom(8).hex()} for _ in files]}
-        if body is not None and files and self.options.url.endswith("/transcriptions"):
+        if self.options.url.endswith("/transcriptions"):
             return body | {AUDIO_SECONDS: sum(seconds_in(upload) for name, upload in files if name == "file")}
         return body
 

@@ -56,7 +56,12 @@ class StainlessRequest(driver.Adapter):
         body, extra = self.options.json_data, self.options.extra_json
         if not isinstance(body, dict):
             return None
-        return {**body, **extra} if extra else body
+        body = {**body, **extra} if extra else body
+        return self.with_uploads(body) if self.options.files else body
+
+    def with_uploads(self, body: Json) -> Json:
+        """Return the body with whatever stands for the files that go with it."""
+        return body
 
     def send(self, exchange: Exchange | None) -> Any:
         options = self.options
