@@ -41,7 +41,7 @@ class Growth(NamedTuple):
 
 
 def growth(turns: Sequence[CallRecord]) -> Growth | None:
-    """First, last and pace are those of the conversation with the most turns."""
+    """Return how the input grew. The first, the last and the pace are those of the longest conversation."""
     lines: dict[str, list[CallRecord]] = {}
     peak, fullest, sent, received = 0, 0.0, 0, 0
     for turn in turns:
@@ -69,7 +69,7 @@ def growth(turns: Sequence[CallRecord]) -> Growth | None:
 
 
 def _before(origin: str, lines: dict[str, list[CallRecord]]) -> list[CallRecord]:
-    """The turns of the conversation that a new one grew out of, if that ended there."""
+    """Return the turns of the conversation that a new one grew out of, if that ended there."""
     parent, _, number = origin.partition(":")
     ended = lines[parent][-1].delta if parent and parent in lines else None
     return lines[parent].copy() if ended and str(ended.number) == number else []

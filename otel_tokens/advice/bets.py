@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from otel_tokens.advice.finding import Finding
+from otel_tokens.advice.finding_builder import WORTH_A_BET, FindingBuilder
 from otel_tokens.advice.policy import BET, Policy
-from otel_tokens.advice.stakes import WORTH_A_BET, Stake
 from otel_tokens.advice.timeline import Timeline
 from otel_tokens.advice.wording import counted, describe
 from otel_tokens.advice.workload import Workload
@@ -116,18 +116,18 @@ def _try(workload: Workload, base: Policy, bet: _Bet) -> Iterator[Finding]:
             best, policy = saving, tried
     if policy is None:
         return
-    after, stake = workload.bill(policy), Stake(workload)
+    after, builder = workload.bill(policy), FindingBuilder(workload)
     for each in workload.conversations:
         for cut in each.lossy_cuts(policy):
             for slot in cut.slots:
-                stake.add_stay(each, each.timeline.slots[slot], cut.turn if bet.kind == "stale" else 0)
-    if not stake:
+                builder.add_stay(each, each.timeline.slots[slot], cut.turn if bet.kind == "stale" else 0)
+    if not builder:
         return
-    yield stake.finding(
+    yield builder.finding(
         bet.kind,
         before,
         after,
-        f"{bet.what}: {counted(stake.count, 'block')}, {stake.tokens / before.input_tokens:.0%} of the input",
+        f"{bet.what}: {counted(builder.count, 'block')}, {builder.tokens / before.input_tokens:.0%} of the input",
         bet.cut or describe(policy._replace(cache=None, mended=frozenset(), trim_every=None)),
         risk=BET,
         policy="" if bet.cut else policy.flags,
@@ -141,17 +141,19 @@ def _long_context(workload: Workload, base: Policy) -> Iterator[Finding]:
         before, after = workload.bill(base), workload.bill(policy)
         if expected_saving(workload, base, policy) <= WORTH_A_BET * before.cost:
             return
-        stake = Stake(workload)
+        builder = FindingBuilder(workload)
         for each in workload.conversations:
             for turn, record in enumerate(each.turns):
                 if (sent := record.usage.input_tokens) > size:
                     cost = (record.cost and record.cost.input) or 0
-                    stake.add(each, "history", range(turn, turn + 1), sent, cost)
-        detail = f"The prompt grew to {workload.peak:,} tokens, and was over {size:,} on {counted(stake.count, 'call')}"
+                    builder.add(each, "history", range(turn, turn + 1), sent, cost)
+        detail = (
+            f"The prompt grew to {workload.peak:,} tokens, and was over {size:,} on {counted(builder.count, 'call')}"
+        )
         cut = describe(Policy(compact_at=size))
-        if not stake:
+        if not builder:
             return
-        yield stake.finding(
+        yield builder.finding(
             "long_context", before, after, detail, cut, risk=BET, policy=policy.flags, needed_later=after.needed_later
         )
 
@@ -166,15 +168,15 @@ def _unused_tools(workload: Workload, base: Policy) -> Iterator[Finding]:
     before, after = workload.bill(base), workload.bill(policy)
     if before.cost - after.cost <= WORTH_A_BET * before.cost:
         return
-    stake = Stake(workload)
+    builder = FindingBuilder(workload)
     for each in workload.conversations:
         for stay in each.timeline.definitions:
             if stay.block.tool not in used:
-                stake.add_stay(each, stay)
-    if not stake:
+                builder.add_stay(each, stay)
+    if not builder:
         return
-    names = sorted(stake.subjects, key=stake.subjects.__getitem__, reverse=True)
+    names = sorted(builder.subjects, key=builder.subjects.__getitem__, reverse=True)
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
     detail = f"{counted(len(names), 'tool')} went unused in {counted(workload.count, 'conversation')}: {listed}"
     cut = "Load them on demand, through a tool search, so that the agent still has them when it needs them."
-    yield stake.finding("unused_tool", before, after, detail, cut, risk=BET)
+    yield builder.finding("unused_tool", before, after, detail, cut, risk=BET)

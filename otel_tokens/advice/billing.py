@@ -8,7 +8,7 @@ from otel_tokens.advice.cache import BEST, TYPICAL, CacheSetting, Served, serve,
 from otel_tokens.advice.cuts import Cut, lossless_cuts, lossy_cuts
 from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.policy import AS_RECORDED, Policy
-from otel_tokens.advice.prompts import Performance, Prompt
+from otel_tokens.advice.prompts import Prompt, PromptSeries
 from otel_tokens.advice.rates import rates_of, tier_factor
 from otel_tokens.advice.timeline import Timeline
 from otel_tokens.pricing.facts import CacheLifetime, ModelFacts
@@ -20,7 +20,7 @@ _A_HIT = 0.8  # Of what could be read. Our sizes are estimates, so a call that r
 
 
 @dataclass(slots=True)
-class Bill:
+class PolicyBill:
     """Money is in picodollars. Sums over a sample are weighted, so they need not be whole."""
 
     cost: float = 0.0
@@ -30,7 +30,7 @@ class Bill:
     refetch_cost: float = 0.0  # Of fetching each of those again, with one more call.
     overflows: bool = False  # A prompt would not fit in the model's window.
 
-    def add(self, other: "Bill", weight: float) -> None:
+    def add(self, other: "PolicyBill", weight: float) -> None:
         self.cost += weight * other.cost
         self.input_tokens += weight * other.input_tokens
         self.removed += weight * other.removed
@@ -43,7 +43,7 @@ class Bill:
         return self.quoted / self.removed if self.removed else None
 
 
-class Conversation:
+class PricedConversation:
     """A recorded conversation with its model's cache and prices. `weight` is how many like it a sample stands for."""
 
     def __init__(self, timeline: Timeline, facts: ModelFacts, tariff: Tariff, weight: float) -> None:
@@ -52,7 +52,7 @@ class Conversation:
         self.weight, self._tariff = weight, tariff
         self._lowest_tier_ends = tariff.tiers[-2].above if len(tariff.tiers) > 1 and self.history.priced else inf
         self.rates = [rates_of(turn, self.facts, tariff, self.history.priced) for turn in self.turns]
-        self.prompts = Performance(timeline, AS_RECORDED, ()).prompts
+        self.prompts = PromptSeries(timeline, AS_RECORDED, ()).prompts
         self.setting = self._recorded_setting()  # None if nothing was cached.
         self.takes_cache_setting = True
         self._last_cuts: tuple[Policy, list[Cut]] = AS_RECORDED, []
@@ -93,8 +93,8 @@ class Conversation:
         return record.usage.input_tokens - record.usage.cache_read_tokens
 
     @lazy
-    def recorded(self) -> Bill:
-        return Bill(sum(map(self.cost_of, range(len(self.turns)))), _tokens_in(self.prompts))
+    def recorded(self) -> PolicyBill:
+        return PolicyBill(sum(map(self.cost_of, range(len(self.turns)))), _tokens_in(self.prompts))
 
     def outlasts(self, seconds: float) -> bool:
         """Return whether any call could have read an entry that is older than this."""
@@ -104,7 +104,7 @@ class Conversation:
         return seconds < timeline.gaps[0] < inf or max(timeline.gaps[1:], default=0) > seconds
 
     def lossy_cuts(self, policy: Policy) -> list[Cut]:
-        """A bet asks several times in a row, so the last answer is kept."""
+        """Return the cuts with which the model sees less. A bet asks several times, so the last are kept."""
         if policy is not self._last_cuts[0]:
             self._last_cuts = policy, lossy_cuts(self.timeline, policy)
         return self._last_cuts[1]
@@ -135,7 +135,7 @@ class Conversation:
         factors = [lifetime.write_factor for lifetime in self.facts.cache_lifetimes]
         return max([rates.input for rates in self.rates]) * max([1.0, *factors])
 
-    def bill(self, policy: Policy, luck: int = TYPICAL) -> Bill:
+    def bill(self, policy: Policy, luck: int = TYPICAL) -> PolicyBill:
         if policy is AS_RECORDED:
             return self.recorded
         timeline, lossy = self.timeline, self.lossy_cuts(policy)
@@ -144,9 +144,9 @@ class Conversation:
         reshapes = policy.mended or policy.trim_every is not None or policy.compact_at or policy.tools_on_demand
         if not (cuts or reshapes) and setting == self.setting:
             return self.recorded
-        acted = Performance(timeline, policy, cuts) if cuts or reshapes else None
-        prompts = acted.prompts if acted else self.prompts
-        bill = Bill(self.recorded.cost - self._recorded_input_cost, _tokens_in(prompts))
+        series = PromptSeries(timeline, policy, cuts) if cuts or reshapes else None
+        prompts = series.prompts if series else self.prompts
+        bill = PolicyBill(self.recorded.cost - self._recorded_input_cost, _tokens_in(prompts))
         bill.cost += self._input_cost(prompts, policy, setting, luck)
         if policy.send_changes_only:  # The model would not write those lines either.
             unwritten = ((timeline.contents[cut.slots.start] - cut.size, cut.turn) for cut in lossy)
@@ -154,8 +154,8 @@ class Conversation:
         if policy.trim_every is not None:
             window = self.turns[-1].window or self.peak
             bill.overflows = any(prompt.size > max(window, self.prompts[prompt.turn].size) for prompt in prompts)
-        if acted and timeline.is_traced:
-            self._add_quotes(bill, [*lossy, *self._summarised(acted)])
+        if series and timeline.is_traced:
+            self._add_quotes(bill, [*lossy, *self._summarised(series)])
         return bill
 
     def _input_cost(self, prompts: Sequence[Prompt], policy: Policy, setting: CacheSetting | None, luck: int) -> float:
@@ -170,7 +170,7 @@ class Conversation:
         return cost
 
     def _served_as_recorded(self, prompts: Sequence[Prompt], facts: ModelFacts, luck: int) -> Iterator[Served]:
-        """Each call gets the share of what it could read that the recorded one got, and marks as much of its prompt."""
+        """Yield each call's reads and writes, with the share of hits and of markers that the recorded call had."""
         last_turn, hits, is_marked = -1, facts.cache_hits[luck], not facts.caches_unasked
         could_read, minimum = self.readable, facts.cache_minimum
         readables = could_read if prompts is self.prompts and facts is self.facts else self._readable(prompts, facts)
@@ -203,7 +203,7 @@ class Conversation:
     def _priced(
         self, prompts: Sequence[Prompt], served: Iterator[Served] | Sequence[Served], setting: CacheSetting | None
     ) -> float:
-        """With the output of calls that a policy adds. Without a setting, writes cost what recorded ones did."""
+        """Price the input, and the output of added calls. Without a setting, writes cost what recorded ones did."""
         writer = setting or self.setting
         usual = writer.lifetime.write_factor if writer and self.history.priced else 1.0
         total, rates, tariff = 0.0, self.rates, self._tariff
@@ -217,9 +217,9 @@ class Conversation:
             total += cost + prompt.added_output * rate.output
         return total
 
-    def _summarised(self, acted: Performance) -> Iterator[Cut]:
-        results, slots = self.timeline.results if acted.compactions else (), self.timeline.slots
-        compactions = iter(acted.compactions)
+    def _summarised(self, series: PromptSeries) -> Iterator[Cut]:
+        results, slots = self.timeline.results if series.compactions else (), self.timeline.slots
+        compactions = iter(series.compactions)
         compaction = next(compactions, None)
         for result in results:
             while compaction and result.start >= compaction.slots.stop:
@@ -227,7 +227,7 @@ class Conversation:
             if compaction and result.start in compaction.slots and compaction.turn < slots[result.start].end:
                 yield Cut(result, compaction.turn, 0)
 
-    def _add_quotes(self, bill: Bill, cuts: Sequence[Cut]) -> None:
+    def _add_quotes(self, bill: PolicyBill, cuts: Sequence[Cut]) -> None:
         timeline = self.timeline
         removed: dict[range, int] = {}
         for cut in cuts:

@@ -41,7 +41,7 @@ def serve(
 def _automatic(
     timeline: Timeline, prompts: Sequence[Prompt], facts: ModelFacts, lifetime: CacheLifetime, luck: int
 ) -> list[Served]:
-    """It serves the longest start that a recent prompt shared, in pages."""
+    """Serve the longest start that a recent prompt shared, in pages."""
     page, lag, minimum, hits = facts.cache_page, facts.cache_lag, facts.cache_minimum, facts.cache_hits[luck]
     seconds, gaps, bills_writes = lifetime.seconds, timeline.gaps, lifetime.write_factor > 1
     early_hits, warm_up = facts.cache_hits[BEST if luck == BEST else WORST], facts.cache_warm_up
@@ -70,7 +70,7 @@ def _automatic(
 
 
 def _marked(timeline: Timeline, prompts: Sequence[Prompt], facts: ModelFacts, seconds: int) -> list[Served]:
-    """With a marker after the set-up and one at the end. An entry is found only at a marker or shortly before one."""
+    """Serve prompts with markers after the set-up and at the end. An entry is found only at or shortly before one."""
     served: list[Served] = []
     entries: list[Prompt] = []  # Earlier prompts that this one starts with.
     last_uses: list[float] = []

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from otel_tokens.advice.billing import Conversation
+from otel_tokens.advice.billing import PricedConversation
 from otel_tokens.advice.cache import WORST, setting_named
 from otel_tokens.advice.finding import Finding
+from otel_tokens.advice.finding_builder import WORTH_A_BET, WORTH_A_CHANGE, FindingBuilder
 from otel_tokens.advice.policy import AS_RECORDED, BET, CACHE_SETTINGS, MOVABLE, NEVER, Policy
-from otel_tokens.advice.stakes import WORTH_A_BET, WORTH_A_CHANGE, Stake
 from otel_tokens.advice.wording import counted, span_of_time
 from otel_tokens.advice.workload import Workload
 
@@ -49,7 +49,7 @@ class CacheAdvice:
     def __init__(self, workload: Workload) -> None:
         self.workload, self.policy = workload, AS_RECORDED
         self.findings: list[Finding] = []
-        self._misses: dict[str, Stake] = {}
+        self._misses: dict[str, FindingBuilder] = {}
         self._diagnoses: dict[str, str] = {}
         self._longest_pause = 0.0
         for conversation in workload.conversations:
@@ -64,7 +64,7 @@ class CacheAdvice:
         self._try_settings()
         self._add_unexplained()
 
-    def _note_misses(self, conversation: Conversation) -> None:
+    def _note_misses(self, conversation: PricedConversation) -> None:
         facts, setting = conversation.facts, conversation.setting
         for turn, cause, subject, reusable in _causes(conversation):
             record, rates = conversation.turns[turn], conversation.rates[turn]
@@ -72,7 +72,7 @@ class CacheAdvice:
             if reusable < facts.cache_minimum or missed < SMALLEST_MISS or not (setting or cause in MOVABLE):
                 continue
             if cause not in self._misses:
-                self._misses[cause] = Stake(self.workload)
+                self._misses[cause] = FindingBuilder(self.workload)
             cost = missed * rates.input * (rates.write_factor or 1)
             self._misses[cause].add(conversation, subject, range(turn, turn + 1), missed, cost)
             if record.cache_diagnosis:
@@ -81,15 +81,15 @@ class CacheAdvice:
                 self._longest_pause = max(self._longest_pause, conversation.timeline.gaps[turn])
 
     def _detail(self, cause: str, why: str) -> str:
-        stake = self._misses[cause]
-        billed = f"{round(stake.tokens):,} tokens on {counted(stake.count, 'call')} were billed again in full"
+        builder = self._misses[cause]
+        billed = f"{round(builder.tokens):,} tokens on {counted(builder.count, 'call')} were billed again in full"
         return f"{billed} {why}{self._diagnoses.get(cause, '')}"
 
     def _add(self, cause: str, policy: Policy, why: str, cut: str) -> None:
         before, after = self.workload.bill(self.policy), self.workload.bill(policy)
-        kind, stake = cause if cause == "prefix_order" else "cache_break", self._misses[cause]
+        kind, builder = cause if cause == "prefix_order" else "cache_break", self._misses[cause]
         flags = "" if policy.risk == BET or policy == self.policy else policy.flags
-        finding = stake.finding(kind, before, after, self._detail(cause, why), cut, risk=policy.risk, policy=flags)
+        finding = builder.finding(kind, before, after, self._detail(cause, why), cut, risk=policy.risk, policy=flags)
         self.findings.append(replace(finding, cause=cause if kind == "cache_break" else "", saving_tokens=0))
         if policy.risk != BET:
             self.policy = policy
@@ -142,7 +142,7 @@ class CacheAdvice:
 
     def _add_uncached(self, policy: Policy) -> None:
         assert policy.cache
-        stake, partly = Stake(self.workload), False
+        builder, partly = FindingBuilder(self.workload), False
         for each in self.workload.conversations:
             if not (each.facts.caches_unasked or (each.setting and each.setting.marks_history)):
                 partly |= each.setting is not None
@@ -150,51 +150,53 @@ class CacheAdvice:
                 pairs = zip(resent, each.turns, strict=True)
                 again = [max(0, size - turn.usage.cache_read_tokens) for size, turn in pairs]
                 cost = sum(tokens * rates.input for tokens, rates in zip(again, each.rates, strict=True))
-                stake.add(each, each.turns[-1].model, range(len(again)), sum(again), cost)
-        if stake:
+                builder.add(each, each.turns[-1].model, range(len(again)), sum(again), cost)
+        if builder:
             state = "only the start of the prompt is cached" if partly else "nothing is cached"
-            detail = f"{round(stake.tokens):,} tokens were sent again at the full price, because {state}"
+            detail = f"{round(builder.tokens):,} tokens were sent again at the full price, because {state}"
             detail += next(iter(self._diagnoses.values()), "")
             cut = " ".join(
                 [*(_CUTS[cause] for cause in sorted(policy.mended - self.policy.mended)), _MARKERS[policy.cache]]
             )
-            self._add_setting("uncached", stake, policy, detail, cut)
+            self._add_setting("uncached", builder, policy, detail, cut)
 
     def _add_longer_lifetime(self, policy: Policy, lifetime: str) -> None:
         cut = f'Give the cache a ttl of "{lifetime}". Its dearer writes are counted in the saving.'
         if "expired" in self._misses:
             self._add("expired", policy, f"after pauses of up to {span_of_time(self._longest_pause)}", cut)
-        elif stake := self._writes(first_only=True):
+        elif builder := self._writes(first_only=True):
             detail = "The start of the prompt expires between one conversation and the next"
-            self._add_setting("cache_break", stake, policy, detail, cut, "expired")
+            self._add_setting("cache_break", builder, policy, detail, cut, "expired")
 
     def _add_overhead(self, policy: Policy) -> None:
         assert policy.cache
-        if stake := self._writes(first_only=False):
-            detail = f"{round(stake.tokens):,} tokens were written to the cache at a premium that reads did not repay"
+        if builder := self._writes(first_only=False):
+            detail = f"{round(builder.tokens):,} tokens were written to the cache at a premium that reads did not repay"
             was = self.workload.dearest.setting
             is_shorter = policy.cache == "on" and was and was.marks_history
             cut = "Use the cache's default lifetime." if is_shorter else _MARKERS[policy.cache]
-            self._add_setting("cache_overhead", stake, policy, detail, cut)
+            self._add_setting("cache_overhead", builder, policy, detail, cut)
 
-    def _writes(self, first_only: bool) -> Stake:
-        stake = Stake(self.workload)
+    def _writes(self, first_only: bool) -> FindingBuilder:
+        builder = FindingBuilder(self.workload)
         for each in self.workload.conversations:
             calls = list(zip(each.turns[:1] if first_only else each.turns, each.rates, strict=False))
             if tokens := sum(turn.usage.cache_write_tokens for turn, _ in calls):
                 cost = sum(turn.usage.cache_write_tokens * rates.input * rates.write_factor for turn, rates in calls)
-                stake.add(each, each.turns[-1].model, range(len(calls)), tokens, cost)
-        return stake
+                builder.add(each, each.turns[-1].model, range(len(calls)), tokens, cost)
+        return builder
 
-    def _add_setting(self, kind: str, stake: Stake, policy: Policy, detail: str, cut: str, cause: str = "") -> None:
+    def _add_setting(
+        self, kind: str, builder: FindingBuilder, policy: Policy, detail: str, cut: str, cause: str = ""
+    ) -> None:
         before, after = self.workload.bill(self.policy), self.workload.bill(policy)
-        self.findings.append(stake.finding(kind, before, after, detail, cut, policy=policy.flags, cause=cause))
+        self.findings.append(builder.finding(kind, before, after, detail, cut, policy=policy.flags, cause=cause))
         self.policy = policy
 
     def _add_unexplained(self) -> None:
-        """No saving is promised, since we cannot say what would mend them."""
-        stake = self._misses.get("unknown")
-        if not (stake and stake.count > 1 and self.workload.is_editable):
+        """Report the misses that have no known cause. No saving is promised, since we know no remedy."""
+        builder = self._misses.get("unknown")
+        if not (builder and builder.count > 1 and self.workload.is_editable):
             return
         read = usual = 0.0
         for each in self.workload.conversations:
@@ -220,7 +222,7 @@ def _settings_to_try(workload: Workload) -> list[str]:
     return names
 
 
-def _causes(conversation: Conversation) -> Iterator[tuple[int, str, str, int]]:
+def _causes(conversation: PricedConversation) -> Iterator[tuple[int, str, str, int]]:
     """Yield each turn that may have missed the cache, with the cause, its subject and the tokens that were reusable."""
     timeline, setting, facts = conversation.timeline, conversation.setting, conversation.facts
     for turn, (delta, prompt) in enumerate(zip(timeline.history.deltas, conversation.prompts, strict=True)):

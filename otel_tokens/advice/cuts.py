@@ -49,7 +49,7 @@ def next_clearing(turn: int, every: int) -> int:
 
 
 def duplicates(timeline: Timeline) -> Iterator[Cut]:
-    """Blocks that equal an earlier one, which stays for as long as they do. What the model wrote is not the app's."""
+    """Yield a cut for each block that equals one which stays as long. What the model wrote is not the app's to cut."""
     ends: dict[int, int] = {}
     for slot, stay in enumerate(timeline.slots):
         block = stay.block

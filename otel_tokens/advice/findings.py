@@ -33,5 +33,5 @@ def find(histories: Sequence[ConversationHistory], prices: Prices | None = None)
 
 
 def _rank(finding: Finding) -> tuple[bool, float, int, int]:
-    """A loop comes first, since it is a fault whatever it has cost so far."""
+    """Order findings by their saving. A loop comes first, since it is a fault whatever it has cost so far."""
     return finding.kind != "loop", -(finding.saving_cost or 0), -finding.saving_tokens, -finding.tokens

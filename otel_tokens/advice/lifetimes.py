@@ -57,13 +57,13 @@ class BlockLifetime(Struct, eq=False, gc=False):
         return self.sent(self.first, self.end)
 
     def sent(self, first: int, end: int) -> int:
-        """Its tokens on these turns."""
+        """Return its tokens on these turns."""
         if not self.resizes:
             return self.block.tokens * (end - first)
         return sum(size * (stop - start) for start, stop, size in self.stretches(first, end))
 
     def stretches(self, first: int, end: int) -> list[tuple[int, int, int]]:
-        """(first, end, size) for each size that it had between two turns of its stay."""
+        """Return (first, end, size) for each size that it had between two turns of its stay."""
         if not self.resizes:
             return [(first, end, self.block.tokens)] if first < end else []
         sizes = ((self.first, self.block.tokens), *self.resizes)
@@ -72,7 +72,7 @@ class BlockLifetime(Struct, eq=False, gc=False):
         return [stretch for stretch in clipped if stretch[0] < stretch[1]]
 
     def cost(self, sums: list[Parts], first: int, end: int) -> float:
-        """Of its sends on these turns. `sums` has what a token costs in each part, summed up to each turn."""
+        """Price its sends on these turns. `sums` has what a token costs in each part, summed up to each turn."""
         if self.block.category in STATIC:
             if not self.resizes:
                 return self.block.tokens * (sums[end][0] - sums[first][0])
@@ -171,7 +171,7 @@ class ConversationHistory:
         return self._costs
 
     def served(self, index: int, read: int) -> Parts:
-        """The share of each part of a turn's prompt that lies within its first `read` tokens."""
+        """Return the share of each part of a turn's prompt that lies within its first `read` tokens."""
         if not read:
             return NOTHING
         turn = self.turns[index]
@@ -190,7 +190,7 @@ def set_up_of(turn: CallRecord) -> int:
 
 
 def summed(sums: Parts, served: Parts, cached_rate: float, full_rate: float) -> Parts:
-    """`sums` with the prices of one more turn."""
+    """Return `sums` with the prices of one more turn added."""
     discount = full_rate - cached_rate
     return (
         sums[0] + full_rate - served[0] * discount,
@@ -200,7 +200,7 @@ def summed(sums: Parts, served: Parts, cached_rate: float, full_rate: float) -> 
 
 
 def token_rates(turn: CallRecord) -> tuple[float, float]:
-    """Picodollars for a cached input token, and for any other, on this call."""
+    """Return the picodollars for a cached input token, and for any other, on this call."""
     cost, total, cached = turn.cost, turn.usage.input_tokens, turn.usage.cache_read_tokens
     if not (cost and cost.input and total):
         return 0.0, 0.0

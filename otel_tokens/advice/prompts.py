@@ -33,7 +33,7 @@ class Compaction(NamedTuple):
     slots: range
 
 
-class Performance:
+class PromptSeries:
     """`prompts` are the calls in order, and `compactions` what each summary replaced."""
 
     def __init__(self, timeline: Timeline, policy: Policy, cuts: Sequence[Cut]) -> None:

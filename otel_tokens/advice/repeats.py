@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from otel_tokens.advice.billing import Bill, Conversation
+from otel_tokens.advice.billing import PolicyBill, PricedConversation
 from otel_tokens.advice.cuts import SMALLEST, duplicates
 from otel_tokens.advice.finding import Finding
+from otel_tokens.advice.finding_builder import WORTH_A_BET, WORTH_A_CHANGE, FindingBuilder
 from otel_tokens.advice.lifetimes import BlockLifetime
 from otel_tokens.advice.policy import BET, SURE, Policy
-from otel_tokens.advice.stakes import WORTH_A_BET, WORTH_A_CHANGE, Stake
 from otel_tokens.advice.wording import counted
 from otel_tokens.advice.workload import Workload
 
@@ -25,34 +25,34 @@ def duplicate(workload: Workload, base: Policy) -> Iterator[Finding]:
     before, after = workload.bill(base), workload.bill(base._replace(point_to_duplicates=True))
     if before.cost - after.cost <= least:
         return
-    stake, is_exact = Stake(workload), True
+    builder, is_exact = FindingBuilder(workload), True
     for each, cuts in found:
         for cut in cuts:
-            stake.add_stay(each, stay := each.timeline.slots[cut.slots.start])
+            builder.add_stay(each, stay := each.timeline.slots[cut.slots.start])
             is_exact &= stay.block.content > 0
     how = "to the letter" if is_exact else "perhaps with small changes"
-    detail = f"{counted(stake.count, 'block')} repeated, {how}, one that the context still held"
+    detail = f"{counted(builder.count, 'block')} repeated, {how}, one that the context still held"
     fix = "Return a short pointer to the earlier copy instead."
-    yield stake.finding("duplicate", before, after, detail, fix, risk=SURE if is_exact else BET)
+    yield builder.finding("duplicate", before, after, detail, fix, risk=SURE if is_exact else BET)
 
 
 def loop(workload: Workload) -> Iterator[Finding]:
     if workload.longest <= LOOP:
         return
-    stake, longest = Stake(workload), 0
+    builder, longest = FindingBuilder(workload), 0
     for each in workload.conversations:
         for result, needless, times in _loops(each) if len(each.turns) > LOOP else ():
             calls = each.turns[needless.start : needless.stop]
             tokens, cost = sum(turn.usage.input_tokens for turn in calls), sum(map(each.cost_of, needless))
-            stake.add(each, result.block.tool or result.block.category, needless, tokens, cost, result.block.call_id)
+            builder.add(each, result.block.tool or result.block.category, needless, tokens, cost, result.block.call_id)
             longest = max(longest, times)
-    if stake:
+    if builder:
         detail = f"The same call gave the same result up to {longest:,} times in a row"
         cut = f"Tell the model when a call repeats, and stop it with otel_tokens.budget(repeats={LOOP})."
-        yield stake.finding("loop", Bill(stake.cost, stake.tokens), Bill(), detail, cut, risk=BET)
+        yield builder.finding("loop", PolicyBill(builder.cost, builder.tokens), PolicyBill(), detail, cut, risk=BET)
 
 
-def _loops(conversation: Conversation) -> Iterator[tuple[BlockLifetime, range, int]]:
+def _loops(conversation: PricedConversation) -> Iterator[tuple[BlockLifetime, range, int]]:
     """Yield a result of each loop, the calls that came after its second round, and the number of rounds."""
     timeline = conversation.timeline
     results = [timeline.slots[result.start] for result in timeline.results]
@@ -81,8 +81,8 @@ def _loops(conversation: Conversation) -> Iterator[tuple[BlockLifetime, range, i
 
 
 def refetch(workload: Workload) -> Iterator[Finding]:
-    """Evicting a result saved its tokens on each turn without it, and cost the call that asked for it again."""
-    stake, saved, net_tokens = Stake(workload), 0.0, 0.0
+    """Find results that were trimmed and then fetched again, where the extra calls cost more than was saved."""
+    builder, saved, net_tokens = FindingBuilder(workload), 0.0, 0.0
     for each in workload.conversations:
         for evicted, again, share in _refetched(each) if each.timeline.edits else ():
             asking, size = again.first - 1, again.block.tokens
@@ -91,15 +91,15 @@ def refetch(workload: Workload) -> Iterator[Finding]:
             saved += each.weight * (share * each.cost_of(asking) - keeping)
             net_tokens += each.weight * (size * away - share * each.turns[asking].usage.total_tokens)
             turns = range(evicted.end, again.first + 1)
-            stake.add(each, again.block.tool, turns, size, size * rates.input, again.block.call_id)
-    if stake and saved > WORTH_A_BET * workload.bill().cost and workload.is_editable:
-        detail = f"{counted(stake.count, 'result')} had to be fetched again after the history was trimmed"
-        cut = f"Keep the results of {stake.subject} for longer when trimming."
-        before = Bill(saved, max(0.0, -net_tokens))
-        yield stake.finding("refetch", before, Bill(), detail, cut, risk=BET, net_tokens=round(net_tokens))
+            builder.add(each, again.block.tool, turns, size, size * rates.input, again.block.call_id)
+    if builder and saved > WORTH_A_BET * workload.bill().cost and workload.is_editable:
+        detail = f"{counted(builder.count, 'result')} had to be fetched again after the history was trimmed"
+        cut = f"Keep the results of {builder.subject} for longer when trimming."
+        before = PolicyBill(saved, max(0.0, -net_tokens))
+        yield builder.finding("refetch", before, PolicyBill(), detail, cut, risk=BET, net_tokens=round(net_tokens))
 
 
-def _refetched(conversation: Conversation) -> Iterator[tuple[BlockLifetime, BlockLifetime, float]]:
+def _refetched(conversation: PricedConversation) -> Iterator[tuple[BlockLifetime, BlockLifetime, float]]:
     """Yield each evicted result, its return, and its share of the results that came with that."""
     timeline = conversation.timeline
     results = [timeline.slots[result.start] for result in timeline.results]

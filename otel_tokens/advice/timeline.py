@@ -178,7 +178,7 @@ class Timeline:
         return [self.family_gap(0), *map(sub, starts[1:], starts)]
 
     def family_gap(self, turn: int) -> float:
-        """The seconds since any conversation of the family last sent its opening."""
+        """Return the seconds since any conversation of the family last sent its opening."""
         start, ends = self.turns[turn].start, self.family.ends
         earlier = bisect_right(ends, start) - (not self.turns[turn].duration)  # A call of no length is in there itself.
         return start - ends[earlier - 1] if earlier > 0 else inf

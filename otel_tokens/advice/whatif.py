@@ -71,7 +71,7 @@ def what_if(
     prices: Prices | None = None,
     histories: Sequence[ConversationHistory] = (),
 ) -> WhatIf:
-    """Without a policy, search. Calls that say nothing of their context are billed as they were.
+    """Bill the calls under a policy, or search for the best. Calls with no known context are billed as they were.
 
     `histories` are the turns' conversations, where the caller has followed them already.
     """

@@ -57,7 +57,7 @@ def evidence(needed_later: float | None) -> str:
 
 
 def money(amount: float) -> str:
-    """Enough digits that a small amount does not read as nothing."""
+    """Write dollars with enough digits that a small amount does not read as nothing."""
     return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
 
 
@@ -82,7 +82,7 @@ def summary_line(totals: Totals, findings: Sequence[Finding]) -> str:
 
 
 def finding_line(finding: Finding) -> str:
-    """What it is and what the cut saves; the evidence; the cut. Jaeger wraps mid-word, so each sentence has a line."""
+    """Write a finding for a span. Jaeger wraps in the middle of a word, so each sentence has a line."""
     saving = saving_text(finding.saving_tokens, finding.saving_cost)
     saves = f": {'a bet on' if finding.risk == BET else 'save'} {saving}" if saving else ""
     subject = "" if finding.subject == "unknown" else f" {finding.subject}"

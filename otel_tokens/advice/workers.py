@@ -32,7 +32,7 @@ def joined(chains: Sequence[Chain]) -> Iterator[tuple[Chain, list[ContextDelta] 
 
 
 def _belongs(chain: Chain, group: list[Chain]) -> bool:
-    """With a chain of its own process, only if that process had forgotten the conversation and now meets it again."""
+    """Return whether a chain carries on a group. One from the same process does only if that had forgotten it."""
     first, process = chain[0], _process_of(chain)
     if own := next((each for each in reversed(group) if _process_of(each) == process), None):
         has_grown = first.start > own[-1].start and first.usage.input_tokens > own[-1].usage.input_tokens
@@ -56,7 +56,7 @@ def _close(one: int, other: int) -> bool:
 
 
 def _alike(chain: Chain, other: Chain) -> bool:
-    """Do they have a set-up of the same size, or a tool call in common?"""
+    """Return whether two chains have a set-up of the same size, or a tool call in common."""
     mine, theirs = (_delta(each[0]).added for each in (chain, other))
     sizes = (sum(block.tokens for block in blocks if block.category in STATIC) for blocks in (mine, theirs))
     return _close(*sizes) or not {each.call_id for each in mine if each.call_id}.isdisjoint(b.call_id for b in theirs)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from statistics import median_low
 
-from otel_tokens.advice.billing import Bill, Conversation
+from otel_tokens.advice.billing import PolicyBill, PricedConversation
 from otel_tokens.advice.cache import TYPICAL
 from otel_tokens.advice.lazy import lazy
 from otel_tokens.advice.lifetimes import ConversationHistory
@@ -21,14 +21,14 @@ _ALONE = Family()
 class Workload:
     """Conversations that one change would apply to. Either all have a price, or none has."""
 
-    def __init__(self, agent: str, conversations: list[Conversation]) -> None:
+    def __init__(self, agent: str, conversations: list[PricedConversation]) -> None:
         self.agent, self.conversations = agent, conversations
         self.priced = conversations[0].history.priced
-        self._bills: dict[tuple[Policy, int], Bill] = {}
+        self._bills: dict[tuple[Policy, int], PolicyBill] = {}
 
-    def bill(self, policy: Policy = AS_RECORDED, luck: int = TYPICAL) -> Bill:
+    def bill(self, policy: Policy = AS_RECORDED, luck: int = TYPICAL) -> PolicyBill:
         if (total := self._bills.get((policy, luck))) is None:
-            total = self._bills[policy, luck] = Bill()
+            total = self._bills[policy, luck] = PolicyBill()
             for conversation in self.conversations:
                 total.add(conversation.bill(policy, luck), conversation.weight)
         return total
@@ -41,7 +41,7 @@ class Workload:
         return round(sum(each.weight for each in self.conversations))
 
     @lazy
-    def dearest(self) -> Conversation:
+    def dearest(self) -> PricedConversation:
         return max(self.conversations, key=lambda each: each.recorded.cost)
 
     @lazy
@@ -76,20 +76,20 @@ class Workload:
 
 def conversations_of(
     histories: Sequence[ConversationHistory], prices: Prices | None, max_calls: int = MAX_CALLS
-) -> list[Conversation]:
+) -> list[PricedConversation]:
     prices, families = prices or list_prices(), families_of(histories) if len(histories) > 1 else {}
     conversations = []
     for history, weight in _sample(histories, max_calls):
         turn = history.turns[-1]
         endpoint, timeline = Endpoint(turn.provider), Timeline(history, families.get(_family_key(history), _ALONE))
         tariff = prices.tariff(endpoint, turn.model, turn.start)
-        conversations.append(Conversation(timeline, prices.facts(endpoint, turn.model), tariff, weight))
+        conversations.append(PricedConversation(timeline, prices.facts(endpoint, turn.model), tariff, weight))
     _forget_absent_caches(conversations)
     return conversations
 
 
-def by_agent(conversations: Sequence[Conversation]) -> list[Workload]:
-    groups: dict[tuple[str, bool], list[Conversation]] = {}
+def by_agent(conversations: Sequence[PricedConversation]) -> list[Workload]:
+    groups: dict[tuple[str, bool], list[PricedConversation]] = {}
     for each in conversations:
         groups.setdefault((each.history.agent, each.history.priced), []).append(each)
     return [Workload(agent, group) for (agent, _), group in groups.items()]
@@ -139,7 +139,7 @@ def _family_key(history: ConversationHistory) -> tuple[str, str]:
 
 
 def families_of(histories: Sequence[ConversationHistory]) -> dict[tuple[str, str], Family]:
-    """Only those of several conversations."""
+    """Group the conversations that open alike. One that is like no other is left out."""
     members: dict[tuple[str, str], list[ConversationHistory]] = {}
     for history in histories:
         members.setdefault(_family_key(history), []).append(history)
@@ -155,9 +155,9 @@ def families_of(histories: Sequence[ConversationHistory]) -> dict[tuple[str, str
     return families
 
 
-def _forget_absent_caches(conversations: Sequence[Conversation]) -> None:
-    """A host that never served a prompt that it could have served has no cache, or does not report it."""
-    silent: dict[tuple[str, str], list[Conversation]] = {}
+def _forget_absent_caches(conversations: Sequence[PricedConversation]) -> None:
+    """Take the cache from a host that never served a prompt that it could have: it has none, or reports none."""
+    silent: dict[tuple[str, str], list[PricedConversation]] = {}
     for each in conversations:
         silent.setdefault((each.turns[-1].provider, each.turns[-1].model), []).append(each)
     for group in silent.values():

@@ -87,7 +87,7 @@ def written(path: str, encoding: str) -> Iterator[IO[str]]:
 
 
 def file_name(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    """An option whose file was left out would swallow the next one."""
+    """Refuse a file name that looks like an option, as when the name was left out."""
     if value and value.startswith("-"):
         raise click.BadParameter(f"expected the name of a file, not {value!r}")
     return value
@@ -155,7 +155,7 @@ class Options:
         return Selection(since, until, labels or EVERYTHING.labels)
 
     def read(self, sources: Sequence[str], selection: "Selection", detail: float | None) -> "Recording":
-        """Past `detail` calls, they are condensed. None stands for as many as can be analysed in some seconds."""
+        """Load a selection, and condense the calls past `detail`. None stands for what some seconds can analyse."""
         from otel_tokens.report.analysis.filtering import selected
         from otel_tokens.report.selection import Detail
         from otel_tokens.report.sources.folders import size_of
@@ -175,7 +175,7 @@ class Options:
         as_json: Callable[[], dict[str, Any]],
         gate_results: "Sequence[GateResult]",
     ) -> None:
-        """`document` takes the length of tables, and whether it is for the page."""
+        """Write the output, and exit if a gate failed. `document` takes the tables' length, and if it is a page."""
         from otel_tokens.report.render import json_output, page, terminal
 
         if self.html:

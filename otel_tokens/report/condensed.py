@@ -29,7 +29,7 @@ class RunOutline(Struct, frozen=True, cache_hash=True, gc=False):
     calls: int = 0  # As its span claims.
 
 
-class Shelf:
+class SpillFile:
     """Packed values, in a temporary file. It can be read any number of times."""
 
     def __init__(self) -> None:
@@ -73,14 +73,14 @@ class KeySet:
 
 class CondensedCalls:
     def __init__(self) -> None:
-        self.shelf = Shelf()
+        self.spilled = SpillFile()
         self.count = 0
         self.runs: dict[int, RunOutline] = {}  # By the hash of the id, which takes half the memory of the id.
 
     def batches(self, least: int = 1) -> Iterator[BillLines]:
         """Yield the lines, at least so many at a time until the last."""
         batch = BillLines.of(())
-        for packed in self.shelf:
+        for packed in self.spilled:
             batch.extend(BillLines.unpacked(packed))
             if len(batch.start) >= least:
                 yield batch

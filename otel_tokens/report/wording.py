@@ -38,7 +38,7 @@ _JOINERS = "\u200c\u200d"  # Unprintable, yet part of ordinary Persian, Indic sc
 
 
 def printable(text: str) -> str:
-    """Control characters, escape sequences and direction overrides are spelled out, never obeyed."""
+    """Spell out control characters, escape sequences and direction overrides, so that none is obeyed."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in _JOINERS else ascii(char)[1:-1] for char in text)
@@ -53,7 +53,7 @@ def plural(count: float, noun: str) -> str:
 
 
 def number(count: float) -> str:
-    """A median or a mean can fall between two small counts."""
+    """Write a count. A median or a mean can fall between two small ones."""
     return f"{count:,.0f}" if count == int(count) or abs(count) >= 100 else f"{count:.1f}"
 
 
@@ -78,7 +78,7 @@ def about(totals: Totals) -> str:
 
 
 def cost_mark(totals: Totals) -> str:
-    """Where a call or a part of one has no price, what the rest costs is a floor."""
+    """Return the mark before a cost. Where a call or a part of one has no price, what the rest costs is a floor."""
     return ">" if totals.unpriced_calls or totals.partial_calls else about(totals)
 
 

@@ -163,6 +163,23 @@ def test_unusual_spans_are_condensed_as_they_are_read_in_full(service, tmp_path,
     assert bill(path, detail=0)["groups"] == bill(path, detail=1000)["groups"]
 
 
+def test_lines_with_known_keys_go_straight_into_tables(service):
+    reader, lines = span_tables.TableReader(), [line.encode() for line in service.spans]
+    for line in lines:
+        reader.read(None, line)
+    reader.take()
+    assert [reader.read(None, line) for line in lines] == [None] * len(lines)
+    assert sum(len(table.span_ids) for table in reader.take()) == len(lines)
+
+
+@pytest.mark.parametrize("cost", ['"NaN"', '"Infinity"', "-1", "1e300"])
+def test_a_cost_that_is_no_amount_is_refused_among_condensed_calls(service, tmp_path, cost):
+    last = next(line for line in reversed(service.spans) if "otel_tokens.cost.usd" in line)
+    damaged = re.sub(r'(cost.usd", ?"value": ?{"doubleValue": ?)[^}]*', rf"\g<1>{cost}", last)
+    path = service.write(tmp_path / "f", [damaged if line is last else line for line in service.spans])
+    assert "cannot read span" in cli("report", path, "--by", "day").stderr
+
+
 def test_each_line_has_its_own_service(service, tmp_path):
     named = r'(service.name", ?"value": ?{"stringValue": ?")[^"]*'
     lines = [re.sub(named, rf"\g<1>service {place % 3}", line) for place, line in enumerate(service.spans)]

@@ -2,8 +2,6 @@
 
 import heapq
 import math
-import time
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,15 +11,12 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from otel_tokens.model import Totals
-from otel_tokens.report.analysis.run_tree import RunTree, Standing
-from otel_tokens.report.analysis.spreads import Spread as Spread
-from otel_tokens.report.analysis.spreads import count_distinct, spread_of, sums_by_id
+from otel_tokens.report.analysis.groups import CallColumns, Group, Key, Tally, weight_of
+from otel_tokens.report.analysis.keys import TIME_KEYS, key_column, label_column
+from otel_tokens.report.analysis.run_tree import RunPosition, RunTree
+from otel_tokens.report.analysis.spreads import Spread, count_distinct, spread_of, sums_by_id
 from otel_tokens.report.recording import Recording
 from otel_tokens.telemetry.bill_lines import (
-    COST,
-    INPUT,
-    OUTPUT,
-    UNPRICED,
     BillLine,
     BillLines,
     from_record,
@@ -29,75 +24,11 @@ from otel_tokens.telemetry.bill_lines import (
     totals_from,
 )
 
-SUCCESS = "success"
-TIME_KEYS = {"day": (86_400, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%dT%H:00Z")}
-BUILT_IN_KEYS = (*TIME_KEYS, "model", "agent", "service", "conversation", "run")
-LABEL_PREFIX = "label."  # Reaches a label whose key is also one of ours.
 _BATCH = 5000  # Calls. Adding many lines at once is several times faster than adding each.
-_top_id, _path, _outcome = map(attrgetter, ("top_id", "path", "outcome"))
+_path = attrgetter("path")
 
-Key = tuple[str | None, ...]
-Entry = tuple[BillLine, Standing]
-Entries = tuple[BillLines, list[Standing]]
-
-
-class Tally:
-    """The sum of some lines."""
-
-    __slots__ = ("amounts", "first", "peak_context", "run_ids")
-
-    def __init__(self) -> None:
-        self.amounts = summed(())
-        self.first, self.peak_context = math.inf, 0
-        self.run_ids = array("q")  # Hashed.
-
-
-class Group:
-    """The calls that have one key. Runs and conversations are kept as hashes, with a place for each call."""
-
-    __slots__ = ("key", "tallies", "weights", "runs", "conversations", "successes", "judged", "dearest", "trace_id")
-
-    def __init__(self, key: Key) -> None:
-        self.key = key
-        self.tallies: dict[tuple[str, tuple[str, ...]], Tally] = {}  # By model and agent.
-        self.weights, self.runs, self.conversations, self.successes = array("d"), array("q"), array("q"), array("q")
-        self.judged = False  # Whether any run has an outcome.
-        self.dearest, self.trace_id = -1, ""  # Of its dearest call.
-
-    def add(self, model: str, path: tuple[str, ...], calls: "_Calls", places: Sequence[int]) -> None:
-        """Add the calls at these places, which have one model and one agent."""
-        pick: Any = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
-        tally = self.tallies.get((model, path)) or self.tallies.setdefault((model, path), Tally())
-        for place, column in calls.amounts:
-            tally.amounts[place] += sum(pick(column))
-        tally.peak_context = max(tally.peak_context, *pick(calls.contexts))
-        tally.first = min(tally.first, *pick(calls.starts))
-        tally.run_ids.extend(pick(calls.run_ids))
-        self.weights.extend(weights := pick(calls.weights))
-        self.runs.extend(runs := pick(calls.runs))
-        self.conversations.extend(pick(calls.conversations))
-        if (most := max(weights)) >= self.dearest:
-            trace_id = max(compress(pick(calls.trace_ids), map(most.__eq__, weights)))
-            self.dearest, self.trace_id = max((self.dearest, self.trace_id), (most, trace_id))
-        if calls.outcomes and any(outcomes := pick(calls.outcomes)):
-            self.judged = True
-            self.successes.extend(set(compress(runs, map(SUCCESS.__eq__, outcomes))))
-
-
-class _Calls:
-    """The columns that a group needs of some calls. Ids are hashed, and an empty one hashes to 0."""
-
-    def __init__(self, lines: BillLines, standings: Sequence[Standing]) -> None:
-        self.amounts = [(place, column) for place, column in enumerate(lines.amounts) if any(column)]
-        self.starts, self.contexts, self.trace_ids = lines.start, lines.context, lines.trace_id
-        self.run_ids = self.runs = list(map(hash, lines.run_id))
-        if any(map(_top_id, standings)):
-            self.runs = list(map(hash, key_column("run", lines, standings)))
-        self.conversations = list(map(hash, lines.conversation_id))
-        self.weights = lines.amounts[COST]
-        if any(lines.amounts[UNPRICED]):
-            self.weights = list(map(weight_of, zip(*lines.amounts, strict=True)))
-        self.outcomes = list(map(_outcome, standings)) if any(map(_outcome, standings)) else []
+Entry = tuple[BillLine, RunPosition]
+Entries = tuple[BillLines, list[RunPosition]]
 
 
 class Sums(NamedTuple):
@@ -139,34 +70,8 @@ class Spender:
         return max(self.lines, key=lambda line: weight_of(line.amounts)).trace_id
 
 
-def weight_of(amounts: Sequence[int]) -> int:
-    """What a call is ranked by: its cost, or else its tokens, which weigh next to nothing beside picodollars."""
-    return amounts[INPUT] + amounts[OUTPUT] if amounts[UNPRICED] else amounts[COST]
-
-
-def labels_of(line: BillLine, standing: Standing) -> dict[str, str]:
-    return standing.labels | line.labels if line.labels else standing.labels
-
-
-def key_column(key: str, lines: BillLines, standings: Sequence[Standing]) -> list[str]:
-    """Return each call's value of a key, which is empty where it has none."""
-    if key in TIME_KEYS:
-        length, pattern = TIME_KEYS[key]
-        periods = [start // length if start else None for start in lines.start]
-        names = {
-            each: "" if each is None else time.strftime(pattern, time.gmtime(each * length)) for each in set(periods)
-        }
-        return list(map(names.__getitem__, periods))
-    if key == "run":
-        return [standing.top_id or run_id for standing, run_id in zip(standings, lines.run_id, strict=True)]
-    if key in BUILT_IN_KEYS:
-        return list(getattr(lines, "conversation_id" if key == "conversation" else key))
-    return _label_column(key.removeprefix(LABEL_PREFIX), lines, standings, "")
-
-
-def _label_column(label: str, lines: BillLines, standings: Sequence[Standing], absent: Any) -> list[Any]:
-    pairs = zip(lines.labels, standings, strict=True)
-    return [own[label] if label in own else standing.labels.get(label, absent) for own, standing in pairs]
+def labels_of(line: BillLine, position: RunPosition) -> dict[str, str]:
+    return position.labels | line.labels if line.labels else position.labels
 
 
 class Bill:
@@ -176,7 +81,7 @@ class Bill:
         self._analysed: list[Entries] = []
         for first in range(0, len(recording.turns), _BATCH):
             lines = BillLines.of(list(map(from_record, recording.turns[first : first + _BATCH])))
-            self._analysed.append((lines, self.tree.standings(lines.run_id, lines.agent)))
+            self._analysed.append((lines, self.tree.positions(lines.run_id, lines.agent)))
 
     def by(self, *keys: str) -> "Bill":
         """Return the same bill, split by other keys."""
@@ -185,34 +90,34 @@ class Bill:
         return other
 
     def batches(self) -> Iterator[Entries]:
-        """Yield the selected calls, some thousands at a time, with the standing of each one's run."""
+        """Yield the selected calls, some thousands at a time, with the position of each one's run."""
         recording = self._recording
         yield from self._analysed
         since, until, labels = recording.selection
         for lines in recording.condensed.batches(_BATCH) if recording.condensed else ():
             if lines.start and not since <= min(lines.start) <= max(lines.start) < until:
                 lines = lines.where([since <= start < until for start in lines.start])
-            standings = self.tree.standings(lines.run_id, lines.agent)
+            positions = self.tree.positions(lines.run_id, lines.agent)
             for label, value in labels.items():
-                keep = [each == value for each in _label_column(label, lines, standings, None)]
-                lines, standings = lines.where(keep), list(compress(standings, keep))
-            if standings:
-                yield lines, standings
+                keep = [each == value for each in label_column(label, lines, positions, None)]
+                lines, positions = lines.where(keep), list(compress(positions, keep))
+            if positions:
+                yield lines, positions
 
     def __iter__(self) -> Iterator[Entry]:
-        for lines, standings in self.batches():
-            yield from sorted(zip(lines.lines(), standings, strict=True), key=lambda entry: entry[0].start)
+        for lines, positions in self.batches():
+            yield from sorted(zip(lines.lines(), positions, strict=True), key=lambda entry: entry[0].start)
 
     @cached_property
     def sums(self) -> Sums:
         groups: dict[Key, Group] = {}
         first, last = math.inf, -math.inf
-        for lines, standings in self.batches():
-            keys = [key_column(key, lines, standings) for key in self.keys]
+        for lines, positions in self.batches():
+            keys = [key_column(key, lines, positions) for key in self.keys]
             cells: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
-            for place, cell in enumerate(zip(lines.model, map(_path, standings), *keys, strict=True)):
+            for place, cell in enumerate(zip(lines.model, map(_path, positions), *keys, strict=True)):
                 cells[cell].append(place)
-            calls = _Calls(lines, standings)
+            calls = CallColumns(lines, positions)
             for (model, path, *values), places in cells.items():
                 key = tuple([value or None for value in values])
                 (groups.get(key) or groups.setdefault(key, Group(key))).add(model, path, calls, places)
@@ -288,17 +193,17 @@ class Bill:
             weights = (pair for share in _weights(self.sums.groups, kind) for pair in share.items())
             ranks.append([name for name, _ in heapq.nlargest(most or self.totals.calls, weights, key=itemgetter(1))])
         runs, conversations = found = [dict[int, Spender | None].fromkeys(rank) for rank in ranks]
-        for lines, standings in self.batches():
+        for lines, positions in self.batches():
             for spenders, names in (
-                (runs, key_column("run", lines, standings)),
+                (runs, key_column("run", lines, positions)),
                 (conversations, lines.conversation_id),
             ):
                 if not any(keep := list(map(spenders.__contains__, map(hash, names)))):
                     continue
-                chosen = zip(compress(names, keep), lines.where(keep).lines(), compress(standings, keep), strict=True)
-                for name, line, standing in chosen:
-                    labels, key = labels_of(line, standing), hash(name)
-                    spender = spenders[key] = spenders[key] or Spender(name, "".join(standing.path[:1]), labels)
+                chosen = zip(compress(names, keep), lines.where(keep).lines(), compress(positions, keep), strict=True)
+                for name, line, position in chosen:
+                    labels, key = labels_of(line, position), hash(name)
+                    spender = spenders[key] = spenders[key] or Spender(name, "".join(position.path[:1]), labels)
                     spender.labels = {key: value for key, value in spender.labels.items() if labels.get(key) == value}
                     spender.lines.append(line)
         for spender in filter(None, chain(*(each.values() for each in found))):

@@ -15,7 +15,7 @@ from otel_tokens.report.recording import Recording, SourceError
 from otel_tokens.report.wording import OUTPUT
 
 
-class Spread(NamedTuple):
+class MeasureRange(NamedTuple):
     mean: float  # What the user pays for a run, so headlines and gates use it.
     median: float
     low: float
@@ -27,9 +27,11 @@ def change(before: float, after: float) -> float | None:
     return after / before - 1 if before else None if after else 0.0
 
 
-def _spread(values: Sequence[Any]) -> Spread | None:
-    """None where any run lacks the measure."""
-    return None if not values or None in values else Spread(fmean(values), median(values), min(values), max(values))
+def _spread(values: Sequence[Any]) -> MeasureRange | None:
+    """Summarise a measure over the runs. Return None where any run lacks it."""
+    return (
+        None if not values or None in values else MeasureRange(fmean(values), median(values), min(values), max(values))
+    )
 
 
 class Side:
@@ -91,7 +93,7 @@ class Shift(NamedTuple):
 
 
 def shifts(before: dict[str, float], after: dict[str, float]) -> list[Shift]:
-    """Largest difference first."""
+    """Pair the amounts by name, the largest difference first."""
     found = [Shift(name, before.get(name, 0), after.get(name, 0)) for name in before | after]
     return sorted((each for each in found if each.before or each.after), key=lambda each: -abs(each.difference))
 
@@ -127,7 +129,7 @@ class Comparison:
         return None if before is None or after is None else change(before, after)
 
     def check(self, max_increase: float, on: str) -> list[GateResult]:
-        """`on` is tokens, cost or both. Both means tokens alone when neither side has a price."""
+        """Check the rise in tokens, cost or both. Both means tokens alone when neither side has a price."""
         keys = {"tokens": "total_tokens", "cost": "cost_usd"}
         if on == "both" and not any(side.measures["cost_usd"] or side.summary.totals.known_cost for side in self.sides):
             on = "tokens"

@@ -11,7 +11,7 @@ _MOST_LISTED = 10
 
 
 def selected(recording: Recording, selection: Selection) -> Recording:
-    """An idle period gives an empty recording. A label that no call at any time has is an error, as it is a typo."""
+    """Return the selected calls, which may be none. A label that no call at any time has is refused as a typo."""
     chosen = recording.select(selection)
     for key, value in () if chosen.turns or chosen.uncounted or chosen.budget_events else selection.labels.items():
         if value not in (values := label_values(recording, key, value)):

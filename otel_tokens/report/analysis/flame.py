@@ -11,13 +11,15 @@ from otel_tokens.report.wording import OUTPUT, UNCLASSIFIED
 
 
 @dataclass(slots=True)
-class Frame:
+class FlameNode:
     dollars: float = 0.0
-    parts: defaultdict[str, "Frame"] = field(default_factory=lambda: defaultdict(Frame))  # They may not fill it.
+    parts: defaultdict[str, "FlameNode"] = field(
+        default_factory=lambda: defaultdict(FlameNode)
+    )  # They may not fill it.
 
 
-def by_category(summary: Summary) -> Frame:
-    root = Frame()
+def by_category(summary: Summary) -> FlameNode:
+    root = FlameNode()
     for turn in summary.turns:
         if turn.cost:
             agent = _charge(root, turn.agent, turn.cost.total)
@@ -33,9 +35,9 @@ def by_category(summary: Summary) -> Frame:
     return root
 
 
-def by_section(summary: Summary) -> Frame:
-    """A section is charged at its call's mean price for an input token."""
-    root = Frame()
+def by_section(summary: Summary) -> FlameNode:
+    """Divide the cost among sections, each at its call's mean price for an input token."""
+    root = FlameNode()
     for turn in summary.turns:
         if turn.cost:
             agent = _charge(root, turn.agent, turn.cost.total)
@@ -44,14 +46,14 @@ def by_section(summary: Summary) -> Frame:
     return root
 
 
-def _charge(root: Frame, agent: str, picodollars: int) -> Frame:
+def _charge(root: FlameNode, agent: str, picodollars: int) -> FlameNode:
     root.dollars += picodollars / PICO
     root.parts[agent].dollars += picodollars / PICO
     return root.parts[agent]
 
 
 def _split(turn: CallRecord) -> Iterator[tuple[str, float]]:
-    """The cache serves a prompt from its start, so the set-up gets the cached price first."""
+    """Divide a call's cost among categories. The set-up comes first in a prompt, so it gets the cached price first."""
     assert turn.cost
     if turn.cost.input is None:
         yield UNCLASSIFIED, turn.cost.total

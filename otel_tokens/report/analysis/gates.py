@@ -35,7 +35,7 @@ def in_percent(value: float) -> str:
 def judge(
     gate: str, limit: float, value: float | None, what: str, show: Callable[[float], str], why: str
 ) -> GateResult:
-    """`why` says why there is no value."""
+    """Compare a value with its limit. One that is unknown fails, for the reason `why`."""
     if value is None:
         return GateResult(gate, limit, None, False, f"{what} cannot be checked: {why}")
     passed = round(value, 9) <= limit  # So that a rise of exactly 10% meets a limit of 10.

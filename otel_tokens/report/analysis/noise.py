@@ -54,7 +54,7 @@ def _mean_and_variance(units: Sequence[Unit]) -> tuple[float, float]:
 
 
 def _student_t(freedom: float) -> float:
-    """Past the table, by the Cornish-Fisher expansion."""
+    """Return Student's t from the table, or past its end by the Cornish-Fisher expansion."""
     if freedom < len(_SMALL_T) + 1:
         return _SMALL_T[max(1, int(freedom)) - 1]
     z = _NORMAL

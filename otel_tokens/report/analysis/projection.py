@@ -27,7 +27,7 @@ class Projector:
         self._tariffs = {model: _tariff(prices, model) for model in models}
 
     def project(self, turns: Sequence[CallRecord], runs: int) -> list[Outlook]:
-        """From the mean of `runs` runs, since a bill is a sum. Embeddings stay on their own model."""
+        """Project the mean of `runs` runs, since a bill is a sum. Embeddings stay on their own model."""
         outlooks = []
         for model, tariff in {"": None, **self._tariffs}.items():
             chats = [turn for turn in turns if turn.operation != "embeddings"] if tariff else []

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from operator import add
 
 from otel_tokens.model import PICO
-from otel_tokens.report.analysis.bill import Bill, key_column
+from otel_tokens.report.analysis.bill import Bill
+from otel_tokens.report.analysis.keys import key_column
 from otel_tokens.report.analysis.noise import Unit
 from otel_tokens.telemetry import bill_lines
 
@@ -27,8 +28,8 @@ class RunSums:
         sums = {measure: array("d") for measure in _PLACES}
         self._conversations = array("q")  # The hash of the id that each run's first call has.
         places: dict[int, int] = {}
-        for lines, standings in bill.batches():
-            runs = map(hash, key_column("run", lines, standings)) if per_run else [0] * len(standings)
+        for lines, positions in bill.batches():
+            runs = map(hash, key_column("run", lines, positions)) if per_run else [0] * len(positions)
             found = [places.setdefault(run, len(places)) for run in runs]
             for place, conversation in zip(found, lines.conversation_id, strict=True):
                 if place == len(self._conversations):

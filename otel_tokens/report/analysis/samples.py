@@ -21,7 +21,7 @@ class Sample:
 
 
 def runs_of(recording: Recording) -> dict[str, RunInfo]:
-    """With those whose own span is missing, as when the process died."""
+    """Return the runs, with those whose own span is missing, as when the process died."""
     runs = dict(recording.runs)
     for turn in recording.turns:
         if turn.run_id and turn.run_id not in runs:
@@ -30,7 +30,7 @@ def runs_of(recording: Recording) -> dict[str, RunInfo]:
 
 
 def split(recording: Recording) -> list[Sample]:
-    """The top-level runs that made calls. Calls outside any run make one more sample."""
+    """Return the top-level runs that made calls. Calls outside any run make one more sample."""
     tops: dict[str, RunInfo] = {}
     for run in parents_first(runs_of(recording)):
         tops[run.id] = tops.get(run.parent_id, run)

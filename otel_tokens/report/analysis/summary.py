@@ -22,7 +22,7 @@ MAX_CONSUMERS = 50
 
 
 @dataclass(slots=True)
-class Agent:
+class AgentTotals:
     """The runs of one name at one place in the tree. Its figures leave its sub-agents out."""
 
     path: tuple[str, ...]  # Empty for calls outside any run.
@@ -71,7 +71,7 @@ def totals_of(turns: list[CallRecord]) -> Totals:
 
 
 def categories_of(totals: Totals) -> dict[str, int]:
-    """Largest first. They add up to the input, because what has no category is listed too."""
+    """Return the categories, largest first. What has none is listed too, so they add up to the input."""
     found = totals.categories | {UNCLASSIFIED: totals.usage.input_tokens - sum(totals.categories.values())}
     return {name: found[name] for name in sorted(found, key=lambda name: (-found[name], name)) if found[name] > 0}
 
@@ -174,15 +174,15 @@ class Summary:
         return [found.get(id(turn)) or Place(turn.agent, 0, 0) for turn in self.turns]
 
     @cached_property
-    def agents(self) -> list[Agent]:
+    def agents(self) -> list[AgentTotals]:
         """As a tree: each agent is followed by its sub-agents, in the order of their first calls."""
-        agents: dict[tuple[str, ...], Agent] = {}
+        agents: dict[tuple[str, ...], AgentTotals] = {}
         for path, runs, totals, peak_context in self.bill.agents:
             for depth in range(1, len(path)):
-                agents.setdefault(path[:depth], Agent(path[:depth]))
-            agents[path] = Agent(path, runs, totals, peak_context)
+                agents.setdefault(path[:depth], AgentTotals(path[:depth]))
+            agents[path] = AgentTotals(path, runs, totals, peak_context)
         # A run may leave all its calls to its sub-agents.
-        for path, runs in Counter(self.bill.tree.standing(run_id).path for run_id in self.recording.runs).items():
+        for path, runs in Counter(self.bill.tree.position(run_id).path for run_id in self.recording.runs).items():
             if path in agents:
                 agents[path].runs = max(agents[path].runs, runs)
         order = {path: place for place, path in enumerate(agents)}

@@ -1,14 +1,13 @@
 """What a report says about savings. Sure ones lead it; bets are listed apart, with the evidence against them."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
+from otel_tokens.advice.finding_builder import WORTH_A_CHANGE
 from otel_tokens.advice.findings import HANDFUL, Finding
 from otel_tokens.advice.policy import SURE
-from otel_tokens.advice.stakes import WORTH_A_CHANGE
 from otel_tokens.advice.wording import evidence, saving_text
 from otel_tokens.advice.workload import MAX_CALLS, has_silent_cache
-from otel_tokens.model import PICO, Json
+from otel_tokens.model import PICO
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render.layout import Element, Item, Line, Section, Table, first_rows
 from otel_tokens.report.wording import category_name, listing, percent, plural, price
@@ -35,7 +34,6 @@ _CAUSE_TITLES = {
     "unknown": "The prompt cache is missed",
     "history_edited": "Trimming the history breaks the prompt cache",
 }
-_RENAMED = {"cost": "cost_usd", "saving_cost": "saving_usd"}
 
 
 def lead(summary: Summary) -> list[Line]:
@@ -75,14 +73,6 @@ def sections(summary: Summary, rows: int | None) -> list[Section]:
         Section("What to change", sure, "the model gets the same information"),
         Section("Worth a test", bets, "the model would see less"),
         _openings(summary, rows),
-    ]
-
-
-def findings_json(summary: Summary) -> list[Json]:
-    return [
-        {_RENAMED.get(field.name, field.name): getattr(finding, field.name) for field in fields(finding)}
-        | {"conversation": summary.conversations.get(finding.conversation, "")}
-        for finding in summary.analysis.findings
     ]
 
 

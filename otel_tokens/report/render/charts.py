@@ -8,7 +8,7 @@ from itertools import accumulate
 from otel_tokens.advice.lifetimes import BlockLifetime, ConversationHistory
 from otel_tokens.model import CATEGORIES, PICO, STATIC, TOOL_DEFINITIONS
 from otel_tokens.report.analysis import flame
-from otel_tokens.report.analysis.flame import Frame
+from otel_tokens.report.analysis.flame import FlameNode
 from otel_tokens.report.analysis.summary import Summary, categories_of
 from otel_tokens.report.render import drawing
 from otel_tokens.report.render.drawing import Column, Slice
@@ -76,7 +76,7 @@ def lifespans(summary: Summary, most: int = MAX_CONVERSATIONS) -> list[Section]:
 
 
 def _rows(history: ConversationHistory) -> list[tuple[str, BlockLifetime, int]]:
-    """A name, a stay and its lifetime tokens. Tool definitions that come and go together make one row."""
+    """List each stay with its name and lifetime tokens. Tool definitions that come and go together make one row."""
     rows, definitions = [], dict[tuple[int, int], list[BlockLifetime]]()
     for lifetime in history.lifetimes:
         if lifetime.block.category == TOOL_DEFINITIONS:
@@ -144,8 +144,8 @@ def flame_graphs(summary: Summary) -> Iterator[Section]:
         )
 
 
-def _flame(root: Frame, has_categories: bool) -> str:
-    def parts(frame: Frame, depth: int, colour: str, path: str) -> str:
+def _flame(root: FlameNode, has_categories: bool) -> str:
+    def parts(frame: FlameNode, depth: int, colour: str, path: str) -> str:
         whole, boxes = max(frame.dollars, sum(each.dollars for each in frame.parts.values())), []
         for key, part in sorted(frame.parts.items(), key=lambda pair: -pair[1].dollars):
             if part.dollars < _NARROWEST_FRAME * root.dollars:

@@ -47,7 +47,7 @@ def report_document(
     gate_results: Sequence[gates.GateResult] = (),
     extras: Extras = Extras(),  # noqa: B008
 ) -> Document:
-    """`rows` is about how long a table may be; None shows everything."""
+    """Lay out the full report. `rows` is about how long a table may be; None shows everything."""
     sections = [tables.budgets(summary, rows)]
     if summary.totals.calls:
         sections = [
@@ -78,7 +78,7 @@ def report_document(
 def grouped_document(
     summary: Summary, rows: int | None, projection: Projection | None, gate_results: Sequence[gates.GateResult]
 ) -> Document:
-    """The bill alone, split by its keys."""
+    """Lay out the bill alone, split by its keys."""
     sections = [spending.groups(summary.bill, rows) if summary.totals.calls else None, _projection(projection)]
     return _document(summary, _lead(summary), [*sections, tables.budgets(summary, rows)], _notes(summary), gate_results)
 

@@ -5,7 +5,9 @@ import re
 from typing import IO, Any
 
 from otel_tokens.model import Json
-from otel_tokens.report.analysis.bill import LABEL_PREFIX, Bill, Spread
+from otel_tokens.report.analysis.bill import Bill
+from otel_tokens.report.analysis.keys import LABEL_PREFIX
+from otel_tokens.report.analysis.spreads import Spread
 from otel_tokens.report.render.json_output import SPREADS, figures_json
 from otel_tokens.report.wording import printable
 

@@ -74,6 +74,6 @@ def columns(
 
 
 def legend(entries: Iterable[tuple[str, str]]) -> str:
-    """Each entry is a colour and its meaning."""
+    """Draw a legend, whose entries are each a colour and its meaning."""
     keys = "".join(f'<li><i class="{as_html(colour)}"></i>{as_html(name)}</li>' for colour, name in entries)
     return f'<ul class="legend">{keys}</ul>'

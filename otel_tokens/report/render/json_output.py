@@ -10,11 +10,11 @@ from pydantic_core import to_json
 
 from otel_tokens.model import Json, Totals, Usage, dollars
 from otel_tokens.pricing import list_date
-from otel_tokens.report.analysis.bill import Figures, Spender, Spread
+from otel_tokens.report.analysis.bill import Figures, Spender
 from otel_tokens.report.analysis.compare import Comparison, Shift, Side
 from otel_tokens.report.analysis.gates import GateResult
+from otel_tokens.report.analysis.spreads import Spread
 from otel_tokens.report.analysis.summary import Summary, categories_of, totals_of
-from otel_tokens.report.render.advice import findings_json
 from otel_tokens.report.render.contents import Projection
 from otel_tokens.report.render.diff_contents import headline, reasons, sampling_note
 
@@ -25,7 +25,7 @@ _RENAMED = {"cost": "cost_usd", "saving_cost": "saving_usd"}
 
 
 def lines(report: Json) -> Iterator[str]:
-    """A line for each field and for each item of a list, so that a million turns are never all in memory."""
+    """Yield a line for each field and each item of a list, so that a million turns are never all in memory."""
     opening = "{"
     for key, value in report.items():
         yield f'{opening}\n  "{key}": '
@@ -42,7 +42,7 @@ def lines(report: Json) -> Iterator[str]:
 
 
 def _encode(value: Any) -> str:
-    """In ASCII, which any terminal can take. The faster encoder does not escape."""
+    """Encode in ASCII, which any terminal can take. The faster encoder does not escape."""
     try:
         if (data := to_json(value)).isascii():
             return data.decode()
@@ -52,7 +52,7 @@ def _encode(value: Any) -> str:
 
 
 def grouped_json(summary: Summary, projection: Projection | None, gate_results: Sequence[GateResult]) -> Json:
-    """The bill alone, split by its keys."""
+    """Return the bill alone, split by its keys."""
     bill = summary.bill
     groups = ({"key": dict(zip(bill.keys, each.key, strict=True)), **figures_json(each)} for each in bill.groups)
     return _bill_json(summary, projection, gate_results, {"groups": groups})
@@ -112,7 +112,10 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
     analysis = {
         "context": grown and grown._asdict() | {"input_growth": grown.input_growth},
         "waste": {"tokens": summary.waste_tokens, "cost_usd": summary.waste_cost, "share": summary.waste_share},
-        "findings": findings_json(summary),
+        "findings": [
+            _fields(each) | {"conversation": summary.conversations.get(each.conversation, "")}
+            for each in summary.analysis.findings
+        ],
         "openings": [each._asdict() for each in summary.analysis.openings],
         "sections": [{"name": name, "tokens": tokens} for name, tokens in summary.sections.items()],
         "consumers": [_fields(each) for each in summary.consumers],

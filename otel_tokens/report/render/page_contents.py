@@ -1,6 +1,6 @@
 """Which charts the page adds to a report. One job is drawn call by call, and traffic over time and by group."""
 
-from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, TIME_KEYS
+from otel_tokens.report.analysis.keys import BUILT_IN_KEYS, LABEL_PREFIX, TIME_KEYS
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render import charts, spending, traffic_charts, whatif
 from otel_tokens.report.render.contents import Extras

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from otel_tokens.report.analysis.bill import BUILT_IN_KEYS, LABEL_PREFIX, Bill, Figures, Spender, Spread, labels_of
+from otel_tokens.report.analysis.bill import Bill, Figures, Spender, labels_of
 from otel_tokens.report.analysis.filtering import no_such_label
+from otel_tokens.report.analysis.keys import BUILT_IN_KEYS, LABEL_PREFIX
+from otel_tokens.report.analysis.spreads import Spread
 from otel_tokens.report.render.layout import Bar, Element, Gap, Line, Section, Table, first_rows
 from otel_tokens.report.render.tables import Money, Row, cost_of, table_of
 from otel_tokens.report.wording import about, cost_mark, listing, percent, plural, price
@@ -18,7 +20,7 @@ _Columns = tuple[list[str], Callable[[Figures], Row]]
 
 
 def groups(bill: Bill, rows: int | None, wide: bool = False) -> Section:
-    """A page is `wide`, and has room for more columns than a terminal."""
+    """Lay out the groups. A page is `wide`, and has room for more columns than a terminal."""
     shown, overall = first_rows(bill.groups, rows and rows * _GROUPS_A_ROW), bill.overall
     dearest, total = max((each.totals.known_cost for each in bill.groups), default=0), bill.totals.known_cost
 

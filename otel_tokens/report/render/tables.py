@@ -47,7 +47,7 @@ Row = Sequence[Cell | Money]
 
 
 def table_of(headers: list[str], rows: Sequence[Row | Gap], names: tuple[int, ...] = (0,)) -> Table:
-    """Costs that stand together get as many decimals, so that they line up. Unknown ones alone are left out."""
+    """Make a table whose costs line up by their decimals. A column of only unknown costs is left out."""
     columns = zip(*(row for row in rows if not isinstance(row, Gap)), strict=True)
     costs = ([cell.amount for cell in column if isinstance(cell, Money)] for column in columns)
     peaks: list[float | None] = []

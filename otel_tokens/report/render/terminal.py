@@ -30,7 +30,7 @@ def print_report(recording: Recording, file: IO[str] | None = None, plain: bool 
 
 
 def print_document(document: Document, file: IO[str] | None = None, plain: bool = False) -> None:
-    """`plain` gives the same text whatever the environment says about colour and width."""
+    """Print it. `plain` gives the same text whatever the environment says about colour and width."""
     console = Console(file=file or sys.stdout, force_jupyter=False, color_system=None if plain else "auto")
     if console.no_color:
         console = Console(file=console.file, force_jupyter=False, color_system=None)  # NO_COLOR alone keeps bold.
@@ -111,7 +111,7 @@ class _Drawing:
             yield Text(f"{_INDENT}… {row.text}", "dim") if isinstance(row, Gap) else _row(row, widths, table.names)
 
     def _widths(self, table: Table) -> list[int]:
-        """Names and bars give way; a number is never shortened."""
+        """Fit the columns to the width. Names and bars give way; a number is never shortened."""
         columns = list(zip(table.headers, *(row for row in table.rows if not isinstance(row, Gap)), strict=True))
         widths = [
             max(_BAR_WIDTH if isinstance(cell, Bar) else min(self.width, cell_len(printable(cell))) for cell in column)
@@ -141,7 +141,7 @@ def _row(cells: Sequence[Cell], widths: list[int], names: tuple[int, ...]) -> Te
 
 
 def _shorten(text: str, width: int) -> str:
-    """From the middle, since names of tools and models often differ only at the end."""
+    """Shorten text in the middle, since names of tools and models often differ only at the end."""
     if cell_len(text) <= width:
         return text
     tail = text[-width:]

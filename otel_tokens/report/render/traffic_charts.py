@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from operator import add
 
 from otel_tokens.model import PICO
-from otel_tokens.report.analysis.bill import Bill, Spender, key_column, weight_of
+from otel_tokens.report.analysis.bill import Bill, Spender
+from otel_tokens.report.analysis.groups import weight_of
+from otel_tokens.report.analysis.keys import key_column
 from otel_tokens.report.analysis.summary import Summary
 from otel_tokens.report.render import charts, drawing
 from otel_tokens.report.render.drawing import Column, Slice
@@ -48,9 +50,9 @@ def over_time(bill: Bill, key: str) -> Section | None:
     period = next((each for each in _PERIODS if (last - first) / each <= MAX_PERIODS), longer)
     origin, priced = int(first // period), bool(bill.totals.known_cost)
     spent: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    for lines, standings in bill.batches():
+    for lines, positions in bill.batches():
         amounts = lines.amounts[COST] if priced else map(add, lines.amounts[INPUT], lines.amounts[OUTPUT])
-        for name, start, amount in zip(key_column(key, lines, standings), lines.start, amounts, strict=True):
+        for name, start, amount in zip(key_column(key, lines, positions), lines.start, amounts, strict=True):
             if start:
                 spent[name or NONE][int(start * _SECOND // period) - origin] += amount
     ranked = sorted(spent, key=lambda name: -spent[name].total())

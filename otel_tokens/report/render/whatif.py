@@ -20,7 +20,7 @@ def ranking(analysis: Analysis) -> Section | None:
 
 
 def whatif_document(result: WhatIf, notes: Sequence[str] = (), left_out: int = 0) -> Document:
-    """`left_out` are the calls of a large source that were not analysed."""
+    """Lay out the options. `left_out` are the calls of a large source that were not analysed."""
     recorded = result.recorded
     cost = "an unknown cost" if recorded.cost is None else price(recorded.cost)
     lead = [Line("Each option bills the same calls again, and assumes that the agent acts the same.")]
@@ -64,7 +64,7 @@ def whatif_json(result: WhatIf, notes: Sequence[str] = (), left_out: int = 0) ->
 
 
 def _elements(result: WhatIf) -> list[Element]:
-    """What an earlier option has said or shown, a later one does not repeat."""
+    """List the options. What an earlier one has said or shown, a later one does not repeat."""
     elements: list[Element] = []
     base, shown = "", set[str]()
     for option in result.options:

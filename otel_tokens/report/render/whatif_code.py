@@ -136,7 +136,7 @@ def _openai(policy: Policy, app: App) -> list[str]:
 
 
 def _response_settings(policy: Policy) -> list[str]:
-    """They go in `extra_body`, since older releases of the SDKs refuse or ignore them as arguments."""
+    """Return the settings as `extra_body`, since older releases of the SDKs refuse or ignore them as arguments."""
     fields = ['"prompt_cache_options": {"ttl": "12h"}'] if policy.cache == "1h" else []
     if policy.compact_at:
         compaction = f'{{"type": "compaction", "compact_threshold": {policy.compact_at}}}'

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
 from otel_tokens.pricing import Prices
-from otel_tokens.report.condensed import CondensedCalls, KeySet, RunOutline, Shelf
+from otel_tokens.report.condensed import CondensedCalls, KeySet, RunOutline, SpillFile
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
 from otel_tokens.report.selection import EVERY_CALL, EVERYTHING, Detail, Selection
 from otel_tokens.report.sources.condensing import (
@@ -52,7 +52,7 @@ class SpanAssembler:
         self.in_full = selection if detail.calls > 0 else None  # None once enough calls have been read in full.
         self._blocks = 0
         self._outlines: dict[RunOutline, RunOutline] = {}
-        self._condenser, self._condensed, self._links = Condenser(own_prices), CondensedCalls(), Shelf()
+        self._condenser, self._condensed, self._links = Condenser(own_prices), CondensedCalls(), SpillFile()
         self._calls_in_runs = 0  # Of the condensed ones.
         self._parents: dict[int, int] = {}
         self._own_keys = KeySet()
@@ -90,7 +90,7 @@ class SpanAssembler:
         if not all(are_new):
             lines = BillLines.unpacked(packed).where(are_new)
             packed, in_runs = lines.packed(), calls_in_runs(lines)
-        self._condensed.shelf.add(packed)
+        self._condensed.spilled.add(packed)
         self._condensed.count += sum(are_new)
         self._calls_in_runs += in_runs
         self._links.add(batch.links)
@@ -132,7 +132,7 @@ class SpanAssembler:
             self._uncounted.append(key)
 
     def _add_run(self, key: int, span: Span, run: reading.RunSpan) -> None:
-        """A run that was entered several times has a span for each."""
+        """Add a span to its run. A run that was entered several times has a span for each."""
         run_id = self._run_ids[key] = run.id or _run_id(key)
         info = self._runs.setdefault(run_id, RunInfo(run_id, run.name, run.parent_id, dict(run.labels), span.start))
         if run.outcome and (not info.outcome or span.start + span.duration >= info.start + info.duration):
@@ -188,7 +188,7 @@ class SpanAssembler:
                 self._run_ids[key] = run_id
 
     def _add_foreign(self, recording: Recording, prices: Prices) -> None:
-        """Of nested spans with usage, ours counts, or else the innermost: the outer ones repeat it or sum it."""
+        """Add other tools' calls. Of nested spans with usage, ours counts, or else the innermost."""
         counting = {*self._own_keys, *(each.key for each in self._foreign)}
         outer = self._ancestors(counting)
         own_above = self._nearest_above(self._own_keys)
@@ -220,7 +220,7 @@ class SpanAssembler:
         return found
 
     def _nearest_above(self, wanted: Container[int]) -> dict[int, int]:
-        """For each span, its nearest ancestor among `wanted`, or 0. Each span is visited once."""
+        """Return each span's nearest ancestor among `wanted`, or 0. Each span is visited once."""
         nearest: dict[int, int] = {}
         for key in self._parents:
             path = []
@@ -234,7 +234,7 @@ class SpanAssembler:
         return nearest
 
     def _missing_calls(self, recording: Recording) -> int:
-        """A run's span says how many calls it made, so spans that were dropped on the way can be noticed."""
+        """Count the calls that the runs' spans claim, and whose own spans were dropped on the way."""
         full, condensed = self._runs, self._condensed.runs
 
         def is_top_level(run: RunInfo | RunOutline) -> bool:
@@ -250,7 +250,7 @@ class SpanAssembler:
 
 
 def _without_twins(own: list[CallRecord], foreign: list[_Foreign]) -> list[_Foreign]:
-    """Callback-based tools put their span beside the SDK's. Twins have equal counts, and overlap in time."""
+    """Drop spans that repeat a call, as callback-based tools make. Twins have equal counts and overlap in time."""
     groups: dict[tuple[int, int], dict[str, list[_Foreign]]] = {}
     # Logfire logs a stream's usage some time after the stream, so only the response's id tells.
     answered = {(turn.response_id, _counts(turn)) for turn in own if turn.response_id}
@@ -277,7 +277,7 @@ def _without_twins(own: list[CallRecord], foreign: list[_Foreign]) -> list[_Fore
 
 
 def _stand_in(line: bill_lines.BillLine) -> CallRecord:
-    """Enough of a condensed call to tell whether another span repeats it."""
+    """Return enough of a condensed call to tell whether another span repeats it."""
     sent, received = line.amounts[_SENT_AND_RECEIVED]
     return CallRecord(
         "", "", line.model, line.start, line.duration, Usage(sent, received), response_id=line.response_id
@@ -285,7 +285,7 @@ def _stand_in(line: bill_lines.BillLine) -> CallRecord:
 
 
 def _run_id(key: int) -> str:
-    """For another tool's agent span, which has none."""
+    """Make an id for another tool's agent span, which has none."""
     return f"{key % 2**64:016x}"
 
 

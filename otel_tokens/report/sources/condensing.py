@@ -149,7 +149,7 @@ def links_in(packed: bytes) -> Iterator[Link]:
 
 
 def later(first: RunOutline, second: RunOutline) -> RunOutline:
-    """A run that was entered several times has a span for each, and the last has the most calls."""
+    """Return the later of two spans of a run that was entered several times. It has the most calls."""
     return first if first.calls > second.calls else second
 
 

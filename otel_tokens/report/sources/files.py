@@ -59,7 +59,7 @@ def is_url(source: str) -> bool:
 
 
 def name_of(source: str) -> str:
-    """Reports are shared, so a URL is shown without its password and its query."""
+    """Name a source. Reports are shared, so a URL is shown without its password and its query."""
     if is_url(source):
         return re.sub(r"(?<=//)[^/]*@|[?#].*", "", source)
     return "stdin" if source == "-" else source
@@ -68,7 +68,7 @@ def name_of(source: str) -> str:
 def read_values(
     source: str, notes: list[str], progress: Progress | None = None, read_otlp: OtlpReader = parse_otlp
 ) -> Iterator[tuple[int, Any]]:
-    """Each value with the number of its first line. A last value that was cut off is left out, and noted."""
+    """Yield each value with the number of its first line. A last value that was cut off is left out, and noted."""
     name, count = name_of(source), 0
     try:
         with _open(source) as (stream, raw, size):
@@ -159,7 +159,7 @@ def _open(source: str) -> Iterator[tuple[IO[bytes], _Counted, int | None]]:
 
 
 def _fetch(url: str) -> io.BytesIO:
-    """The address of a trace's page, or of a search, stands for the same in Jaeger's API."""
+    """Download from Jaeger. The address of a trace's page, or of a search, stands for the same in its API."""
     import base64
     from http.client import HTTPException
     from urllib.error import HTTPError, URLError
@@ -196,7 +196,7 @@ def _values(
     lines_before: int | None = None,
     stop_at: float = math.inf,
 ) -> Iterator[tuple[int, Any]]:
-    """JSON lines, unless the first line is only the start of a value: then the rest is read as one text."""
+    """Parse JSON lines. If the first line is only the start of a value, the rest is read as one text."""
     number, size, shown = lines_before or 0, 0, 0
     is_first, cut_line = lines_before is None, 0
     while size < stop_at and (line := stream.readline(MAX_VALUE_BYTES + 1)):
@@ -242,7 +242,7 @@ def _values(
 
 
 def _check_items(data: bytes, most: int, name: str, number: int) -> None:
-    """Each item takes some hundred bytes of memory once it is parsed."""
+    """Refuse a value with too many items, since each takes some hundred bytes of memory once it is parsed."""
     if sum(map(data.count, (b",", b"[", b"{"))) > most:
         raise SourceError(
             f"{name}, line {number}: one JSON value has more items than the limit of {most:,} for a source of this size"

@@ -21,7 +21,7 @@ _condenser: Condenser  # A worker's own, which has learnt the file's attributes.
 
 
 def read_parts(parts: list[FilePart], assembler: SpanAssembler, notes: list[str], progress: Progress | None) -> None:
-    """Worker processes condense the parts, unless every span of a part is to be read in full."""
+    """Read the parts in order. Worker processes condense them, once not every span is to be read in full."""
     waiting, workers = deque(parts), min(MAX_WORKERS, _cores())
 
     def finish(part: FilePart, batch: Batch | None) -> None:
@@ -79,7 +79,7 @@ def _merge(batch: Batch, assembler: SpanAssembler) -> bool:
 
 
 def _read_here(part: FilePart, assembler: SpanAssembler, notes: list[str]) -> None:
-    """The lines before a part are counted only when a message needs them. Spans that come twice count once."""
+    """Read a part in this process, and again with line numbers if a message needs them. No span counts twice."""
     try:
         feed(read_part(part, found := list[str](), assembler.read_line), part.path, assembler.add)
     except SourceError:

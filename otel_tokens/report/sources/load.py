@@ -28,7 +28,7 @@ def load(
     detail: Detail = EVERY_CALL,
     wanted: Selection = EVERYTHING,
 ) -> Recording:
-    """A source is a file, a folder, a pattern, "-" or a URL.
+    """Read sources, each a file, a folder, a pattern, "-" or a URL.
 
     `prices` overrides recorded costs, and `model` is for transcripts that name none. Of the calls that may be `wanted`,
     only the first become turns, as `detail` says. The rest are condensed, and so still count in the bill.

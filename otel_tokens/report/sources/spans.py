@@ -128,7 +128,7 @@ def _read_from(value: dict[str, Any]) -> Iterator[Span] | None:
 
 
 def _number(identity: str) -> int:
-    """Jaeger leaves out leading zeros, and protobuf's own JSON has ids in base64."""
+    """Read an id. Jaeger leaves out leading zeros, and protobuf's own JSON has ids in base64."""
     try:
         return int(identity or "0", 16)
     except ValueError:

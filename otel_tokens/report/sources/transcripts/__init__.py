@@ -25,7 +25,7 @@ class Transcripts:
         self._replay = Replay(prices, model)
 
     def add(self, values: Iterable[tuple[int, Any]], source: str) -> None:
-        """`values` are (line number, JSON value)."""
+        """Read a transcript from its JSON values, each with its line number."""
         values = iter(values)
         if first := next(values, None):
             reader = next((reader for reader in _READERS if reader.recognises(first[1])), None)

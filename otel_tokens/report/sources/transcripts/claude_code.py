@@ -56,7 +56,7 @@ class _Chain:
 
 
 def recognises(value: Any) -> bool:
-    """A log may open with a title, a queue entry or a file snapshot, and new kinds keep coming."""
+    """Return whether a value opens a log. That may be a title, a queue entry, a snapshot, or a kind yet to come."""
     record = first_record(value)
     return "type" in record and not record.keys().isdisjoint(("sessionId", "parentUuid", "leafUuid", "snapshot"))
 
@@ -84,7 +84,7 @@ def read(values: Iterable[tuple[int, Any]], source: str, replay: Replay) -> None
 
 
 def _sub_agent_files(session: Path, log: "_Log", replay: Replay) -> list[Path]:
-    """They are in a folder named after the session. Older versions put them beside it, among other sessions' files."""
+    """Find the sub-agents' logs, in a folder named after the session. Older versions put them beside it."""
     if not session.is_file():
         return []
     if session.parent not in replay.folders:
@@ -99,7 +99,7 @@ def _sub_agent_files(session: Path, log: "_Log", replay: Replay) -> list[Path]:
 
 
 def _agent_id(run_id: str) -> str:
-    """Without its session's, which a fork changes."""
+    """Return an agent's id without its session's, which a fork changes."""
     return run_id.rpartition("/")[2]
 
 
@@ -159,7 +159,7 @@ class _Log:
                 self.delegates.setdefault(f"{session}/{agent}", started_by)
 
     def add_progress(self, source: str) -> None:
-        """Some versions log a sub-agent only so. Of one that has a file, just the replies that the file lacks count."""
+        """Add a sub-agent's progress line. Where it has a file, only the replies that the file lacks count."""
         logged = set(map(_agent_id, self.chains))
         for line in self._progress:
             is_new_reply = line["type"] == "assistant" and text(line["message"].get("id")) not in self._calls
@@ -170,7 +170,7 @@ class _Log:
                     raise SourceError(f"{source}, in a progress line: {error}") from None
 
     def _place(self, record: Json) -> tuple[_Chain, _Step | None]:
-        """The agent that a line belongs to, and the context that it adds to."""
+        """Return the agent that a line belongs to, and the context that it adds to."""
         session, side = text(record.get("sessionId")) or "session", bool(record.get("isSidechain"))
         agent = text(record.get("agentId")) if side else ""
         parent = self._lines.get(text(record.get("parentUuid") or record.get("logicalParentUuid")))
@@ -244,7 +244,7 @@ class _Log:
         return kept[::-1]
 
     def name(self, chain: _Chain) -> None:
-        """A sub-agent takes its name and its parent from the tool call that started it."""
+        """Give a sub-agent its name and its parent, from the tool call that started it."""
         run = chain.run
         key = self.delegates.get(run.id) or chain.prompt
         if run.parent_id and key and (task := self._tasks.get(key)) and task[0] is not chain:

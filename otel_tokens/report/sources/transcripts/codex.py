@@ -127,7 +127,7 @@ class _Session:
         return _Call(len(self._history), sent_at(self._ready, self.clock), self._model, self.clock)
 
     def _add_count(self, info: Json) -> None:
-        """The event is repeated whenever the rate limits change, so only a new running total means a call."""
+        """Bill a call if the running total is new. The event is repeated whenever the rate limits change."""
         self._window = count(info.get("model_context_window")) or self._window
         total, before = checked_counts(info.get("total_token_usage")), self._total
         if total and total.get("input_tokens") is None:

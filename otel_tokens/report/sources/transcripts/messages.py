@@ -59,7 +59,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _bodies(values: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """Each conversation as a request body, with the line that it starts on."""
+    """Yield each conversation as a request body, with the line that it starts on."""
     for loose, group in groupby(values, lambda pair: _is_message(pair[1])):
         if loose:  # One message to a line.
             lines, messages = zip(*group, strict=True)
@@ -110,7 +110,7 @@ def _format_of(body: Json) -> Format:
 
 
 def _replay_history(request: Request, agent: Agent) -> None:
-    """Each reply in a history was a call that was sent all that came before it. An unanswered end is one more."""
+    """Replay each reply as a call that was sent all that came before it. An unanswered end is one more."""
     history: list[Json] = []
     for answered, group in groupby(request.messages, is_reply):
         items = list(group)
@@ -122,7 +122,7 @@ def _replay_history(request: Request, agent: Agent) -> None:
 
 
 def _answer(request: Request, following: Request | None) -> Sequence[Json]:
-    """The reply to a logged request, where the next one carries it."""
+    """Return the reply to a logged request, where the next one carries it."""
     size = len(request.messages)
     if not following or following.messages[size - 1 : size] != request.messages[-1:]:
         return ()

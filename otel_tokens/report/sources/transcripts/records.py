@@ -25,7 +25,7 @@ def first_record(value: Any) -> Json:
 
 
 def feed(values: Iterable[tuple[int, Any]], source: str, add: Callable[[Json, float], None]) -> None:
-    """Calls `add` with each record and its time, which is 0 where it has none."""
+    """Call `add` with each record and its time, which is 0 where it has none."""
     for line, value in values:
         for record in value if isinstance(value, list) else [value]:  # `jq -s` makes one array of a log.
             try:
@@ -37,7 +37,7 @@ def feed(values: Iterable[tuple[int, Any]], source: str, add: Callable[[Json, fl
 
 
 def checked_counts(value: Any) -> Json:
-    """A count that cannot be read must not pass for zero."""
+    """Return the counts, and refuse any that cannot be read, which must not pass for zero."""
     counts = mapping(value)
     for name, tokens in counts.items():
         if (

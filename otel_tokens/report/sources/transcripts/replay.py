@@ -88,7 +88,7 @@ class Agent:
         self._conversation_id = run.id if unwritten else ""
 
     def call(self, request: Request, reply: Reply, start: float = 0.0, end: float = 0.0, window: int = 0) -> None:
-        """`reply.final` is false where the output count may be a placeholder. Times are 0 where unknown."""
+        """Record a call. Times are 0 where unknown, and a reply is not `final` if its count may be a placeholder."""
         replay = self.replay
         if reply.id in replay.counted:
             return
@@ -119,7 +119,7 @@ class Agent:
             replay.note('"server" is input that was billed and that the file does not show.')
 
     def measure_again(self, unwritten: str) -> None:
-        """What the log leaves out has changed, and the next bill is to say how large it is."""
+        """Have the next bill say how large the part that the log leaves out is, since that has changed."""
         self._unwritten, self._unlogged = unwritten, []
 
     def _sized(self, request: Request, sizer: Sizer) -> CallAccounting:
@@ -132,5 +132,5 @@ class Agent:
 
 
 def _raise_again(stage: str) -> None:
-    """A file that cannot be accounted for is refused, where a live call would go on."""
+    """Refuse a file that cannot be accounted for, where a live call would go on."""
     raise

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_tokens.advice.billing import Bill, Conversation
+from otel_tokens.advice.billing import PolicyBill, PricedConversation
 from otel_tokens.advice.finding import Finding
 from otel_tokens.advice.lifetimes import BlockLifetime
 from otel_tokens.advice.workload import Workload
@@ -11,20 +11,28 @@ WORTH_A_CHANGE = 0.01  # Of an agent's bill.
 WORTH_A_BET = 0.05
 
 
-class Stake:
+class FindingBuilder:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.tokens = self.cost = self.count = 0.0
         self.subjects: dict[str, int] = {}
-        self._cases: dict[Conversation, list[tuple[float, int, int, str]]] = {}  # Tokens, two turns and a call id.
+        self._cases: dict[
+            PricedConversation, list[tuple[float, int, int, str]]
+        ] = {}  # Tokens, two turns and a call id.
 
     def __bool__(self) -> bool:
         return bool(self._cases)
 
     def add(
-        self, conversation: Conversation, subject: str, turns: range, tokens: float, cost: float, call_id: str = ""
+        self,
+        conversation: PricedConversation,
+        subject: str,
+        turns: range,
+        tokens: float,
+        cost: float,
+        call_id: str = "",
     ) -> None:
-        """`turns` count from 0, and `cost` is in picodollars."""
+        """Add one case of the waste. `turns` count from 0, and `cost` is in picodollars."""
         weight = conversation.weight
         self.tokens += weight * tokens
         self.cost += weight * cost
@@ -32,7 +40,7 @@ class Stake:
         self.subjects[subject] = self.subjects.get(subject, 0) + round(weight * tokens)
         self._cases.setdefault(conversation, []).append((tokens, turns.start + 1, turns.stop, call_id))
 
-    def add_stay(self, conversation: Conversation, stay: BlockLifetime, since: int = 0) -> None:
+    def add_stay(self, conversation: PricedConversation, stay: BlockLifetime, since: int = 0) -> None:
         """Add a block's sends, from the turn `since` on."""
         block, first = stay.block, since if since > stay.first else stay.first
         tokens, cost = stay.sent(first, stay.end), stay.cost(conversation.history.paid, first, stay.end)
@@ -42,8 +50,10 @@ class Stake:
     def subject(self) -> str:
         return max(self.subjects, key=self.subjects.__getitem__)
 
-    def finding(self, kind: str, before: Bill, after: Bill, detail: str, cut: str, **fields: Any) -> Finding:
-        """`before` and `after` are the agent's bills without the change and with it."""
+    def finding(
+        self, kind: str, before: PolicyBill, after: PolicyBill, detail: str, cut: str, **fields: Any
+    ) -> Finding:
+        """Make the finding. `before` and `after` are the agent's bills without the change and with it."""
         workload = self.workload
         worst, cases = max(self._cases.items(), key=lambda pair: sum(case[0] for case in pair[1]))
         turns = (min(case[1] for case in cases), max(case[2] for case in cases))
