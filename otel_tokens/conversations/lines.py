@@ -17,7 +17,7 @@ from otel_tokens.model import ASSISTANT, RESULTS, TOOL_CALLS, USER, Echo, Part
 CHARACTERS_PER_CALL = 64_000  # About half a millisecond. What does not fit waits for the next call.
 _MAX_WAITING = 16  # Times that.
 _MAX_LINES = 40_000
-_MAX_SEARCHED = 4000  # Lines or JSON values of one block. Many short ones take longer than a few long ones.
+_MAX_SEARCHED = 3000  # Lines or JSON values of one block. Many short ones take longer than a few long ones.
 _MAX_SOURCES = 12  # For one block.
 _SHORTEST_LINE = 30  # Shorter ones, such as "return None", are equal by chance.
 _LINES_IN_AN_ECHO = 2
@@ -113,7 +113,7 @@ class LineIndex:
 
 def _long_lines(text: str) -> list[str]:
     """Of JSON, such as a tool's arguments, the lines are those of its strings."""
-    if text[0:1] in ("{", "["):
+    if text.startswith(("{", "[")) and text[-20:].rstrip().endswith(("}", "]")):
         try:
             text = "\n".join(_strings(msgspec.json.decode(text)))
         except (ValueError, msgspec.DecodeError, RecursionError):

@@ -106,7 +106,7 @@ def _same_share(text: str, others: Sequence[str]) -> float:
 
 
 def _same_start(text: str, other: str) -> int:
-    """By halving, so that the comparing is done in C."""
+    """Return how many characters both begin with. Halving leaves the comparing to C."""
     low, high = 0, min(len(text), len(other)) if text[:1] == other[:1] else 0
     while low < high:
         middle = (low + high + 1) // 2
@@ -115,7 +115,12 @@ def _same_start(text: str, other: str) -> int:
 
 
 def _same_end(text: str, other: str) -> int:
-    return _same_start(text[::-1], other[::-1]) if text[-40:] == other[-40:] else 0
+    low, high = 0, min(len(text), len(other)) if text[-1:] == other[-1:] else 0
+    while low < high:
+        middle = (low + high + 1) // 2
+        is_same = other.endswith(text[len(text) - middle : len(text) - low], 0, len(other) - low)
+        low, high = (middle, high) if is_same else (low, middle - 1)
+    return low
 
 
 def _common_start(sized: Block, other: Block) -> int:
@@ -128,7 +133,12 @@ def _only_numbers_differ(old: str, new: str) -> bool:
     """As with a clock or an id, and unlike another table of figures."""
     if abs(len(old) - len(new)) > 100 or shape(old[:1000])[:100] != shape(new[:1000])[:100]:
         return False
-    return shape(old) == shape(new) and digit_count(old) <= 40 + len(old) / 20
+    start = _same_start(old, new)
+    end = _same_end(old[start:], new[start:])
+    return (
+        shape(old[start : len(old) - end]) == shape(new[start : len(new) - end])
+        and digit_count(old) <= 40 + len(old) / 20
+    )
 
 
 def _unchanged(block: Block, fresh: Sequence[Block]) -> int:
