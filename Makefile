@@ -23,6 +23,7 @@ bench: setup
 	$(VENV) -m benchmarks.overhead
 	$(VENV) -m benchmarks.other_requests
 	$(VENV) -m benchmarks.scale
+	$(VENV) -m benchmarks.pauses
 
 # Against the official OpenTelemetry GenAI packages, in an environment of its own.
 bench-peers: setup
