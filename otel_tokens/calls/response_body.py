@@ -9,6 +9,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import cache
 from itertools import filterfalse, islice
 from typing import Any
 
@@ -23,7 +24,9 @@ from otel_tokens.runtime.guard import fault
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
 _UNCHECKED_CHUNKS = 100  # So many may come between two checks of that limit.
-_EVENT_WITH_USAGE = re.compile(rb"^data:.*%b.*\n(?:\r?\n)?" % re.escape(USAGE_MARKER), re.MULTILINE)
+# An event's other fields may follow its data. Left behind, they would make an event that has none.
+_UNENDED_EVENT = re.compile(rb".*\n(?:(?:id|event|retry)?:.*\n)*")
+_EVENT_WITH_USAGE = re.compile(rb"data:%b(?:\r?\n)?" % _UNENDED_EVENT.pattern)
 # What a stream's last frame has, and no model's text can have.
 _LAST_FRAME = (b":exception-type\x07", b"\x00\x08metadata", *in_any_encoding(b'k-invocationMetrics":{"')[1:])
 _NEWLINE = ord("\n")
@@ -140,19 +143,18 @@ class ResponseBody:
             whole, newline, self._part_line = (self._part_line + chunk).rpartition(b"\n")
             chunk = whole + newline
         exchange = self.exchange
-        if exchange.hides_usage and chunk.find(USAGE_MARKER, last_line := chunk.rfind(b"\n", 0, -1) + 1) >= 0:
-            chunk, self._part_line = (
-                chunk[:last_line],
-                chunk[last_line:] + self._part_line,
-            )  # Its blank line is to come.
+        if exchange.hides_usage and (at := chunk.rfind(USAGE_MARKER)) >= 0:
+            start = chunk.rfind(b"\n", 0, at) + 1
+            if _UNENDED_EVENT.fullmatch(chunk, start):  # Its blank line is to come.
+                chunk, self._part_line = chunk[:start], chunk[start:] + self._part_line
         self._is_alert = exchange.is_capped or bool(self._part_line)
         if exchange.hides_usage and USAGE_MARKER in chunk:
             chunk = _without_usage(chunk)
-        if exchange.trailer and (at := (b"\n" + chunk).find(b"\n" + exchange.trailer)) >= 0:
+        if exchange.trailer and (trailer := _line_pattern(exchange.trailer).search(b"\n" + chunk)):
             self.end()
             if exchange.is_cut_short():
                 self._withholds, self._part_line = True, b""
-                return chunk[:at]
+                return chunk[: trailer.start()]
         return chunk
 
     def _make_room(self) -> None:
@@ -222,6 +224,12 @@ def _reply_in(reader: Reader, data: bytes) -> Reply:
     except Exception:
         fault("reading a reply")
         return Reply()
+
+
+@cache
+def _line_pattern(line: bytes) -> re.Pattern[bytes]:
+    """Match the line with the newline before it. A server may leave out the space after the colon."""
+    return re.compile(b"\n" + b": ?".join(map(re.escape, line.split(b": ", 1))))
 
 
 def _without_usage(lines: bytes) -> bytes:
