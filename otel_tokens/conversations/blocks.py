@@ -75,7 +75,21 @@ def snapshot(item: Any) -> Any:
     """Copy the containers and share the strings, so that the app's later edits show up in a comparison."""
     if type(item) is Part:
         return replace(item, detail=snapshot(item.detail)) if isinstance(item.detail, dict) else item
-    return to_builtins(item, builtin_types=_KEPT_AS_THEY_ARE, enc_hook=str)
+    try:
+        if (copy := to_builtins(item, builtin_types=_KEPT_AS_THEY_ARE, enc_hook=str.__str__)) == item:
+            return copy
+    except (TypeError, ValueError):
+        pass
+    return _copy_containers(item)
+
+
+def _copy_containers(value: Any) -> Any:
+    """The slow way, for a value that `to_builtins` would change, such as a date or one of NumPy's numbers."""
+    if isinstance(value, dict):
+        return {key: _copy_containers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_copy_containers, value))
+    return tuple(map(_copy_containers, value)) if isinstance(value, tuple) else value
 
 
 def weigh(blocks: Sequence[Block]) -> int:
