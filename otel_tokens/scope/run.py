@@ -39,6 +39,8 @@ from otel_tokens.telemetry.spans import Attributes, OpenSpan, no_span
 if TYPE_CHECKING:
     from otel_tokens.advice.whatif import WhatIf
 
+_COUNTED = ("totals", "own", "turns", "described", "budget_events", "uncounted")
+
 
 class Run(RunState, Scoped):
     """Totals include sub-agents; `own` has the run's own calls alone."""
@@ -183,8 +185,15 @@ class Run(RunState, Scoped):
         return scope
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Make it anew from its arguments, as for a decorated function that is sent to another process."""
-        return call_public, ("run", {"name": self.name, "labels": self.labels, "conversation_id": self.conversation_id})
+        """Make it anew from its arguments, with what it has counted, as for a run that a worker process returns."""
+        arguments = {"name": self.name, "labels": self.labels, "conversation_id": self.conversation_id}
+        return call_public, ("run", arguments), self._counted() if self.described else None
+
+    def _counted(self) -> dict[str, Any]:
+        finalizers.drain()
+        with LOCK:
+            state = {name: getattr(self, name).copy() for name in _COUNTED}
+        return state | {"id": self.id, "_blocks": self._blocks, "_outcome": self._outcome}
 
     def fresh(self) -> Self:
         return type(self)(self.name, self.labels, self.conversation_id, self.workflow)

@@ -41,3 +41,13 @@ def test_a_decorated_function_keeps_its_run_and_budget_in_another_process(server
 def test_a_deep_copy_of_its_holder_shares_a_budget():
     holder = {"budget": otel_tokens.budget(calls=1)}
     assert copy.deepcopy(holder)["budget"] is holder["budget"]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda run: pickle.loads(pickle.dumps(run))])
+def test_a_copy_of_a_run_has_what_the_run_counted(server, captured, duplicate):
+    with otel_tokens.run("job") as run:
+        server.openai().chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "Hi"}])
+        run.outcome = True
+    twin = duplicate(run)
+    assert twin.usage.input_tokens == server.bills[0].input
+    assert (twin.cost, twin.own, twin.outcome, twin.report()) == (run.cost, run.own, "success", run.report())
