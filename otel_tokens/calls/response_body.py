@@ -63,7 +63,7 @@ class ResponseBody:
         self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer)
         # Every chunk has to be looked at, and not only those with usage.
         self._is_alert = exchange.is_capped or isinstance(self, _FramedBody)
-        self._part_line = b""
+        self._part_line = bytearray()
         self._withholds = False
         self._open = [True]
         finalizers.watch()
@@ -83,7 +83,7 @@ class ResponseBody:
         """Note that the body has ended, and return its last bytes. Raises BudgetExceeded if a cap cut it short."""
         self.end()
         self.exchange.raise_if_cut_short(self.owner())
-        rest, self._part_line = self._part_line, b""
+        rest, self._part_line = bytes(self._part_line), bytearray()
         return _without_usage(rest + b"\n").removesuffix(b"\n") if rest and self.exchange.hides_usage else rest
 
     def end(self, error: BaseException | None = None) -> None:
@@ -139,21 +139,25 @@ class ResponseBody:
         """Pass on whole lines, without our usage event. If a cap ended the reply, the error replaces the trailer."""
         if self._withholds:
             return b""
-        if self._part_line or chunk[-1:] != b"\n":
-            whole, newline, self._part_line = (self._part_line + chunk).rpartition(b"\n")
-            chunk = whole + newline
+        if self._part_line or chunk[-1] != _NEWLINE:
+            end = chunk.rfind(b"\n") + 1
+            if not end:  # A line may hold an image, so it grows in place.
+                self._part_line += chunk
+                self._is_alert = True
+                return b""
+            chunk, self._part_line = b"".join((self._part_line, chunk[:end])), bytearray(chunk[end:])
         exchange = self.exchange
         if exchange.hides_usage and (at := chunk.rfind(USAGE_MARKER)) >= 0:
             start = chunk.rfind(b"\n", 0, at) + 1
             if _UNENDED_EVENT.fullmatch(chunk, start):  # Its blank line is to come.
-                chunk, self._part_line = chunk[:start], chunk[start:] + self._part_line
+                chunk, self._part_line = chunk[:start], bytearray(chunk[start:]) + self._part_line
         self._is_alert = exchange.is_capped or bool(self._part_line)
         if exchange.hides_usage and USAGE_MARKER in chunk:
             chunk = _without_usage(chunk)
         if exchange.trailer and (trailer := _line_pattern(exchange.trailer).search(b"\n" + chunk)):
             self.end()
             if exchange.is_cut_short():
-                self._withholds, self._part_line = True, b""
+                self._withholds, self._part_line = True, bytearray()
                 return chunk[: trailer.start()]
         return chunk
 

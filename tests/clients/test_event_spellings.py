@@ -32,3 +32,18 @@ def test_a_capped_stream_raises_without_a_space_after_the_colon(server, captured
     with pytest.raises(otel_tokens.BudgetExceeded) as raised, otel_tokens.budget(tokens=900):
         list(server.openai().chat.completions.create(**QUESTION))
     assert raised.value.reason == "cut_short"
+
+
+@pytest.mark.parametrize("size", [1, 37])
+def test_lines_that_come_in_pieces_reach_the_app_whole(server, captured, monkeypatch, size):
+    plain = payloads.frames
+
+    def frames(events):
+        data = b"".join(plain(events))
+        return [data[at : at + size] for at in range(0, len(data), size)]
+
+    monkeypatch.setattr(payloads, "frames", frames)
+    server.script(text="In pieces.")
+    chunks = server.openai().chat.completions.create(**QUESTION)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "In pieces."
+    assert captured.usage.output_tokens == server.bills[0].output
