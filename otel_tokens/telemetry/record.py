@@ -15,6 +15,7 @@ from otel_tokens.telemetry import names
 VERSION = 2  # Fields are named, so adding one needs no new version: readers skip those that they do not know.
 _VERSION_1_FIELDS = "input_cost cached_rate called conversation turn origin whole partial added dropped change".split()
 _MAX_CALLED = 200
+_MOST_PICODOLLARS = 10**12 * PICO
 _BLOCKS = list[BlockRecord]
 _SAVED_DETAILS = frozenset(name for _, name in names.SAVED_DETAILS)
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # An app may name things with a subclass of str.
@@ -138,7 +139,8 @@ def _add_fields(turn: CallRecord, fields: dict[str, Any]) -> None:
     """Blocks and prefix changes are arrays, which may gain items at their end."""
     get = fields.get
     turn.called = get("called", ())
-    turn.cost = turn.cost and Cost(turn.cost.total, get("input_cost"), get("cached_rate"), turn.cost.partial)
+    if turn.cost:
+        turn.cost = Cost(turn.cost.total, _money(get("input_cost")), _money(get("cached_rate")), turn.cost.partial)
     if "conversation" in fields:
         change = get("change")
         turn.delta = ContextDelta(
@@ -166,6 +168,12 @@ def _blocks(listed: Any) -> list[BlockRecord]:
 
 def _echoes(listed: Any) -> tuple[Echo, ...]:
     return tuple([Echo(*map(_count, echo[: len(Echo._fields)])) for echo in listed])
+
+
+def _money(value: Any) -> int | None:
+    if value is None or (type(value) is int and abs(value) < _MOST_PICODOLLARS):
+        return value
+    raise ValueError(f"{names.RECORD} is damaged")
 
 
 def _count(value: Any) -> int:

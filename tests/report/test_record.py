@@ -37,6 +37,13 @@ def test_an_unknown_version_is_named():
         decoded("[99,{}]")
 
 
+@pytest.mark.parametrize("field", ["input_cost", "cached_rate"])
+@pytest.mark.parametrize("value", ["", [1], 10**400])
+def test_a_damaged_amount_is_named(field, value):
+    with pytest.raises(ValueError, match="damaged"):
+        decoded(json.dumps([2, {field: value}]))
+
+
 def test_a_duplicate_in_version_1_may_have_differed_and_so_is_a_bet():
     def turn(number, added):
         text = json.dumps([1, 10**9, None, [], "c", number, "", number == 1, False, added, [], None])
