@@ -10,7 +10,6 @@ import weakref
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
-from itertools import filterfalse, islice
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -23,7 +22,6 @@ from otel_tokens.runtime.guard import fault
 
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
-_UNCHECKED_CHUNKS = 100  # So many may come between two checks of that limit.
 # An event's other fields may follow its data. Left behind, they would make an event that has none.
 _UNENDED_EVENT = re.compile(rb".*\n(?:(?:id|event|retry)?:.*\n)*")
 _EVENT_WITH_USAGE = re.compile(rb"data:%b(?:\r?\n)?" % _UNENDED_EVENT.pattern)
@@ -99,21 +97,17 @@ class ResponseBody:
         finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
-        """A call of `take` costs more than all else on a chunk, so runs of chunks that need nothing go round it."""
-        keep, unchecked = self._kept.extend, 0
+        """A call of `take` costs more than all else on a chunk, so chunks that need nothing go round it."""
+        kept, room, filters = self._kept, 0, self._filters
         try:
-            for chunk in (chunks := iter(chunks)):
-                if unchecked and chunk and chunk[-1] == _NEWLINE and chunk.find(USAGE_MARKER) < 0:
-                    unchecked -= 1
-                    keep(chunk)
+            for chunk in chunks:
+                if len(kept) < room and not (filters and (chunk[-1:] != b"\n" or chunk.find(USAGE_MARKER) >= 0)):
+                    kept += chunk
                     yield chunk
                     continue
                 if chunk := self.take(chunk):
                     yield chunk
-                unchecked = 0 if self._is_alert else _UNCHECKED_CHUNKS
-                if not self._filters:  # `keep` returns None, so these are passed on without running any Python.
-                    yield from filterfalse(keep, islice(chunks, unchecked))
-                    unchecked = 0
+                room = 0 if self._is_alert else self._room
         except BaseException as error:
             self.end(error)
             raise
