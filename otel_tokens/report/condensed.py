@@ -59,7 +59,7 @@ class KeySet:
     def add(self, key: int) -> bool:
         """Return whether the key is new."""
         bucket, packed = self._buckets[key & _BUCKET_BITS], _pack(key)
-        if packed in bucket:
+        if bucket.find(packed) >= 0:  # `in` first tries the bytes as a number, which is slow.
             return False
         bucket += packed
         return True
