@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -85,12 +86,13 @@ def held(pid: int) -> int:
 
 def measure(*arguments: str) -> tuple[float, float, float, str]:
     """Seconds of CPU in all processes, seconds on the clock, peak megabytes, and the output."""
-    started, peak = time.perf_counter(), 0
+    started, peak, ticks = time.perf_counter(), 0, count()
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen([COMMAND, *arguments], stdout=output, stderr=output)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            peak = max(peak, held(process.pid))
-            time.sleep(0.1)
+            if next(ticks) % 50 == 0:  # Reading it walks every page, on a core that the command needs.
+                peak = max(peak, held(process.pid))
+            time.sleep(0.01)
         usage = ended[2]
         output.seek(0)
         megabytes = max(peak, usage.ru_maxrss) / 1e3
