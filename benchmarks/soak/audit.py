@@ -88,7 +88,7 @@ def _audit_call(values, fate, bills, figures):
 
 def audit(path, app, log, exported, counters):
     figures, problems, seen = Counter(), Counter(app["faults"]), Counter()
-    teams_output = Counter()
+    teams_output, teams_spend = Counter(), Counter()
     for span, values in _saved_spans(path):
         figures["spans"] += 1
         figures["spans that the receiver got"] += span["spanId"] in exported
@@ -97,7 +97,10 @@ def audit(path, app, log, exported, counters):
             number = int(values["gen_ai.request.max_tokens"])
             seen[number] += 1
             figures["waited for room in a budget"] += "otel_tokens.budget.waited" in values
-            teams_output[app["teams"][number - FIRST_NUMBER]] += _counted(values, "output")
+            team, output = app["teams"][number - FIRST_NUMBER], _counted(values, "output")
+            teams_output[team] += output
+            # The servers stream their whole text under any cap, so a broken stream's estimate can pass its bill.
+            teams_spend[team] += min(output, max((billed for _, billed in log.get(number, ())), default=0))
             if problem := _audit_call(values, fate_of(number), log.get(number, []), figures):
                 problems[f"{problem} ({span['name']}, {fate_of(number)})"] += 1
     for number, outcome in enumerate(app["outcomes"], FIRST_NUMBER):
@@ -116,7 +119,7 @@ def audit(path, app, log, exported, counters):
         figures["budgets with waiting calls"] += 1
         figures["of those budgets were nine tenths spent"] += output > 0.9 * TEAM_OUTPUT
         problems["a team's budget differs from its spans"] += output != teams_output[team]
-        problems["a team spent more than its limit"] += output > TEAM_OUTPUT
+        problems["a team spent more than its limit"] += teams_spend[team] > TEAM_OUTPUT
     sources = ("reported", "partial", "estimated")
     expected = sum(figures[source] for source in sources), sum(figures[f"{source} tokens"] for source in sources)
     for name, totals in (app["totals"] | {"the exported counters": counters}).items():
