@@ -175,7 +175,7 @@ class ResponseBody:
         data = bytes(self._kept)
         self._kept.clear()
         reply = _reply_in(self._reader, data)
-        reply.dropped = dropped and not reply.finish_reasons
+        reply.dropped = dropped
         if reply.truncated and self.exchange.is_capped and not self._reader.streamed and self.on_cut_short:
             self.on_cut_short(data)
         try:

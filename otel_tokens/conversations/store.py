@@ -12,6 +12,7 @@ from otel_tokens.runtime.guard import LOCK, after_fork
 
 MAX_CONVERSATIONS = 2000
 MAX_BYTES = 128 * 2**20
+MAX_DOUBTFUL = 50
 _RECENT_KEYS = 6  # How many calls back a branch or an edit can still find its conversation.
 
 _random = random.Random()  # Our own, so that an app's seeded sequence is not disturbed.
@@ -63,6 +64,7 @@ class ConversationStore:
 
     def __init__(self) -> None:
         self._by_age: OrderedDict[Conversation, None] = OrderedDict()
+        self._doubtful: dict[Conversation, None] = {}
         self._weight = 0
         self._index: dict[Hashable, dict[Conversation, None]] = {}
 
@@ -80,7 +82,10 @@ class ConversationStore:
         with LOCK:
             return list(islice(reversed(self._index.get(key, {})), limit))
 
-    def save(self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable]) -> None:
+    def save(
+        self, conversation: Conversation, lasting: list[Hashable], recent: list[Hashable], is_doubtful: bool
+    ) -> None:
+        """A conversation `is_doubtful` if the app dropped its only reply. Few of those go on, so few are kept."""
         index, own = self._index, conversation.recent
         for key in lasting + recent:
             if key not in index:
@@ -105,19 +110,30 @@ class ConversationStore:
         self._weight += weight - conversation.weight
         conversation.weight, self._by_age[conversation] = weight, None
         self._by_age.move_to_end(conversation)
+        if is_doubtful:
+            self._doubtful[conversation] = None
+            if len(self._doubtful) > MAX_DOUBTFUL:
+                self._remove(next(iter(self._doubtful)))
+        elif self._doubtful:
+            self._doubtful.pop(conversation, None)
         if weight > MAX_BYTES:
             self._forget(conversation)
         while self._weight > MAX_BYTES or len(self._by_age) > MAX_CONVERSATIONS:
             self._forget(next(iter(self._by_age)))
 
-    def _forget(self, conversation: Conversation) -> None:
+    def _remove(self, conversation: Conversation) -> None:
         del self._by_age[conversation]
+        self._doubtful.pop(conversation, None)
         self._weight, conversation.weight = self._weight - conversation.weight, 0
         for key in conversation.keys + conversation.recent:
             self._unlink(key, conversation)
-        # A run may still point at it, which must not keep its text alive.
+        conversation.keys, conversation.recent = [], []
+
+    def _forget(self, conversation: Conversation) -> None:
+        """A run may still point at it, which must not keep its text alive."""
+        self._remove(conversation)
         conversation.state, conversation.replies, conversation.seen = FORGOTTEN, {}, {}
-        conversation.keys, conversation.recent, conversation.lines = [], [], LineIndex()
+        conversation.lines = LineIndex()
 
     def _unlink(self, key: Hashable, conversation: Conversation) -> None:
         if (bucket := self._index.get(key)) is not None:

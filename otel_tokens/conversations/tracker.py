@@ -207,8 +207,7 @@ class ConversationTracker:
                 recent.append(("reply", reply.id))
             whole = conversation is not parent or conversation.owner is not plan.owner
             conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation
-            if parent or not reply.dropped:  # No conversation follows from a first reply that nobody read.
-                self.store.save(conversation, keys, recent)
+            self.store.save(conversation, keys, recent, is_doubtful=reply.dropped and not parent)
         return conversation, whole
 
 
