@@ -29,12 +29,15 @@ exporters:
   load_balancing/metrics:
     routing_key: resource
     resolver: *collectors
+    # Both queues keep a process's exports in order. One that overtakes another would be counted twice.
+    sending_queue:
+      num_consumers: 1
     protocol:
       otlp:
         tls:
           insecure: true
         sending_queue:
-          num_consumers: 1 # Keeps a process's exports in order.
+          num_consumers: 1
   nop:
 
 service:
