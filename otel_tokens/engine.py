@@ -26,7 +26,6 @@ class Engine:
         self, settings: Settings, tracer_provider: Any = None, meter_provider: Any = None, logger_provider: Any = None
     ) -> None:
         self.settings = settings
-        self.has_ambient_labels = bool(settings.labels or settings.baggage_labels)
         self.prices = Prices(settings.prices)
         self.tracker = ConversationTracker(settings.tokenizer, settings.tool_categories)
         self.emitter = Emitter(tracer_provider, meter_provider, logger_provider, settings.capture_content)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 
 from msgspec.structs import replace
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.accounting import CallAccounting
@@ -13,7 +13,7 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.admission import Leeway, Reservation, budgets_over
 from otel_tokens.engine import Engine
 from otel_tokens.formats import mcp_names
-from otel_tokens.model import EMPTY, ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
+from otel_tokens.model import ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
@@ -24,8 +24,6 @@ from otel_tokens.telemetry import content, names
 from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
-
-_CLIENT = SpanKind.CLIENT  # Looking up an enum's member is slow.
 
 
 class Call:
@@ -58,8 +56,8 @@ class Call:
         self._is_exported = is_exported
         self._scope = scope = current.get()
         run = scope.run
-        self._context = context = context_under(run) if run else get_current()
-        self._labels = labels_under(run, engine.settings, context) if run or engine.has_ambient_labels else EMPTY
+        self._context = context_under(run)
+        self._labels = labels_under(run, engine.settings, self._context)
         self._started, self._clock = time.time_ns(), time.perf_counter()
         self._unfinished = [True]  # Popped by whichever way out comes first.
         self.budgets = budgets_over(engine, scope)
@@ -127,7 +125,7 @@ class Call:
     def start_span(self, is_sending: bool = False) -> OpenSpan:
         request, emitter, run = self.request, self.engine.emitter, self._scope.run
         name, self._opening = call_spans.opening(request.format.operation, request.model, self.endpoint)
-        span = emitter.start(name, self._context, self._opening, _CLIENT, self._started, self._is_exported)
+        span = emitter.start(name, self._context, self._opening, SpanKind.CLIENT, self._started, self._is_exported)
         self._span = span
         try:
             self._is_recorded = span.is_recording()
@@ -136,8 +134,7 @@ class Call:
                 self._attributes = call_spans.requested(
                     request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
                 )
-                if self._labels is not EMPTY:
-                    add_labels(self._attributes, self._labels)
+                add_labels(self._attributes, self._labels)
                 if self._waited:
                     self._attributes[names.BUDGET_WAITED] = self._waited
                 if emitter.captures_content and request.format.operation != "embeddings":

@@ -266,7 +266,7 @@ class CountedExchange(Exchange):
 
     def _finish(self, reply: Reply | None, error: BaseException | None) -> None:
         self._outcome, self._truncated_body = None, reply.truncated_body if reply else None
-        self._call.finish(reply, error_type(error) if error else "")
+        self._call.finish(reply, error_type(error))
         if reply and reply.pending:
             self.engine.state(AwaitedBills).expect(reply.id, self._call)
 

@@ -149,9 +149,7 @@ class Sizes:
 
 def _goes_on(aligned: Alignment) -> bool:
     """What the provider added is likely to come again while the tools and the end of the history are still there."""
-    return not aligned.dropped or not any(
-        block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped
-    )
+    return not any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
 
 
 def _recount(aligned: Alignment) -> list[Block]:

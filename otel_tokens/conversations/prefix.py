@@ -1,6 +1,6 @@
 """Finds what changed first between two prompts, since a prompt cache serves nothing after that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, islice, takewhile
 from operator import attrgetter
 
@@ -106,20 +106,23 @@ def _same_share(text: str, others: Sequence[str]) -> float:
 
 
 def _same_start(text: str, other: str) -> int:
-    """Return how many characters both begin with. Halving leaves the comparing to C."""
-    low, high = 0, min(len(text), len(other)) if text[:1] == other[:1] else 0
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if other.startswith(text[low:middle], low) else (low, middle - 1)
-    return low
+    """Return how many characters both begin with."""
+    return _longest_match(text, other, lambda low, high: other.startswith(text[low:high], low))
 
 
 def _same_end(text: str, other: str) -> int:
-    low, high = 0, min(len(text), len(other)) if text[-1:] == other[-1:] else 0
+    size = len(text)
+    return _longest_match(
+        text, other, lambda low, high: other.endswith(text[size - high : size - low], 0, len(other) - low)
+    )
+
+
+def _longest_match(text: str, other: str, agree: Callable[[int, int], bool]) -> int:
+    """`agree` compares the characters between two distances from one end. Halving leaves that work to C."""
+    low, high = 0, min(len(text), len(other)) if agree(0, min(1, len(text))) else 0
     while low < high:
         middle = (low + high + 1) // 2
-        is_same = other.endswith(text[len(text) - middle : len(text) - low], 0, len(other) - low)
-        low, high = (middle, high) if is_same else (low, middle - 1)
+        low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
     return low
 
 

@@ -77,9 +77,8 @@ class _Tap:
             finally:
                 self._is_reading = False
             if not chunk and size and self._is_encoded and hasattr(file, "isclosed") and not file.isclosed():
-                end = len(
-                    self._ready
-                )  # It is not the end: the decoder of urllib3 1.x gives nothing until it has enough.
+                # It is not the end: the decoder of urllib3 1.x gives nothing until it has enough.
+                end = len(self._ready)
                 break
             self._ready += self._body.take(chunk) if chunk else b""
             if not chunk or (name == "read" and size is None) or self._is_exhausted(file):

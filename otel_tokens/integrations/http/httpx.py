@@ -95,8 +95,7 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
 def _observe_body(response: Any, exchange: Exchange) -> None:
     if hasattr(response, "_content"):
         response._content = response_body.read_whole(exchange, response.headers, response.content)
-        if exchange.hides_usage:
-            lengths.correct(exchange, response.headers, response._content)
+        lengths.correct(exchange, response.headers, response._content)
     elif response.is_closed:  # Reading it failed.
         exchange.answered().replied(Reply(final=False))
     elif body := response_body.watch(exchange, response.headers, response):
