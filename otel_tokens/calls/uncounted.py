@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from otel_tokens.calls.admission import Leeway, admit_uncounted, admit_uncounted_async
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.engine import Engine
 from otel_tokens.model import Json
@@ -28,8 +29,16 @@ class Uncounted(Exchange):
     _is_rejected = False
 
     def __init__(self, engine: Engine, name: str) -> None:
-        super().__init__(engine, name)
+        super().__init__(engine)
         self._name = name
+
+    def admit(self, leeway: Leeway) -> None:
+        if self._name:
+            admit_uncounted(self.engine, self._name)
+
+    async def admit_async(self, leeway: Leeway) -> None:
+        if self._name:
+            await admit_uncounted_async(self.engine, self._name)
 
     def rejected(self, status: int) -> None:
         self._is_rejected = True

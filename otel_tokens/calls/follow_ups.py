@@ -1,0 +1,19 @@
+"""Picks the exchange for a request that is no model call, but tells about other calls or about its own cost."""
+
+from collections.abc import Callable
+
+from otel_tokens.calls import background, batches, caches, routes
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.engine import Engine
+from otel_tokens.model import Endpoint, Json
+
+_LISTENERS: dict[str, Callable[[Engine, routes.Match, Endpoint], Exchange]] = {
+    routes.POLL: background.Poll,
+    routes.BATCH_RESULTS: batches.Download,
+    routes.BATCH_STATUS: batches.Status,
+    routes.CACHE: caches.Description,
+}
+
+
+def exchange_for(engine: Engine, match: routes.Match, endpoint: Endpoint, body: Callable[[], Json | None]) -> Exchange:
+    return _LISTENERS[match.route.follow_up](engine, match, endpoint)
