@@ -15,5 +15,8 @@ _LISTENERS: dict[str, Callable[[Engine, routes.Match, Endpoint], Exchange]] = {
 }
 
 
-def exchange_for(engine: Engine, match: routes.Match, endpoint: Endpoint, body: Callable[[], Json | None]) -> Exchange:
+def exchange_for(
+    engine: Engine, match: routes.Match, uncounted: str, endpoint: Endpoint, body: Callable[[], Json | None]
+) -> Exchange:
+    """`uncounted` is the request's name if it is billed."""
     return _LISTENERS[match.route.follow_up](engine, match, endpoint)
