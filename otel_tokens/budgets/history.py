@@ -39,6 +39,13 @@ class Replies:
         if output > self._longest:
             self._longest = output
 
+    def guesses_if_killed(self, seconds: float) -> list[int]:
+        """Return what `guess_lost` would, time after time. A process that dies cannot count its own losses."""
+        guesses = [self.likely] if self._count else [_FIRST_LOSS]
+        while not self._count and guesses[-1] < _LARGEST_LOSS:
+            guesses.append(2 * guesses[-1])
+        return [max(guess, round(seconds * _TOKENS_A_SECOND)) for guess in guesses]
+
     def guess_lost(self, silent_seconds: float) -> int:
         """Return the likely length of a reply that never came.
 

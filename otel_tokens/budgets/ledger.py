@@ -48,6 +48,23 @@ class BudgetTerms:
     on_event: Callable[[BudgetEvent], object] | None
 
 
+NO_LIMITS = BudgetTerms(
+    name="",
+    key="",
+    per="",
+    ttl=0,
+    limits=(),
+    warn_at=None,
+    call_input=None,
+    repeats=None,
+    blocks=False,
+    strict=False,
+    wait=0,
+    needs_store=False,
+    on_event=None,
+)
+
+
 class Account:
     """A budget during one period. Accounts with the same id in the same store share a ledger."""
 
@@ -71,6 +88,9 @@ class Account:
 
 AccountTotals = list[tuple[Account, Amounts]]  # What each account has used.
 Claim = tuple[Account, Amounts, Amounts]  # What must fit in an account, and what to hold of it if that does.
+# Returns what a call in flight has probably been billed so far, for a store to charge if its process dies. Of several
+# guesses, the store takes the next for each call that the ledger has lately lost.
+Probable = Callable[[], Sequence[Amounts]]
 
 
 class Place(NamedTuple):

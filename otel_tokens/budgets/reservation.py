@@ -8,6 +8,7 @@ from otel_tokens.budgets import holds, planning, waiting
 from otel_tokens.budgets.active import active_budgets_of
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.budgets.history import Replies
 from otel_tokens.budgets.holds import Hold, open_holds
 from otel_tokens.budgets.ledger import (
     FIRST,
@@ -15,6 +16,7 @@ from otel_tokens.budgets.ledger import (
     LAST,
     NOTHING,
     Account,
+    Amounts,
     Claim,
     Decision,
     LimitStatus,
@@ -56,7 +58,7 @@ class StoreReservation(Screening):
         Settlement.__init__(self, active_budgets_of(budgets), gauges, agent)
         self.budgets, self.expected, self.since = budgets, expected, since
         self.output = expected.most  # The output tokens that a strict budget holds.
-        self.hold = Hold()
+        self.hold, self._began = Hold(), time.monotonic()
 
     def refine(self) -> None:
         """Bring the input's cost in `expected` closer. That takes time, so it is done only where dollars are short."""
@@ -68,6 +70,13 @@ class StoreReservation(Screening):
     def smallest_share(self) -> int:
         """Return the least output for which the call may run on a share; 0 if it may not."""
         return 0
+
+    def _probable_spend(self) -> list[Amounts]:
+        """Return what the call is charged if this process dies now. A store's thread asks at each renewal."""
+        expected = self.expected
+        seconds = 0 if self.hold.unread_since else time.monotonic() - self._began - self.waited
+        guesses = (expected.replies or Replies()).guesses_if_killed(seconds)
+        return [expected.amounts(output) for output in sorted({min(guess, self.output) for guess in guesses})]
 
     def reserve(self, model: str) -> None:
         """Raises BudgetExceeded, and then holds nothing."""
@@ -105,10 +114,10 @@ class StoreReservation(Screening):
             return self._negotiate(model, {})
         accounts = active.groups[0][1]
         claims = expected.claims(accounts, expected.most)
-        decision = MEMORY.reserve(self._ticket, claims, LAST)
+        decision = MEMORY.reserve(self._ticket, claims, LAST, self._probable_spend)
         if not decision.admitted and (plan := self._plan_alone(model, decision.standings)):
             claims = plan.claims_of(accounts, expected)
-            if (decision := MEMORY.reserve(self._ticket, claims, LAST)).admitted:
+            if (decision := MEMORY.reserve(self._ticket, claims, LAST, self._probable_spend)).admitted:
                 self.output, self.tightest = plan.output, plan.tightest
         if not decision.admitted:
             return self._negotiate(model, {each.account: each for each in decision.standings})
@@ -192,11 +201,10 @@ class StoreReservation(Screening):
         claims: list[Claim] = []
         admitted: list[Standing] = []
         had_left_trace, self._has_left_trace = self._has_left_trace, True
+        self.output = plan.output if plan else self.expected.most
         for index, (store, accounts) in enumerate(self.active.groups):
-            asked = (
-                plan.claims_of(accounts, self.expected) if plan else self.expected.claims(accounts, self.expected.most)
-            )
-            answer = store.reserve(self._ticket, asked, place)
+            asked = plan.claims_of(accounts, self.expected) if plan else self.expected.claims(accounts, self.output)
+            answer = store.reserve(self._ticket, asked, place, self._probable_spend)
             decision: Decision | StoreError = (yield answer) if isinstance(answer, Pending) else answer
             if isinstance(decision, StoreError):
                 self._judge_errors([Standing(account, error=str(decision)) for account in accounts])
@@ -213,7 +221,7 @@ class StoreReservation(Screening):
             claims += asked
             admitted += decision.standings
         if plan:
-            self.output, self.tightest, self.hold.is_share = plan.output, plan.tightest, plan.is_share
+            self.tightest, self.hold.is_share = plan.tightest, plan.is_share
         self._admitted(claims, admitted)
         return True
 

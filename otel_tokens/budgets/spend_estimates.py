@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from otel_tokens.budgets.history import Replies
 from otel_tokens.budgets.ledger import NOTHING, USD, Account, Amounts, Claim, plus
 
 _BEYOND_ANY_LIMIT = 10**22
@@ -27,6 +28,7 @@ class SpendEstimate:
     # No cap bounds what hosted tools add: a generous guess, and the most that bills have shown, if any have.
     extra: Amounts = NOTHING
     seen_extra: Amounts | None = None
+    replies: Replies | None = None  # The model's earlier ones.
 
     def amounts(self, output: int) -> Amounts:
         return self.input + output, self.input, output, self.input_cost + self.rate * output, self.calls

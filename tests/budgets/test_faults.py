@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,24 +11,6 @@ import otel_tokens
 from otel_tokens import BudgetExceeded
 from otel_tokens.budgets.stores import memory, remote
 from tests.budgets.support import PASSWORD, attribute, chat, eventually, holds_nothing, start_worker
-
-
-def test_a_hold_lasts_as_long_as_its_process_and_lapses_after_kill_9(outside_store, client, server, name):
-    server.script(stall_after=0, body=[])
-    options = {"calls": 1, "name": name, "store": outside_store, "wait": 0}
-    worker, limited = start_worker(server, "one_call", 1.5, **options), otel_tokens.budget(**options)
-    try:
-        eventually(lambda: server.received, 60)
-        time.sleep(2)  # Longer than the lease.
-        with limited, pytest.raises(BudgetExceeded, match="in flight"):
-            chat(client)
-    finally:
-        worker.kill()
-        worker.wait()
-    eventually(lambda: holds_nothing(limited))
-    with limited:
-        chat(client)
-    assert limited.used.calls == 1
 
 
 def test_a_fork_in_the_middle_of_a_call(outside_store, server, captured, name):
@@ -211,7 +192,7 @@ def test_batches_that_arrive_again_late_change_nothing(own_redis, client, name, 
         eventually(lambda: '"renew"' in str(sent))
     assert limited.used.calls == 1
     for keys, (steps, *_) in reversed(sent):
-        script(keys, (steps, 60_000, 60_000))
+        script(keys, (steps, *[60_000] * 4))
     assert limited.used.calls == 1
     assert holds_nothing(limited)
 

@@ -11,7 +11,7 @@ import openai
 import otel_tokens
 from otel_tokens.budgets.stores import remote
 from otel_tokens.testing import capture
-from tests.budgets.support import PRICES, chat, words
+from tests.budgets.support import PRICES, chat, eventually, holds_nothing, words
 
 
 def until_refused():
@@ -39,6 +39,21 @@ def race(processes):
 def one_call(lease):
     remote.LEASE_SECONDS = float(lease)
     chat(openai.OpenAI(max_retries=0))
+
+
+def terminate_pool(lease):
+    """Its workers have calls in flight, under a budget that was in memory."""
+    remote.LEASE_SECONDS = float(lease)
+    with otel_tokens.budget(output_tokens=100) as limited:
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map_async(_call_with, [40, 40], chunksize=1)
+            eventually(lambda: limited.balance().held.calls == 2)
+        eventually(lambda: holds_nothing(limited))
+    assert (limited.used.calls, limited.used.output_tokens) == (2, 80)
+
+
+def _call_with(max_tokens):
+    chat(openai.OpenAI(max_retries=0), max_tokens=max_tokens)
 
 
 def stream_then_leave():

@@ -1,10 +1,14 @@
 -- Takes a batch of budget steps atomically. ledger.py has the same arithmetic for the other stores.
 --
 -- KEYS[1]      the number of this writer's last step, so that a step which arrives twice counts once
--- KEYS[at]     an account's hash: used:<field>, held:<field>, hold:<ticket> for each call in flight, line, limits, resets
+-- KEYS[at]     an account's hash: used:<field>, held:<field>, line, limits, resets; hold:<ticket> and sent:<ticket> for
+--              each call in flight; charged:<ticket> for each that lapsed
 -- KEYS[at + 1] its tickets, scored by when they lapse
 -- KEYS[at + 2] the limits that an operator has set, by field
--- ARGV         the steps as JSON; the leases of a hold and of a place in line, in milliseconds
+-- KEYS[at + 3] the tickets that were sent, scored by when they are charged, and after that by when they are forgotten.
+--              They have a key of their own, since the first release drops a lapsed hold and charges nothing.
+-- ARGV         the steps as JSON; then, in milliseconds, the leases of a hold and of a place in line, how long a lapsed
+--              call can be refunded, and how long it is recent
 --
 -- Money is microdollars plus a count of picodollars. Each stays far below 2^53, so doubles hold both exactly.
 
@@ -16,6 +20,7 @@ local WRITER_SECONDS = 7 * 86400
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local hold_lease, place_lease = tonumber(ARGV[2]), tonumber(ARGV[3])
+local refund_span, recent_span = tonumber(ARGV[4]), tonumber(ARGV[5])
 
 local function add(key, prefix, amounts, sign)
   for index, field in ipairs(FIELDS) do
@@ -42,8 +47,7 @@ end
 local function keep(account, at_least)
   if account.keep > 0 then
     local seconds = math.max(account.keep, at_least)
-    redis.call('EXPIRE', KEYS[account.at], seconds)
-    redis.call('EXPIRE', KEYS[account.at + 1], seconds)
+    for _, offset in ipairs({ 0, 1, 3 }) do redis.call('EXPIRE', KEYS[account.at + offset], seconds) end
   end
 end
 
@@ -57,8 +61,44 @@ local function release(account, ticket)
   redis.call('ZREM', KEYS[account.at + 1], ticket)
 end
 
-local function hold(account, ticket)
+local function charge_lapsed(account)
+  local key, sent = KEYS[account.at], KEYS[account.at + 3]
+  for _, ticket in ipairs(redis.call('ZRANGEBYSCORE', sent, '-inf', now)) do
+    local probable = redis.call('HGET', key, 'sent:' .. ticket)
+    redis.call('HDEL', key, 'sent:' .. ticket, 'charged:' .. ticket)
+    if probable then
+      add(key, 'used:', cjson.decode(probable), 1)
+      redis.call('HSET', key, 'charged:' .. ticket, probable)
+      redis.call('ZADD', sent, now + refund_span, ticket)
+    else
+      redis.call('ZREM', sent, ticket)
+    end
+  end
+end
+
+-- The ticket's process is alive, so what it was charged while it seemed dead is taken back.
+local function refund(account, ticket)
   local key = KEYS[account.at]
+  local charged = redis.call('HGET', key, 'charged:' .. ticket)
+  if charged then
+    add(key, 'used:', cjson.decode(charged), -1)
+    redis.call('HSET', key, 'resets', string.format('%d', now))
+  end
+  redis.call('HDEL', key, 'sent:' .. ticket, 'charged:' .. ticket)
+  redis.call('ZREM', KEYS[account.at + 3], ticket)
+end
+
+local function note_sent(account, ticket, guesses)
+  local sent, lost = KEYS[account.at + 3], 0
+  if #guesses > 1 then lost = redis.call('ZCOUNT', sent, now + refund_span - recent_span, '+inf') end
+  redis.call('HSET', KEYS[account.at], 'sent:' .. ticket, cjson.encode(guesses[math.min(lost + 1, #guesses)]))
+  redis.call('ZADD', sent, now + hold_lease, ticket)
+end
+
+local function hold(account, step)
+  local key, ticket = KEYS[account.at], step.ticket
+  if step.kind == 'renew' then refund(account, ticket) end
+  if step.guesses then note_sent(account, ticket, step.guesses) end
   redis.call('ZADD', KEYS[account.at + 1], now + hold_lease, ticket)
   if redis.call('HSETNX', key, 'hold:' .. ticket, cjson.encode(account.hold)) == 1 then
     add(key, 'held:', account.hold, 1)
@@ -73,6 +113,7 @@ local function load(account)
   for _, ticket in ipairs(redis.call('ZRANGEBYSCORE', KEYS[account.at + 1], '-inf', now)) do
     release(account, ticket)
   end
+  charge_lapsed(account)
   local line, resets = unpack(redis.call('HMGET', key, 'line', 'resets'))
   return {
     used = read(key, 'used:', 0),
@@ -149,13 +190,15 @@ local function take(step, is_new)
     if ledger and is_new and not written[account.at] then
       written[account.at] = true
       if kind ~= 'renew' then write_line(account, ledger, step, account.waits and not admitted) end
-      if admitted then hold(account, step.ticket) end
+      if admitted then hold(account, step) end
       if kind == 'settle' then add(KEYS[account.at], 'used:', step.spend, 1) end
     end
     if ledger and kind == 'settle' then
       release(account, step.ticket)
+      refund(account, step.ticket)
       keep(account, redis.call('EXISTS', KEYS[account.at + 1]) * math.ceil(hold_lease / 1000))
       ledger.used = read(KEYS[account.at], 'used:', 0)
+      ledger.resets = whole_number(redis.call('HGET', KEYS[account.at], 'resets'), 0)
     end
     standings[a] = ledger and { ledger.used, ledger.held, ledger.behind, ledger.contested, ledger.overrides, ledger.resets }
       or DAMAGED

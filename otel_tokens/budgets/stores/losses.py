@@ -13,7 +13,7 @@ class LossWatch:
         self._seen: dict[str, tuple[int, int, float]] = {}  # By ledger: its calls, its resets, and when that changed.
 
     def check(self, account: Account, used: Amounts, resets: int) -> None:
-        """Take what the store says of an account. `resets` counts those that an operator asked for."""
+        """Take what the store says of an account. `resets` rises when spend is reset or refunded."""
         calls, known_resets, changed = self._seen.get(account.id, (0, 0, 0.0))
         if (calls, known_resets) == (used[CALLS], resets):
             return

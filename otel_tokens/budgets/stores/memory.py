@@ -10,14 +10,15 @@ from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
     FIRST,
     FITS,
+    NO_LIMITS,
     NOTHING,
     Account,
     AccountTotals,
     Amounts,
-    BudgetTerms,
     Claim,
     Decision,
     Place,
+    Probable,
     Standing,
     Ticket,
     fits,
@@ -30,21 +31,6 @@ from otel_tokens.runtime.guard import LOCK, after_fork
 MAX_SHARED = 100_000  # Forgetting a live one would hand out its budget again, so a further one is refused.
 _SWEPT_AT_ONCE = 8
 _DENIED = Decision(False)
-_NO_LIMITS = BudgetTerms(
-    name="",
-    key="",
-    per="",
-    ttl=0,
-    limits=(),
-    warn_at=None,
-    call_input=None,
-    repeats=None,
-    blocks=False,
-    strict=False,
-    wait=0,
-    needs_store=False,
-    on_event=None,
-)
 
 
 class Ledger:
@@ -107,7 +93,7 @@ class SharedLedgers:
     def _moved_account(self, ledger_id: str, ledger: Ledger) -> Account:
         """Return an account that can only be charged. The next call under the budget brings its limits."""
         seconds_left = max(1, round(ledger.expires - periods.now())) if ledger.expires else 0
-        return Account(replace(_NO_LIMITS, ttl=seconds_left), self.store, ledger_id)
+        return Account(replace(NO_LIMITS, ttl=seconds_left), self.store, ledger_id)
 
     def _sweep(self, now: float) -> None:
         for _ in range(_SWEPT_AT_ONCE):
@@ -126,9 +112,11 @@ current_ledgers: Callable[[], SharedLedgers | None] = lambda: None  # noqa: E731
 class MemoryStore:
     def __init__(self) -> None:
         self.moves = 0  # How many ledgers have left it.
-        self._holds: dict[Ticket, dict[Ledger, Amounts]] = {}
+        self._holds: dict[Ticket, tuple[dict[Ledger, Amounts], Probable | None]] = {}
 
-    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Decision:
+    def reserve(
+        self, ticket: Ticket, claims: Sequence[Claim], place: Place, probable: Probable | None = None
+    ) -> Decision:
         decision = FITS
         hold: dict[Ledger, Amounts] = {}
         with LOCK:
@@ -144,7 +132,7 @@ class MemoryStore:
                     return _DENIED  # The caller asks again, and finds where it went.
                 if not decision.admitted:
                     return decision
-            self._holds[ticket] = hold
+            self._holds[ticket] = hold, probable
             for ledger, share in hold.items():
                 ledger.held = share if ledger.held is NOTHING else plus(ledger.held, share)
         return decision
@@ -157,8 +145,8 @@ class MemoryStore:
     def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> AccountTotals:
         totals, charged = [], []
         with LOCK:
-            if hold := self._holds.pop(ticket, None):
-                for ledger, share in hold.items():
+            if in_flight := self._holds.pop(ticket, None):
+                for ledger, share in in_flight[0].items():
                     ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
             for account in accounts:
                 ledger = account.ledger or _open(account) or Ledger()
@@ -176,10 +164,10 @@ class MemoryStore:
         for ledger, new in accounts.items():
             ledger.moved = new
             new.store.settle(f"moved:{new.id}", (new,), ledger.used)
-        for ticket, hold in self._holds.items():
+        for ticket, (hold, probable) in self._holds.items():
             for ledger in hold.keys() & accounts.keys():
                 new = accounts[ledger]
-                new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST)
+                new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST, probable)
 
     def drop_holds(self) -> None:
         for ticket in list(self._holds):

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from otel_tokens.budgets.ledger import Account, AccountTotals, Amounts, Claim, Decision, Place, Standing, Ticket
+from otel_tokens.budgets.ledger import (
+    Account,
+    AccountTotals,
+    Amounts,
+    Claim,
+    Decision,
+    Place,
+    Probable,
+    Standing,
+    Ticket,
+)
 from otel_tokens.budgets.stores.remote import Pending
 
 
@@ -14,8 +24,13 @@ class BudgetStore(Protocol):
     A store outside the process answers later. Failure is an answer too, so that it can cross threads as a value.
     """
 
-    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Decision | Pending[Decision]:
-        """Judge a call, and hold its claims if it is admitted. Of claims on one ledger, it holds the first."""
+    def reserve(
+        self, ticket: Ticket, claims: Sequence[Claim], place: Place, probable: Probable | None = None
+    ) -> Decision | Pending[Decision]:
+        """Judge a call, and hold its claims if it is admitted. Of claims on one ledger, it holds the first.
+
+        If the process then dies before it settles, the call is charged what `probable` last returned.
+        """
 
     def look(
         self, ticket: Ticket, accounts: Sequence[Account], place: Place

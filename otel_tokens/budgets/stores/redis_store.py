@@ -11,7 +11,19 @@ from typing import Any
 from pydantic_core import from_json, to_json
 from redis.exceptions import NoScriptError, ResponseError
 
-from otel_tokens.budgets.ledger import NOTHING, UNITS, USD, Account, Amounts, Decision, Limit, Standing, judge
+from otel_tokens.budgets.ledger import (
+    FIRST,
+    NO_LIMITS,
+    NOTHING,
+    UNITS,
+    USD,
+    Account,
+    Amounts,
+    Decision,
+    Limit,
+    Standing,
+    judge,
+)
 from otel_tokens.budgets.stores import remote
 from otel_tokens.budgets.stores.redis_link import CONNECT_SECONDS, RedisLink, text
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
@@ -26,8 +38,13 @@ _NO_LIMIT = -1
 _RESET = """
 local function is(key, kind) local found = redis.call('TYPE', key).ok return found == kind or found == 'none' end
 if not (is(KEYS[1], 'hash') and is(KEYS[2], 'zset')) then redis.call('DEL', KEYS[1], KEYS[2]) end
+if not is(KEYS[3], 'zset') then redis.call('DEL', KEYS[3]) end
+for _, ticket in ipairs(redis.call('ZRANGE', KEYS[3], 0, -1)) do
+  if redis.call('HDEL', KEYS[1], 'charged:' .. ticket) == 1 then redis.call('ZREM', KEYS[3], ticket) end
+end
 redis.call('HDEL', KEYS[1], unpack(ARGV))
-redis.call('HINCRBY', KEYS[1], 'resets', 1)
+local clock = redis.call('TIME')
+redis.call('HSET', KEYS[1], 'resets', string.format('%d', clock[1] * 1000 + math.floor(clock[2] / 1000)))
 """
 
 
@@ -63,9 +80,9 @@ class RedisStore(RemoteStore):
         for account in (account for step in steps for account in step.accounts):
             if account.id not in places:
                 places[account.id] = len(keys) + 1
-                keys += f"ledger:{account.id}", f"holds:{account.id}", f"limits:{account.series}"
-        leases = (int(seconds * 1000) for seconds in (remote.LEASE_SECONDS, remote.PLACE_SECONDS))
-        arguments = to_json([_encode(step, places) for step in steps]), *leases
+                keys += f"ledger:{account.id}", f"holds:{account.id}", f"limits:{account.series}", f"sent:{account.id}"
+        spans = remote.LEASE_SECONDS, remote.PLACE_SECONDS, remote.REFUND_SECONDS, remote.RECENT_SECONDS
+        arguments = to_json([_encode(step, places) for step in steps]), *(int(seconds * 1000) for seconds in spans)
         answers = from_json(link.run(lambda: self.run_script([link.prefix + key for key in keys], arguments)))
         return [self._decode(step, *answer) for step, answer in zip(steps, answers, strict=True)]
 
@@ -97,8 +114,12 @@ class RedisStore(RemoteStore):
         return link.run(at_the_right_node)
 
     def ledgers(self, prefix: str) -> list[StoredLedger]:
-        ledgers = []
-        for name, fields in self._as_operator(partial(_hashes, "ledger:", prefix)).items():
+        ledgers, read = [], partial(_hashes, "ledger:", prefix)
+        found = self._as_operator(read)
+        if busy := [name for name in found if any(each.startswith(("hold:", "sent:")) for each in found[name] or ())]:
+            self.look(0, [Account(NO_LIMITS, self, name) for name in busy], FIRST).wait()  # Charges what has lapsed.
+            found = self._as_operator(read)
+        for name, fields in found.items():
             used, held = _numbers(fields, "used:", 0), _numbers(fields, "held:", 0)
             limits = read_limits(fields.get("limits")) if fields else {}
             ledgers.append(StoredLedger(name, _join(used) if used else None, _join(held) if held else NOTHING, limits))
@@ -115,8 +136,9 @@ class RedisStore(RemoteStore):
         self._as_operator(lambda link: link.command(verb, f"{link.prefix}limits:{series}", *fields))
 
     def reset(self, ledger_id: str) -> None:
-        keys, fields = (f"ledger:{ledger_id}", f"holds:{ledger_id}"), [f"used:{field}" for field in _FIELDS]
-        self._as_operator(lambda link: link.command("EVAL", _RESET, 2, *(link.prefix + key for key in keys), *fields))
+        keys = [f"{kind}:{ledger_id}" for kind in ("ledger", "holds", "sent")]
+        fields = [f"used:{field}" for field in _FIELDS]
+        self._as_operator(lambda link: link.command("EVAL", _RESET, 3, *(link.prefix + key for key in keys), *fields))
 
     def risks(self) -> list[str]:
         try:
@@ -161,6 +183,8 @@ def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
     encoded["place"] = place_name(step.ticket, step.place)
     for entry in accounts if step.place.lines else ():
         entry["waits"] = any(places.get(each.id) == entry["at"] and each in step.accounts for each in step.place.lines)
+    if step.probable:
+        encoded["guesses"] = [_split(guess) for guess in step.probable()]
     if step.kind == "settle":
         encoded["spend"] = _split(step.detail)
     elif step.detail:

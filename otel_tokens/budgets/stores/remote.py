@@ -15,7 +15,7 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from otel_tokens.budgets.ledger import (
@@ -26,6 +26,7 @@ from otel_tokens.budgets.ledger import (
     Claim,
     Decision,
     Place,
+    Probable,
     Standing,
     StoreError,
     Ticket,
@@ -37,6 +38,8 @@ from otel_tokens.runtime.guard import LOCK, after_fork, fault, warn_once
 
 LEASE_SECONDS = 30.0  # A hold that is not renewed for this long belongs to a dead process.
 PLACE_SECONDS = 2.0  # Likewise for a place in line.
+REFUND_SECONDS = 7 * 86400  # A process that was taken for dead has this long to replace the estimate with the bill.
+RECENT_SECONDS = 3600  # The calls that a ledger has lost in this time raise the guess for the next.
 MAX_BACKLOG = 100_000
 _MAX_BATCH = 200
 _RETRY_SECONDS = 0.25
@@ -94,6 +97,7 @@ class Step:
     accounts: Sequence[Account]
     detail: Any  # In that order: the claims, the claims again, the amounts spent, nothing.
     place: Place = FIRST
+    probable: Probable | None = None
     answer: Pending[Any] | None = None
     number: int = 0  # Rises in the order of sending, and stays the same in a retry. A renewal borrows the latest.
 
@@ -144,13 +148,16 @@ class RemoteStore:
         self.losses = LossWatch(self.place)
         self._inbox: Any = None  # Made with the thread: gevent may patch both between a fork and the first call.
         self._backlog: deque[Step] = deque()
-        self._in_flight: dict[str, tuple[Sequence[Account], Sequence[Claim]]] = {}
+        self._in_flight: dict[str, Step] = {}  # The renewal of each ticket's hold.
+        self._in_doubt: set[str] = set()  # Tickets that the store may have admitted just as it went down.
         self._numbered = 0
         self._unanswered: set[object] = set()
         self._started = False
 
-    def reserve(self, ticket: Ticket, claims: Sequence[Claim], place: Place) -> Pending[Decision]:
-        return self._ask("reserve", ticket, [claim[0] for claim in claims], claims, place)
+    def reserve(
+        self, ticket: Ticket, claims: Sequence[Claim], place: Place, probable: Probable | None = None
+    ) -> Pending[Decision]:
+        return self._ask("reserve", ticket, [claim[0] for claim in claims], claims, place, probable)
 
     def look(self, ticket: Ticket, accounts: Sequence[Account], place: Place) -> Pending[list[Standing]]:
         return self._ask("look", ticket, accounts, None, place)
@@ -158,12 +165,22 @@ class RemoteStore:
     def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> Pending[AccountTotals]:
         return self._ask("settle", ticket, accounts, spend, FIRST)
 
-    def _ask(self, kind: str, ticket: Ticket, accounts: Sequence[Account], detail: Any, place: Place) -> Pending[Any]:
+    def _ask(
+        self,
+        kind: str,
+        ticket: Ticket,
+        accounts: Sequence[Account],
+        detail: Any,
+        place: Place,
+        probable: Probable | None = None,
+    ) -> Pending[Any]:
         answer: Pending[Any] = Pending(self)
         self._unanswered.add(answer)
         if not self._started:
             self._start()
-        self._inbox.put(Step(kind, f"{self.writer}-{ticket}", accounts, detail, place, answer))
+        self._inbox.put(
+            Step(kind, f"{self.writer}-{ticket}", accounts, detail, place, probable=probable, answer=answer)
+        )
         return answer
 
     def _start(self) -> None:
@@ -187,7 +204,10 @@ class RemoteStore:
         if self._unanswered:
             self.look(0, (), FIRST).wait()
             if unwritten := sum(any(step.detail) for step in self._backlog.copy()):
-                warn_once(f"{self.place} is down, so the spend of {unwritten} calls was never written to it.")
+                warn_once(
+                    f"{self.place} is down, so the bills of {unwritten} calls were never written to it. "
+                    "It will charge an estimate for each one that it had admitted."
+                )
         finalizers.drain()
 
     def _work(self) -> None:
@@ -197,8 +217,7 @@ class RemoteStore:
             now = time.monotonic()
             # After an outage, renewing also puts back the holds that lapsed or were lost.
             due = self.failing or not self._in_flight or now >= renewed + LEASE_SECONDS / 3
-            holds = self._in_flight.items() if due else ()
-            renewals = [Step("renew", ticket, *hold, number=self._numbered) for ticket, hold in holds]
+            renewals = [replace(step, number=self._numbered) for step in self._in_flight.values()] if due else []
             try:
                 answers = self.apply([*renewals, *steps])[len(renewals) :]
             except StoreError as error:
@@ -234,11 +253,14 @@ class RemoteStore:
     def _deliver(self, steps: list[Step], answers: list[Any]) -> None:
         self.failing, self.connecting_until = False, 0.0
         self.answered += 1
+        self._in_doubt.clear()
         for step, answer in zip(steps, answers, strict=True):
             if self._backlog and self._backlog[0] is step:
                 self._backlog.popleft()
             if step.kind == "reserve" and answer.admitted:
-                self._in_flight[step.ticket] = step.accounts, step.detail
+                self._in_flight[step.ticket] = Step(
+                    "renew", step.ticket, step.accounts, step.detail, probable=step.probable
+                )
             elif step.kind == "settle":
                 self._in_flight.pop(step.ticket, None)
             self._answer(step, answer)
@@ -246,12 +268,14 @@ class RemoteStore:
     def _fail(self, steps: list[Step], error: StoreError) -> None:
         """Everyone who is waiting hears of it at once. Settlements join the backlog, in order."""
         self.failing = True
+        if len(self._in_doubt) < _MAX_BATCH:
+            self._in_doubt.update(step.ticket for step in steps if step.kind == "reserve")
         fresh = steps[len(self._backlog) :] + [self._number(self._inbox.get()) for _ in range(self._inbox.qsize())]
         for step in fresh:
             if step.kind == "settle":
-                self._in_flight.pop(step.ticket, None)
-                # A hold that is never released lapses by itself, so only spend is worth a long queue.
-                if len(self._backlog) < (MAX_BACKLOG if any(step.detail) else _MAX_BATCH // 2):
+                # A hold that is never released is charged. Calls that were refused later in the outage have none.
+                may_hold = self._in_flight.pop(step.ticket, None) or step.ticket in self._in_doubt
+                if len(self._backlog) < (MAX_BACKLOG if may_hold or any(step.detail) else _MAX_BATCH // 2):
                     self._backlog.append(step)
                     continue
                 if any(step.detail):

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
-from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, judge, plus
-from otel_tokens.budgets.stores import remote
+from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, judge, minus, plus
+from otel_tokens.budgets.stores import remote, sqlite_sent
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
 from otel_tokens.budgets.stores.stored import (
     StoredLedger,
@@ -32,7 +32,9 @@ CREATE INDEX IF NOT EXISTS otel_tokens_v1_expires ON otel_tokens_v1 (expires);
 CREATE TABLE IF NOT EXISTS otel_tokens_v1_notes (id TEXT PRIMARY KEY, limits TEXT, resets INTEGER);
 CREATE TABLE IF NOT EXISTS otel_tokens_v1_limits (series TEXT PRIMARY KEY, limits TEXT);
 """
-_LEDGERS = "SELECT id, used, holds, limits, resets FROM otel_tokens_v1 LEFT JOIN otel_tokens_v1_notes USING (id)"
+_LEDGER = (
+    "SELECT used, holds, limits, resets FROM otel_tokens_v1 LEFT JOIN otel_tokens_v1_notes USING (id) WHERE id = ?"
+)
 _WAITING = "waiting:"  # A place in line is kept as a hold of nothing, whose name starts like this.
 
 _in_use = threading.RLock()
@@ -64,21 +66,36 @@ atexit.register(_disconnect_all)
 class _Row:
     """Amounts are JSON, which has no largest integer."""
 
-    def __init__(self, stored: tuple[Any, ...] | None, now: float) -> None:
-        _, used, holds, self.limits, resets = stored or ("", None, "{}", None, 0)
+    def __init__(self, database: sqlite3.Connection, ledger_id: str, now: float) -> None:
+        """Read a ledger, and charge it for the calls of processes that have died."""
+        stored = _one(database, _LEDGER, ledger_id)
+        used, holds, limits, resets = stored or ("", "{}", None, 0)
+        self.limits: str | None = limits
+        self.sent = sqlite_sent.SentCalls(database, ledger_id, now)
         self.resets, self.is_damaged = resets or 0, False
         self.used = NOTHING
         self.holds: dict[str, tuple[float, Amounts]] = {}
         try:
             self.used = plus(NOTHING, json.loads(used)) if stored else NOTHING
             self.holds = {ticket: hold for ticket, hold in json.loads(holds).items() if hold[0] > now}
+            if not stored:
+                self.sent.forget_lapsed()
+            elif any(lapsed := self.sent.charge_lapsed()):
+                self.used = plus(self.used, lapsed)
+                database.execute("UPDATE otel_tokens_v1 SET used = ? WHERE id = ?", (json.dumps(self.used), ledger_id))
         except (ValueError, TypeError, LookupError, AttributeError):
             self.is_damaged = True
         self.changed_by: Account | None = None
+        self.has_refunded = False
 
     @property
     def held(self) -> Amounts:
         return reduce(plus, (share for _, share in self.holds.values()), NOTHING)
+
+    def refund(self, ticket: str) -> None:
+        """Take back what the call was charged while its process seemed dead."""
+        if not self.is_damaged and (charged := self.sent.drop(ticket)):
+            self.used, self.resets, self.has_refunded = minus(self.used, charged), self.resets + 1, True
 
     def leave(self, ticket: str) -> bool:
         """Drop the ticket's place in line, and return whether it had one."""
@@ -101,7 +118,7 @@ class SqliteStore(RemoteStore):
             _forget_expired(database, now)
             for account in dict.fromkeys(account for step in steps for account in step.accounts):
                 if account.id not in rows:
-                    row = rows[account.id] = _Row(_one(database, f"{_LEDGERS} WHERE id = ?", account.id), now)
+                    row = rows[account.id] = _Row(database, account.id, now)
                     if not row.is_damaged:
                         self.losses.check(account, row.used, row.resets)
                 account.apply_overrides(_overrides(database, account.series))
@@ -122,6 +139,7 @@ class SqliteStore(RemoteStore):
         if step.kind == "settle":
             for row, account in {row: account for account, row in pairs}.items():
                 row.holds.pop(ticket, None)
+                row.refund(ticket)
                 row.used, row.changed_by = plus(row.used, step.detail), account
             return [(account, row.used) for account, row in pairs if not row.is_damaged]
         standings = [self._standing(account, row, own_place) for account, row in pairs if step.kind != "renew"]
@@ -129,6 +147,11 @@ class SqliteStore(RemoteStore):
         if step.kind == "renew" or (decision and decision.admitted):
             for (account, _, share), row in reversed(list(zip(step.detail, rows, strict=True))):
                 row.holds[ticket], row.changed_by = (now + remote.LEASE_SECONDS, share), account
+            for row in set(rows):
+                if step.kind == "renew":
+                    row.refund(ticket)
+                if step.probable and not row.is_damaged:
+                    row.sent.note(ticket, step.probable())
         else:
             for account, row in pairs:
                 if account in step.place.lines:
@@ -144,8 +167,8 @@ class SqliteStore(RemoteStore):
     def ledgers(self, prefix: str) -> list[StoredLedger]:
         with self._transaction() as database:
             _forget_expired(database, now := time.time())
-            stored = database.execute(f"{_LEDGERS} WHERE instr(id, ?) = 1", (prefix,)).fetchall()
-        rows = {each[0]: _Row(each, now) for each in stored}
+            names = database.execute("SELECT id FROM otel_tokens_v1 WHERE instr(id, ?) = 1", (prefix,)).fetchall()
+            rows = {name: _Row(database, name, now) for (name,) in names}
         return [
             StoredLedger(name, None if row.is_damaged else row.used, row.held, read_limits(row.limits))
             for name, row in rows.items()
@@ -166,7 +189,8 @@ class SqliteStore(RemoteStore):
 
     def reset(self, ledger_id: str) -> None:
         with self._transaction() as database:
-            row = _Row(_one(database, f"{_LEDGERS} WHERE id = ?", ledger_id), time.time())
+            row = _Row(database, ledger_id, time.time())
+            row.sent.forget_lapsed()
             fresh = json.dumps(NOTHING), json.dumps(row.holds), ledger_id
             database.execute("UPDATE otel_tokens_v1 SET used = ?, holds = ? WHERE id = ?", fresh)
             _write_notes(database, ledger_id, row.limits, row.resets + 1)
@@ -191,7 +215,7 @@ class SqliteStore(RemoteStore):
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE))
             database = sqlite3.connect(path, timeout=self.patience - 1, isolation_level=None, check_same_thread=False)
             _connections[path] = database, _inode(path)
-            database.executescript(_SCHEMA)
+            database.executescript(_SCHEMA + sqlite_sent.SCHEMA)
         return _connections[path][0]
 
 
@@ -213,7 +237,7 @@ def _overrides(database: sqlite3.Connection, series: str) -> dict[int, int]:
 
 def _forget_expired(database: sqlite3.Connection, now: float) -> None:
     expired = database.execute("SELECT id FROM otel_tokens_v1 WHERE expires < ?", (now,)).fetchall()
-    for table in ("otel_tokens_v1", "otel_tokens_v1_notes") if expired else ():
+    for table in ("otel_tokens_v1", "otel_tokens_v1_notes", "otel_tokens_v1_sent") if expired else ():
         database.executemany(f"DELETE FROM {table} WHERE id = ?", expired)
 
 
@@ -222,7 +246,7 @@ def _write(database: sqlite3.Connection, account: Account, row: _Row, now: float
     expires = now + (max(keep, remote.LEASE_SECONDS) if row.holds else keep) if keep else None
     fields = account.id, json.dumps(row.used), json.dumps(row.holds), expires
     database.execute("INSERT OR REPLACE INTO otel_tokens_v1 VALUES (?, ?, ?, ?)", fields)
-    if (limits := declared_limits(account.terms.limits)) != row.limits:
+    if (limits := declared_limits(account.terms.limits)) != row.limits or row.has_refunded:
         _write_notes(database, account.id, limits, row.resets)
 
 
