@@ -111,6 +111,7 @@ def estimate(
             longest = kind.server.ceiling
     expected.most = most = longest * replies * passes
     expected.likely = min(kind.replies.likely, most)
+    expected.replies = kind.replies
     expected.takes_no_cap = not (can_cap and smallest)
     expected.least = most if expected.takes_no_cap else min(smallest * replies * passes, most)
     if overrun := kind.server.overrun:  # It does not keep to a cap.
