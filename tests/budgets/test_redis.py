@@ -3,6 +3,7 @@
 import signal
 import threading
 from contextlib import ExitStack, suppress
+from uuid import uuid4
 
 import pytest
 
@@ -99,6 +100,68 @@ def test_a_store_that_has_lost_spend_says_so(own_redis, client, name, caplog):
         own_redis.client().flushall()
         chat(client)
     assert f"has lost spend of budget {name!r}" in caplog.text
+
+
+@pytest.fixture
+def forgetful_redis(tmp_path):
+    require_redis()
+    with RedisServer(tmp_path) as running:
+        yield running
+
+
+def restart(server):
+    server.stop()
+    assert server.start()
+
+
+def as_processes(server, count, **options):
+    """Each URL gets a store of its own, which knows only what it has seen."""
+    return [otel_tokens.budget(**options, store=f"{server.url}?client_name={uuid4().hex}") for _ in range(count)]
+
+
+@pytest.mark.parametrize("has_snapshot", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_spend_that_a_restart_lost_is_put_back_once(forgetful_redis, client, name, caplog, has_snapshot, order):
+    first, second = budgets = as_processes(forgetful_redis, 2, calls=5, name=name, per="month")
+    with first:
+        served(client, 2)
+    if has_snapshot:
+        forgetful_redis.client().save()
+    with second:
+        served(client, 3)
+    used = second.used
+    restart(forgetful_redis)
+    assert [each.used for each in budgets[::order]][1] == used
+    with first:
+        assert served(client, 1) == 0
+    assert f"has lost spend of budget {name!r}, so what" in caplog.text
+    assert forgetful_redis.client().ttl(*forgetful_redis.client().keys("*ledger*")) > 35 * 86400 - 5
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_putting_back_undoes_no_reset(forgetful_redis, client, name, order):
+    stale, current = budgets = as_processes(forgetful_redis, 2, calls=5, name=name)
+    with stale:
+        served(client, 5)
+    command("reset", forgetful_redis.url, "--name", name)
+    with current:
+        served(client, 1)
+    restart(forgetful_redis)
+    assert [each.used.calls for each in budgets[::order]][1] == 1
+
+    restart(forgetful_redis)
+    with as_processes(forgetful_redis, 1, calls=5, name=name)[0]:
+        served(client, 1)
+    command("reset", forgetful_redis.url, "--name", name)
+    assert (stale.used.calls, current.used.calls) == (0, 0)
+
+
+def test_deleting_a_ledger_still_resets_it(forgetful_redis, client, name):
+    with otel_tokens.budget(calls=2, name=name, store=forgetful_redis.url), forgetful_redis.client() as redis:
+        served(client, 2)
+        redis.delete(f"otel_tokens:v1:ledger:{name}:", f"otel_tokens:v1:holds:{name}:")
+        redis.client_kill_filter(_type="normal")
+        assert served(client, 3) == 2
 
 
 def test_doctor_checks_persistence_and_eviction(own_redis):

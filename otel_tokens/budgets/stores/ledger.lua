@@ -2,7 +2,7 @@
 --
 -- KEYS[1]      the number of this writer's last step, so that a step which arrives twice counts once
 -- KEYS[at]     an account's hash: used:<field>, held:<field>, line, limits, resets; hold:<ticket> and sent:<ticket> for
---              each call in flight; charged:<ticket> for each that lapsed
+--              each call in flight; charged:<ticket> for each that lapsed; restored:<field>, a part of what is used
 -- KEYS[at + 1] its tickets, scored by when they lapse
 -- KEYS[at + 2] the limits that an operator has set, by field
 -- KEYS[at + 3] the tickets that were sent, scored by when they are charged, and after that by when they are forgotten.
@@ -15,7 +15,7 @@
 local FIELDS = { 'tokens', 'input_tokens', 'output_tokens', 'microdollars', 'calls', 'picodollars' }
 local UNITS, USD, REST, MICRO = 5, 4, 6, 1000000
 local NO_LIMIT, DAMAGED = -1, 0
-local WRITER_SECONDS = 7 * 86400
+local WRITER_SECONDS = 7 * 86400 -- Also in redis_store.py.
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -158,6 +158,27 @@ local function fits(account, ledger)
   return true
 end
 
+-- Raises what is used to what a process saw before the server lost it. However many processes do so, it counts once.
+local function restore(account, ledger, step)
+  local key, seen, missing, has_lost = KEYS[account.at], step.spend, { 0, 0, 0, 0, 0, 0 }, false
+  if ledger.resets > step.resets then return false end
+  if ledger.resets < step.resets then -- What others have restored is from before a reset.
+    local stale = read(key, 'restored:', 0)
+    add(key, 'used:', stale, -1)
+    add(key, 'restored:', stale, -1)
+    redis.call('HSET', key, 'resets', string.format('%d', step.resets))
+  end
+  local used = read(key, 'used:', 0)
+  for unit = 1, UNITS do
+    local whole, rest = seen[unit] - used[unit], unit == USD and seen[REST] - used[REST] or 0
+    if whole * MICRO + rest > 0 then missing[unit], missing[REST], has_lost = whole, missing[REST] + rest, true end
+  end
+  add(key, 'used:', missing, 1)
+  add(key, 'restored:', missing, 1)
+  keep(account, 0)
+  return has_lost
+end
+
 -- One string is quicker for the client to read than nested arrays, and cjson would round to 14 digits.
 local function to_json(value)
   if type(value) == 'boolean' then return tostring(value) end
@@ -193,6 +214,7 @@ local function take(step, is_new)
       if admitted then hold(account, step) end
       if kind == 'settle' then add(KEYS[account.at], 'used:', step.spend, 1) end
     end
+    if ledger and kind == 'restore' then admitted = restore(account, ledger, step) end
     if ledger and kind == 'settle' then
       release(account, step.ticket)
       refund(account, step.ticket)

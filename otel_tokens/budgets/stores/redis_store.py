@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.resources import files
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 from redis.exceptions import NoScriptError, ResponseError
 
+from otel_tokens.budgets import periods
 from otel_tokens.budgets.ledger import (
     FIRST,
     NO_LIMITS,
@@ -35,6 +37,8 @@ _DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
 _MICRO = 10**6  # Lua's doubles hold only $9,007 in picodollars, so money travels as microdollars and a remainder.
 _FIELDS = ("tokens", "input_tokens", "output_tokens", "microdollars", "calls", "picodollars")
 _NO_LIMIT = -1
+_WRITER_SECONDS = 7 * 86400
+_RESTORED_AT_ONCE = 200
 _RESET = """
 local function is(key, kind) local found = redis.call('TYPE', key).ok return found == kind or found == 'none' end
 if not (is(KEYS[1], 'hash') and is(KEYS[2], 'zset')) then redis.call('DEL', KEYS[1], KEYS[2]) end
@@ -51,12 +55,18 @@ redis.call('HSET', KEYS[1], 'resets', string.format('%d', clock[1] * 1000 + math
 class RedisStore(RemoteStore):
     def __init__(self, url: str) -> None:
         self._url = url
-        link = RedisLink(url, self._allow_for_connecting)
+        link = RedisLink(url, self._note_connecting)
         self.patience = link.answer_seconds + 0.15  # The URL may allow a distant server more.
         super().__init__(link.place)
         self._links = {self.writer: link}
 
-    def _allow_for_connecting(self) -> None:
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._is_new_connection = False
+        self._last_step, self._last_answered = 0, 0.0  # The last that the server has confirmed, and when.
+
+    def _note_connecting(self) -> None:
+        self._is_new_connection = True
         self.connecting_until = time.monotonic() + CONNECT_SECONDS
 
     @property
@@ -66,7 +76,7 @@ class RedisStore(RemoteStore):
         A forked child makes its own connection, and neither uses its parent's nor closes it.
         """
         if self.writer not in self._links:
-            self._links[self.writer] = RedisLink(self._url, self._allow_for_connecting)
+            self._links[self.writer] = RedisLink(self._url, self._note_connecting)
         return self._links[self.writer]
 
     def run_script(self, keys: list[str], arguments: Sequence[Any]) -> Any:
@@ -76,15 +86,47 @@ class RedisStore(RemoteStore):
             return self.link.command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
-        link, keys, places = self.link, [f"writer:{self.writer}"], {}
+        def after_any_restoring() -> Any:
+            if self._is_new_connection:
+                self._restore_if_lost()
+                self._is_new_connection = False
+            return self._take(steps)
+
+        answers = self.link.run(after_any_restoring)
+        if steps and steps[-1].kind != "renew":
+            self._last_step, self._last_answered = steps[-1].number, time.time()
+        return [self._decode(step, *answer) for step, answer in zip(steps, answers, strict=True)]
+
+    def _restore_if_lost(self) -> None:
+        """Put back the spend that this process saw, if the server has gone back in time, by a restart or a failover.
+
+        The sign is that it has forgotten our last step. A ledger that is gone by itself was deleted to reset it.
+        """
+        if not self._last_step or time.time() > self._last_answered + _WRITER_SECONDS - 60:
+            return
+        if int(self.link.command("GET", f"{self.link.prefix}writer:{self.writer}") or 0) >= self._last_step:
+            return
+        now, steps = periods.now(), []
+        for name, seen in self.losses.seen.items():
+            if not 0 < seen.expires < now + 1:
+                account = Account(replace(NO_LIMITS, ttl=round(seen.expires and seen.expires - now)), self, name)
+                steps.append(Step("restore", "", [account], seen))
+        for start in range(0, len(steps), _RESTORED_AT_ONCE):
+            self.connecting_until = time.monotonic() + CONNECT_SECONDS  # The callers go on waiting.
+            batch = steps[start : start + _RESTORED_AT_ONCE]
+            for step, (has_lost, _) in zip(batch, self._take(batch), strict=True):
+                if has_lost:
+                    self.losses.report(step.accounts[0].id, "so what this process had seen of it was put back")
+
+    def _take(self, steps: Sequence[Step]) -> Any:
+        keys, places = [f"writer:{self.writer}"], {}
         for account in (account for step in steps for account in step.accounts):
             if account.id not in places:
                 places[account.id] = len(keys) + 1
                 keys += f"ledger:{account.id}", f"holds:{account.id}", f"limits:{account.series}", f"sent:{account.id}"
         spans = remote.LEASE_SECONDS, remote.PLACE_SECONDS, remote.REFUND_SECONDS, remote.RECENT_SECONDS
         arguments = to_json([_encode(step, places) for step in steps]), *(int(seconds * 1000) for seconds in spans)
-        answers = from_json(link.run(lambda: self.run_script([link.prefix + key for key in keys], arguments)))
-        return [self._decode(step, *answer) for step, answer in zip(steps, answers, strict=True)]
+        return from_json(self.run_script([self.link.prefix + key for key in keys], arguments))
 
     def _decode(self, step: Step, admitted: bool, stored: list[Any]) -> Any:
         standings = [self._standing(account, each) for account, each in zip(step.accounts, stored, strict=True)]
@@ -137,7 +179,7 @@ class RedisStore(RemoteStore):
 
     def reset(self, ledger_id: str) -> None:
         keys = [f"{kind}:{ledger_id}" for kind in ("ledger", "holds", "sent")]
-        fields = [f"used:{field}" for field in _FIELDS]
+        fields = [f"{kind}:{field}" for kind in ("used", "restored") for field in _FIELDS]
         self._as_operator(lambda link: link.command("EVAL", _RESET, 3, *(link.prefix + key for key in keys), *fields))
 
     def risks(self) -> list[str]:
@@ -187,6 +229,8 @@ def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
         encoded["guesses"] = [_split(guess) for guess in step.probable()]
     if step.kind == "settle":
         encoded["spend"] = _split(step.detail)
+    elif step.kind == "restore":
+        encoded |= {"spend": _split(step.detail.used), "resets": step.detail.resets}
     elif step.detail:
         for entry, (account, need, hold) in zip(accounts, step.detail, strict=True):
             terms = account.terms

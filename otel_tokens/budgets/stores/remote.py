@@ -92,10 +92,10 @@ def running_loop() -> Any:
 
 @dataclass(slots=True)
 class Step:
-    kind: str  # reserve, renew, settle or look
+    kind: str  # reserve, renew, settle, look or restore
     ticket: str
     accounts: Sequence[Account]
-    detail: Any  # In that order: the claims, the claims again, the amounts spent, nothing.
+    detail: Any  # In that order: the claims, the claims again, the amounts spent, nothing, a SeenLedger.
     place: Place = FIRST
     probable: Probable | None = None
     answer: Pending[Any] | None = None
