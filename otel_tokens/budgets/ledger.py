@@ -162,5 +162,11 @@ def plus(a: Amounts, b: Amounts) -> Amounts:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4]
 
 
+def charged(used: Amounts, spend: Amounts) -> Amounts:
+    """Return what is used after a charge. A refund can come after a reset, and must not lead below zero."""
+    total = plus(used, spend)
+    return total if min(total) >= 0 else tuple(max(0, amount) for amount in total)
+
+
 def minus(a: Amounts, b: Amounts) -> Amounts:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3], a[4] - b[4]

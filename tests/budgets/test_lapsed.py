@@ -15,6 +15,7 @@ from otel_tokens import BudgetExceeded
 from otel_tokens.budgets.history import Replies
 from otel_tokens.budgets.ledger import LAST, NOTHING, Place
 from otel_tokens.budgets.stores import remote
+from otel_tokens.budgets.stores.memory import MEMORY
 from tests.budgets.support import chat, eventually, holds_nothing, start_worker
 from tests.budgets.test_operators import command, listed
 from tests.support.model_server import Script
@@ -105,10 +106,20 @@ def test_each_lost_call_raises_the_guess_for_the_next(limited):
     assert charged == [1000, 2000, 4000, 8000, 16000, 32000, 32000]
 
 
-def test_a_model_that_has_answered_is_guessed_by_its_replies_and_by_the_time():
-    replies = Replies()
-    replies.add(70, 0)
-    assert (replies.guesses_if_killed(1), replies.guesses_if_killed(60)) == ([70], [3000])
+def test_a_model_that_has_answered_is_guessed_by_its_replies_the_time_and_the_cap(client, server):
+    server.script(output=700)
+    server.script(hold=(release := threading.Event()))
+    with otel_tokens.budget(usd=100), ThreadPoolExecutor() as pool:
+        chat(client)
+        pool.submit(chat, client, max_tokens=5000)
+        eventually(lambda: len(server.received) == 2)
+        _, probable = list(MEMORY._holds.values())[-1]
+        outputs = []
+        for seconds in (0, 60, 600):
+            probable.__self__._began -= seconds
+            outputs += [guess[2] for guess in probable()]
+        release.set()
+    assert outputs == [700, pytest.approx(3500, abs=500), 5000]
 
 
 @pytest.mark.parametrize("bill", [BILL, NOTHING])

@@ -61,7 +61,11 @@ def test_the_ledger_agrees_with_a_simple_model(store, clock, captured):
             return [budget.account() for budget in self.budgets]
 
         def used(self, key):
-            return total(spend for pots, spend in self.charges if (key, clock[0]) in pots)
+            used = (0,) * 5
+            for pots, spend in self.charges:
+                if (key, clock[0]) in pots:
+                    used = tuple(max(0, amount) for amount in total([used, spend]))
+            return used
 
         def held(self, key):
             return total(held[key, clock[0]] for _, held in self.calls.values() if (key, clock[0]) in held)

@@ -14,6 +14,7 @@
 
 local FIELDS = { 'tokens', 'input_tokens', 'output_tokens', 'microdollars', 'calls', 'picodollars' }
 local UNITS, USD, REST, MICRO = 5, 4, 6, 1000000
+local NOTHING = { 0, 0, 0, 0, 0, 0 }
 local NO_LIMIT, DAMAGED = -1, 0
 local WRITER_SECONDS = 7 * 86400 -- Also in redis_store.py.
 
@@ -42,6 +43,21 @@ local function read(key, prefix, default)
   local amounts = redis.call('HMGET', key, unpack(names))
   for index = 1, #FIELDS do amounts[index] = whole_number(amounts[index], default) end
   return amounts
+end
+
+-- Returns what is used afterwards, and what had to be added, if anything.
+local function raise_to(key, least)
+  local used, missing = read(key, 'used:', 0), nil
+  for unit = 1, UNITS do
+    local whole, rest = least[unit] - used[unit], unit == USD and least[REST] - used[REST] or 0
+    if whole * MICRO + rest > 0 then
+      missing = missing or { unpack(NOTHING) }
+      missing[unit], missing[REST] = whole, missing[REST] + rest
+    end
+  end
+  if not missing then return used end
+  add(key, 'used:', missing, 1)
+  return read(key, 'used:', 0), missing
 end
 
 local function keep(account, at_least)
@@ -160,7 +176,7 @@ end
 
 -- Raises what is used to what a process saw before the server lost it. However many processes do so, it counts once.
 local function restore(account, ledger, step)
-  local key, seen, missing, has_lost = KEYS[account.at], step.spend, { 0, 0, 0, 0, 0, 0 }, false
+  local key = KEYS[account.at]
   if ledger.resets > step.resets then return false end
   if ledger.resets < step.resets then -- What others have restored is from before a reset.
     local stale = read(key, 'restored:', 0)
@@ -168,15 +184,10 @@ local function restore(account, ledger, step)
     add(key, 'restored:', stale, -1)
     redis.call('HSET', key, 'resets', string.format('%d', step.resets))
   end
-  local used = read(key, 'used:', 0)
-  for unit = 1, UNITS do
-    local whole, rest = seen[unit] - used[unit], unit == USD and seen[REST] - used[REST] or 0
-    if whole * MICRO + rest > 0 then missing[unit], missing[REST], has_lost = whole, missing[REST] + rest, true end
-  end
-  add(key, 'used:', missing, 1)
-  add(key, 'restored:', missing, 1)
+  local _, missing = raise_to(key, step.spend)
+  add(key, 'restored:', missing or NOTHING, 1)
   keep(account, 0)
-  return has_lost
+  return missing ~= nil
 end
 
 -- One string is quicker for the client to read than nested arrays, and cjson would round to 14 digits.
@@ -218,9 +229,9 @@ local function take(step, is_new)
     if ledger and kind == 'settle' then
       release(account, step.ticket)
       refund(account, step.ticket)
-      keep(account, redis.call('EXISTS', KEYS[account.at + 1]) * math.ceil(hold_lease / 1000))
-      ledger.used = read(KEYS[account.at], 'used:', 0)
+      ledger.used = raise_to(KEYS[account.at], NOTHING) -- A refund can come after a reset.
       ledger.resets = whole_number(redis.call('HGET', KEYS[account.at], 'resets'), 0)
+      keep(account, redis.call('EXISTS', KEYS[account.at + 1]) * math.ceil(hold_lease / 1000))
     end
     standings[a] = ledger and { ledger.used, ledger.held, ledger.behind, ledger.contested, ledger.overrides, ledger.resets }
       or DAMAGED

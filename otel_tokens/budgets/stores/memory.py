@@ -21,6 +21,7 @@ from otel_tokens.budgets.ledger import (
     Probable,
     Standing,
     Ticket,
+    charged,
     fits,
     judge,
     minus,
@@ -143,16 +144,16 @@ class MemoryStore:
             return [Standing(each, ledger.used, ledger.held) for each, ledger in zip(accounts, ledgers, strict=True)]
 
     def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> AccountTotals:
-        totals, charged = [], []
+        totals, done = [], []
         with LOCK:
             if in_flight := self._holds.pop(ticket, None):
                 for ledger, share in in_flight[0].items():
                     ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
             for account in accounts:
                 ledger = account.ledger or _open(account) or Ledger()
-                if ledger not in charged:
-                    charged.append(ledger)
-                    ledger.used = plus(ledger.used, spend)
+                if ledger not in done:
+                    done.append(ledger)
+                    ledger.used = charged(ledger.used, spend)
                     if moved := ledger.moved:
                         moved.store.settle(f"{ticket}:{moved.id}", (moved,), spend)
                 totals.append((account, ledger.used))

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
-from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, judge, minus, plus
+from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, charged, judge, minus, plus
 from otel_tokens.budgets.stores import remote, sqlite_sent
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
 from otel_tokens.budgets.stores.stored import (
@@ -94,8 +94,8 @@ class _Row:
 
     def refund(self, ticket: str) -> None:
         """Take back what the call was charged while its process seemed dead."""
-        if not self.is_damaged and (charged := self.sent.drop(ticket)):
-            self.used, self.resets, self.has_refunded = minus(self.used, charged), self.resets + 1, True
+        if not self.is_damaged and (estimate := self.sent.drop(ticket)):
+            self.used, self.resets, self.has_refunded = minus(self.used, estimate), self.resets + 1, True
 
     def leave(self, ticket: str) -> bool:
         """Drop the ticket's place in line, and return whether it had one."""
@@ -140,7 +140,7 @@ class SqliteStore(RemoteStore):
             for row, account in {row: account for account, row in pairs}.items():
                 row.holds.pop(ticket, None)
                 row.refund(ticket)
-                row.used, row.changed_by = plus(row.used, step.detail), account
+                row.used, row.changed_by = charged(row.used, step.detail), account
             return [(account, row.used) for account, row in pairs if not row.is_damaged]
         standings = [self._standing(account, row, own_place) for account, row in pairs if step.kind != "renew"]
         decision = judge(step.detail, standings) if step.kind == "reserve" else None
