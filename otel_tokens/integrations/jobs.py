@@ -31,4 +31,10 @@ def run_job(carried: Carried, function: Callable[..., Any], /, *args: Any, **kwa
 def run_process(carried: Carried, process: Any) -> None:
     """Stands in for the process's own `run`."""
     del process.run
-    run_job(carried, process.run)
+    run_job(carried, _run_as_child, process)
+
+
+def _run_as_child(process: Any) -> None:
+    if workers := sys.modules.get("otel_tokens.scope.workers"):
+        workers.note_child_process()
+    process.run()

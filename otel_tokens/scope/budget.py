@@ -12,6 +12,7 @@ from otel_tokens.scope.current import Scope
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.scoped import Scoped
 from otel_tokens.scope.sharing import HeldBudgets, is_temporary
+from otel_tokens.scope.workers import scope_for_budget
 
 
 class Budget(BudgetState, Scoped):
@@ -30,26 +31,9 @@ class Budget(BudgetState, Scoped):
         if engine.active is None:
             warn_once("a budget limits nothing until otel_tokens.instrument() has been called.")
         if self.terms.key and scope.blocks:
-            scope = self._without_earlier_tenant(scope)
+            scope = scope_for_budget(scope, self)
         budgets = scope.budgets if self in scope.budgets else (*scope.budgets, self)
         return Frame(scope._replace(budgets=budgets), context)
-
-    def _without_earlier_tenant(self, scope: Scope) -> Scope:
-        """Drop the budget and the runs of an ended request for another tenant, which started this worker."""
-        ended = [block for block in reversed(scope.blocks) if block.has_ended]
-        earlier = [block for block in ended if any(map(self._is_for_another_key, block.own_budgets()))]
-        for block in ended if earlier else ():
-            if block in earlier or block.inner.run is not block.outer.run:
-                scope = block.taken_from(scope)
-        return scope
-
-    def _is_for_another_key(self, other: BudgetState) -> bool:
-        ours, theirs = self.terms, other.terms
-        # Two budgets that nobody named may be an organisation's and its user's.
-        is_same_kind = (ours.name, ours.per) == (theirs.name, theirs.per) and (
-            ours.name != "budget" or ours.limits == theirs.limits
-        )
-        return is_same_kind and theirs.key not in ("", ours.key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make it anew from its options, which also patches the process that it is sent to."""

@@ -18,6 +18,7 @@ from otel_tokens.scope.labels import as_labels, merged
 from otel_tokens.scope.run_state import RunState, context_under, labels_under
 from otel_tokens.scope.scoped import Scoped
 from otel_tokens.scope.sharing import is_temporary
+from otel_tokens.scope.workers import scope_for_carrier
 from otel_tokens.telemetry.record import encodable
 
 KEY = "otel-tokens"
@@ -98,9 +99,7 @@ class Resumed(Scoped):
         return self
 
     def open(self, scope: Scope, context: Context) -> Frame:
-        for block in reversed(scope.blocks):
-            if block.has_ended:  # Of the request that started this worker.
-                scope = block.taken_from(scope)
+        scope = scope_for_carrier(scope, self.budgets)
         budgets = (*scope.budgets, *self.budgets)
         if self._run and not (scope.run and scope.run.id == self._run.id):
             if engine.active and engine.active.run_budget and not scope.run:

@@ -1,14 +1,23 @@
 """A worker carries no earlier job's tenant, and nothing else about a queue frees a thread from its budget."""
 
 import asyncio
+import gc
+import multiprocessing
 import queue
 import threading
+from abc import ABC
+from collections import deque
 from contextlib import nullcontext
 from uuid import uuid4
 
 import pytest
 
 import otel_tokens
+from otel_tokens.testing import capture
+from tests.budgets.support import eventually
+from tests.test_scope import sent
+
+SIMPLE_QUEUE = queue.SimpleQueue
 
 
 @pytest.fixture
@@ -44,12 +53,13 @@ def test_a_worker_that_opens_each_jobs_budget_leaves_the_first(ask, captured, te
     assert [span.attributes.get("otel_tokens.run.label.tenant") for span in captured.named("chat")] == ["a", None, None]
 
 
+@pytest.mark.parametrize("timeout", [None, 30])
 @pytest.mark.parametrize("kind", [asyncio.Queue, asyncio.PriorityQueue])
-def test_a_worker_is_bound_for_its_starters_jobs_alone(ask, kind):
+def test_a_worker_is_bound_for_its_starters_jobs_alone(ask, kind, timeout):
     jobs = kind()
 
     async def work():
-        return [(await jobs.get(), ask())[1] for _ in range(4)]
+        return [(await asyncio.wait_for(jobs.get(), timeout), ask())[1] for _ in range(4)]
 
     async def main():
         with otel_tokens.budget(calls=0):
@@ -120,3 +130,149 @@ def test_a_thread_keeps_an_organisations_budget_when_it_opens_a_users(ask):
     go.set()
     thread.join()
     assert served == [False]
+
+
+@pytest.mark.parametrize("still_open", [False, True])
+@pytest.mark.parametrize("kind", ["Queue", "SimpleQueue"])
+def test_a_worker_that_opens_no_budget_charges_each_job_to_its_sender(ask, tenant, kind, still_open):
+    jobs, go, served = getattr(queue, kind)(), threading.Event(), []
+
+    def later_requests():
+        for key in "bbca":
+            with tenant(key):
+                jobs.put_nowait(key)
+        jobs.put("nobody's")
+        jobs.put(None)
+        go.set()
+
+    begin = threading.Event()
+    others = started(lambda: begin.wait() and later_requests())
+    with tenant("a"):
+        worker = started(lambda: go.wait() and [served.append(ask()) for _ in iter(jobs.get, None)])
+        jobs.put("a")
+        if still_open:
+            begin.set()
+            worker.join()
+    begin.set()
+    worker.join()
+    others.join()
+    assert served == [True, True, False, True, False, not still_open]
+
+
+def test_a_simple_queue_behaves_as_before(captured):
+    earlier, jobs = SIMPLE_QUEUE(), queue.SimpleQueue[tuple]()
+    assert isinstance(earlier, queue.SimpleQueue) and isinstance(jobs, SIMPLE_QUEUE)
+    assert not isinstance(earlier, type("Own", (queue.SimpleQueue, ABC), {}))
+
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            jobs.put(("finalized", None))
+
+    with otel_tokens.budget(calls=1):
+        for number in range(2000):  # The collector runs inside some of these.
+            Garbage()
+            jobs.put(item=number, block=False)
+    gc.collect()
+    items = [jobs.get_nowait() for _ in range(jobs.qsize())]
+    assert [item for item in items if item != ("finalized", None)] == list(range(2000)) and len(items) == 4000
+    with pytest.raises(queue.Empty):
+        jobs.get(timeout=0)
+
+
+def test_a_simple_queue_outlives_the_patches():
+    with capture(), otel_tokens.budget(calls=1):
+        (jobs := queue.SimpleQueue()).put("job")
+    assert (jobs.get(), queue.SimpleQueue) == ("job", SIMPLE_QUEUE)
+
+
+@pytest.mark.parametrize("opens_budget", [False, True])
+def test_a_worker_from_outside_any_block_is_told_that_a_job_brings_no_budget(ask, caplog, opens_budget):
+    jobs = queue.Queue()
+
+    def work():
+        jobs.get()
+        with otel_tokens.budget(calls=1) if opens_budget else nullcontext():
+            ask()
+
+    worker = started(work)
+    with otel_tokens.budget(calls=0):
+        jobs.put("job")
+    worker.join()
+    assert ("open its budget in the worker" in caplog.text) is not opens_budget
+
+
+@pytest.mark.parametrize("still_open", [False, True])
+def test_a_worker_leaves_the_whole_first_request_whatever_feeds_it(ask, captured, tenant, still_open):
+    jobs, served = deque(), []
+
+    def work():
+        for _ in range(3):
+            eventually(lambda: jobs)
+            with tenant(jobs.popleft(), 5):
+                served.append(ask())
+
+    with otel_tokens.budget(calls=100) as everyones:
+        with otel_tokens.run(labels={"tenant": "a"}), tenant("a", 5) as first, otel_tokens.budget(calls=1):
+            worker = started(work)
+            if still_open:
+                jobs.extend("abc")
+                worker.join()
+        jobs.extend("abc")
+        worker.join()
+    assert (served, first.used.calls, everyones.used.calls) == ([True] * 3, 1, 3)
+    assert [span.attributes.get("otel_tokens.run.label.tenant") for span in captured.named("chat")] == ["a", None, None]
+
+
+@pytest.mark.parametrize("again", ["no", "the same object", "an equal one"])
+def test_budgets_of_one_name_can_be_nested_across_threads(ask, tenant, again):
+    served = []
+
+    def delegate():
+        with {"no": nullcontext(), "the same object": parent}.get(again) or tenant("parent", 0), tenant("child"):
+            served.append(ask())
+
+    with tenant("parent", 0) as parent:
+        started(delegate).join()
+    assert served == [False]
+
+
+def test_a_carrier_takes_a_worker_out_of_a_request_that_is_still_open(ask, tenant):
+    carriers, served = [], []
+
+    def work():
+        for carrier in carriers:
+            with otel_tokens.resume(carrier):
+                served.append(ask())
+
+    with tenant("b"):
+        carriers.append(otel_tokens.carrier())
+    with tenant("a", 0):
+        with tenant("part of a"):
+            carriers.append(otel_tokens.carrier())
+        started(work).join()
+    assert served == [True, False]
+
+
+def serve_tenants(url, name, jobs, answers):
+    for key, calls in iter(jobs.get, None):
+        with otel_tokens.budget(calls=calls, name=name, key=key):
+            answers.put(sent(url))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_process_leaves_the_tenant_whose_request_started_it(server, ask, tenant, method):
+    context = multiprocessing.get_context(method)
+    jobs, answers = context.Queue(), context.SimpleQueue()
+    with otel_tokens.budget(calls=3) as everyones, tenant("a") as first:
+        ask()
+        worker = context.Process(target=serve_tenants, args=(server.url, first.name, jobs, answers))
+        worker.start()
+    for job in [("other limits", 5), ("b", 1), ("b", 1), ("c", 1), ("d", 1), None]:
+        jobs.put(job)
+    worker.join()
+    assert [answers.get() for _ in range(5)] == [False, True, False, True, False]
+    assert (first.used.calls, everyones.used.calls) == (1, 3)
