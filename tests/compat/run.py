@@ -57,7 +57,10 @@ ENVIRONMENTS = {
     "more-libraries": Tests("compat/test_more_clients.py compat/test_more_web.py"),
     "temporal": Tests("compat/test_runtimes.py -k temporal"),
     "frozen": Tests(thorough="compat/test_runtimes.py -k frozen"),
-    "more-agents": Tests(thorough="compat/test_claude_agent.py compat/test_refusals.py compat/test_langchain_mcp.py"),
+    "more-agents": Tests(
+        thorough="compat/test_claude_agent.py compat/test_claude_agent_limits.py compat/test_refusals.py "
+        "compat/test_langchain_mcp.py"
+    ),
     "oldest-clients": Tests(
         thorough="clients contract/test_contract.py "
         "-k 'clients or httpx- or requests or aiohttp or urllib3 or converse or invoke_ or groq or ollama'"

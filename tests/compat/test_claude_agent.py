@@ -42,9 +42,9 @@ def other_release(options, tmp_path):
     return replace(options, cli_path=path)
 
 
-def query(options, prompt="Fix the test."):
+def query(options, prompt="Fix the test.", transport=None):
     async def read():
-        return [message async for message in sdk.query(prompt=prompt, options=options)]
+        return [message async for message in sdk.query(prompt=prompt, options=options, transport=transport)]
 
     return asyncio.run(read())
 
@@ -150,10 +150,14 @@ def test_a_session_that_keeps_no_log_has_exact_input(server, captured, options):
     assert captured.usage.input_tokens == sum(bill.input for bill in server.bills)
 
 
-def test_another_release_has_exact_input_and_is_stopped(server, captured, other_release):
+def test_another_release_has_exact_input(server, captured, other_release):
     script_team(server)
     query(other_release)
     assert captured.usage.input_tokens == sum(bill.input for bill in server.bills)
-    server.respond = lambda body: Script(tool_calls=[ECHO])
-    with otel_tokens.budget(calls=2), pytest.raises(otel_tokens.BudgetExceeded):
-        query(other_release)
+
+
+def test_a_summary_in_the_first_prompt_of_a_resumed_session_is_counted(server, captured, options):
+    first = query(options)[-1].session_id
+    query(replace(options, resume=query(replace(options, resume=first))[-1].session_id), "/compact")
+    assert len(server.bills) > 2
+    assert captured.usage.total_tokens == sum(map(sum, billed(server)))

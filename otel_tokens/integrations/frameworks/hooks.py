@@ -9,7 +9,7 @@ from otel_tokens import engine
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import Wrapper
 from otel_tokens.scope import lazy_streams
-from otel_tokens.scope.current import current
+from otel_tokens.scope.current import Scope, current
 from otel_tokens.scope.decorating import decorate
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.run import Run
@@ -53,8 +53,9 @@ def as_name(name: object) -> str:
     return str(name or "").strip().partition("\n")[0][:_MAX_NAME]
 
 
-def has_budget() -> bool:
+def has_budget(scope: Scope | None = None) -> bool:
     active = engine.active
     return bool(
-        current.get().budgets or (active and (active.process_budget or active.run_budget or active.imposed_budgets))
+        (scope or current.get()).budgets
+        or (active and (active.process_budget or active.run_budget or active.imposed_budgets))
     )

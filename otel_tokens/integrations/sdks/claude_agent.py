@@ -1,11 +1,10 @@
 """The Claude Agent SDK, whose model calls are made by a Claude Code process. We read that process's messages.
 
-The bundled Claude Code is also asked to mirror its log, which alone has every call's final counts, and to wait for a
-hook of ours before each call that a budget may refuse. Any other is admitted as it goes, and may get one call further.
+The bundled Claude Code is also asked to mirror its log, which alone has every call's final counts. Any Claude Code
+waits for our hooks before each call that a budget may refuse, unless it is too old; it is then admitted as it goes.
 """
 
 import json
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +18,8 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.endpoints import endpoint_at
 from otel_tokens.formats.values import mapping, text
 from otel_tokens.integrations.frameworks.hooks import has_budget
-from otel_tokens.integrations.sdks.claude_agent_calls import AgentCalls
+from otel_tokens.integrations.sdks.claude_agent_controls import HOOK_SECONDS, Controls, is_on
+from otel_tokens.integrations.sdks.claude_agent_limits import EVENTS, Limits
 from otel_tokens.integrations.sdks.claude_agent_session import Session
 from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.guard import fault
@@ -27,9 +27,8 @@ from otel_tokens.runtime.patching import wrap
 
 _MIRROR = "--session-mirror"
 _LINES_PER_MESSAGE = 32  # A mirrored message holds many lines, so the SDK's limit on a message's size must grow.
-_BEFORE_CALLS = ("PostToolBatch", "SubagentStart")
-_HOOK_SECONDS = 24 * 3600  # Claude Code would go on without our answer, and a budget may make a call wait.
 _BILL_SECONDS = 0.5  # How long the log may lag.
+_HALT_SECONDS = 2
 _CLOUDS = {"CLAUDE_CODE_USE_BEDROCK": "aws.bedrock", "CLAUDE_CODE_USE_VERTEX": "gcp.vertex_ai"}
 
 
@@ -71,27 +70,27 @@ class _Process:
         self._query, self._transport = query, (transport := query.transport)
         options = getattr(transport, "_options", None)
         is_resumed = not options or bool(options.resume or options.continue_conversation)
-        self._session = Session(_endpoint(getattr(options, "env", {})), text(options and options.model), is_resumed)
+        self._controls = controls = Controls(query)
+        self._session = Session(_endpoint(controls.variables), text(options and options.model), is_resumed)
+        self._limits = Limits(self._session, controls, query.spawn_task)
         self._refusal: BudgetExceeded | None = None
         # After a single prompt no budget can be opened around it, so without one Claude Code need not wait for us.
-        is_free = isinstance(getattr(transport, "_prompt", None), str) and not has_budget()
-        self._waits = not is_free and _is_bundled(transport)
-        self._admits_as_it_goes = not (is_free or self._waits)
-        if self._waits:
-            ours = {"matcher": None, "hooks": [self._before_call], "timeout": _HOOK_SECONDS}
-            query.hooks = query.hooks | {event: [*query.hooks.get(event, ()), ours] for event in _BEFORE_CALLS}
+        if has_budget() or not isinstance(getattr(transport, "_prompt", None), str):
+            ours = {"matcher": None, "hooks": [self._on_hook], "timeout": HOOK_SECONDS}
+            query.hooks = query.hooks | {event: [*query.hooks.get(event, ()), ours] for event in EVENTS}
         transport.write = partial(self._write, transport.write)
         transport.read_messages = partial(self._read, transport.read_messages)
         transport.close = partial(self._close, transport.close)
 
     async def _write(self, write: Callable[[str], Awaitable[None]], data: str) -> None:
-        if self._refusal:
+        if self._refusal and not data.startswith('{"type": "control_request"'):
             raise self._refusal
         try:
             message = json.loads(data) if '"user"' in data else {}
             if message.get("type") == "user":
                 self._session.start_turn()
-                await self._session.main.admit(message.get("message"))
+                if not self._session.is_working:  # Else it is queued, and admitted in its hook.
+                    await self._limits.before_prompt(mapping(message.get("message")).get("content"))
                 self._session.take_prompt(message)
         except BudgetExceeded as refusal:
             if _is_in_background():
@@ -107,7 +106,7 @@ class _Process:
         try:
             async for message in read():
                 self._take(message)
-                if not self._refusal:
+                if not self._refusal or message.get("type") == "control_response":
                     yield message
         except Exception as error:
             self._end(self._refusal or error)
@@ -119,46 +118,58 @@ class _Process:
 
     def _take(self, message: Json) -> None:
         try:
-            self._session.take(message)
-            if self._admits_as_it_goes and message.get("type") == "user":
+            self._stop_at_limit(message)
+            self._session.take(message, self._refusal)
+            self._stop_at_limit({})
+            if self._controls.is_steerable is False and message.get("type") == "user":
                 agent = self._session.agent_of(message)
                 if agent.is_due:
                     agent.is_due = False
-                    self._query.spawn_task(self._admit(agent, message.get("message")))
+                    added = mapping(message.get("message")).get("content")
+                    self._query.spawn_task(self._obey(partial(self._limits.admit, agent, added)))
         except Exception:
             fault("reading a message of Claude Code's")
 
-    async def _before_call(self, given: Any, *_: Any) -> Json:
-        try:
-            given = mapping(given)
-            agent = self._session.agent(text(given.get("agent_id")), text(given.get("agent_type")))
-            await self._admit(agent, given.get("tool_calls", ""))
-        except Exception:
-            fault("admitting a call of Claude Code's")
+    def _stop_at_limit(self, message: Json) -> None:
+        if not self._refusal and (refusal := self._limits.refusal_in(message)):
+            self._refusal = refusal
+            self._query.spawn_task(self._stop(refusal))
+
+    async def _on_hook(self, given: Any, *_: Any) -> Json:
+        await self._obey(partial(self._limits.on_hook, mapping(given)))
         if self._refusal:
             await anyio.sleep_forever()  # An answer would let it go on. Closing cancels this.
         return {}
 
-    async def _admit(self, agent: AgentCalls, added: object) -> None:
+    async def _obey(self, admit: Callable[[], Awaitable[None]]) -> None:
         try:
-            if not self._refusal:
-                await agent.admit(added)
+            if engine.active and not self._refusal:
+                await admit()
         except BudgetExceeded as refusal:
-            await self._stop(refusal)
+            if not self._refusal:
+                await self._stop(refusal)
+        except Exception:
+            if not self._controls.is_halted:  # Else it has lost its process.
+                fault("admitting a call of Claude Code's")
 
     async def _stop(self, refusal: BudgetExceeded) -> None:
         """End the process, since an interrupt would leave its background agents running."""
         self._refusal = refusal
-        with anyio.move_on_after(_BILL_SECONDS):
-            while self._session.awaits_bills:
+        await self._controls.halt(_HALT_SECONDS)
+        with anyio.move_on_after(_BILL_SECONDS), suppress(Exception):  # The process may have ended by itself.
+            while self._session.has_log and self._session.awaits_bills:
                 await anyio.sleep(0.01)
+            await self._limits.catch_up()
         if process := getattr(self._transport, "_process", None):
             with suppress(ProcessLookupError):
                 process.terminate()
-        else:
+        else:  # A transport may only close the input, after which Claude Code would finish its turn.
+            with suppress(Exception):
+                await self._controls.ask("interrupt", _HALT_SECONDS)
             await self._transport.close()
 
     async def _close(self, close: Callable[[], Awaitable[None]]) -> None:
+        await self._limits.halt(0)  # The SDK lets it go on for some seconds, and reads no answer any more.
         self._end(self._refusal)
         for name in ("write", "read_messages", "close"):  # The app may connect its own transport again.
             vars(self._transport).pop(name, None)
@@ -176,9 +187,8 @@ def _is_in_background() -> bool:
     return "stream_input" in getattr(anyio.get_current_task().coro, "__qualname__", "")
 
 
-def _endpoint(own_variables: dict[str, str]) -> Endpoint:
-    variables = {**os.environ, **own_variables}
+def _endpoint(variables: Json) -> Endpoint:
     for switch, provider in _CLOUDS.items():
-        if variables.get(switch, "").lower() in ("1", "true", "yes", "on"):
+        if is_on(variables.get(switch)):
             return Endpoint(provider)
     return endpoint_at(variables.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com", "anthropic")

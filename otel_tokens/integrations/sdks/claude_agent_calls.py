@@ -1,4 +1,4 @@
-"""One Claude Code agent's model calls. Each is admitted before it is made, and accounted for once its bill is known."""
+"""One Claude Code agent's model calls. Each is sized before it is made, and accounted for once its bill is known."""
 
 import time
 from collections import deque
@@ -8,6 +8,7 @@ from datetime import datetime
 from otel_tokens import engine
 from otel_tokens.accounting import CallAccounting
 from otel_tokens.calls import driver
+from otel_tokens.calls.claude_code_holds import CallHold
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import mapping, mappings, sequence, text
@@ -16,38 +17,21 @@ from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.frames import Frame
 
 _MAX_REMEMBERED = 200  # Replies that may yet gain a block.
-_CHARACTERS_PER_TOKEN = 4
+_LONGEST_REPLY = 128_000
 
 
-class _Call(driver.Adapter):
+class PastCall(driver.Adapter):
     is_tentative = True
-    can_change_body = False
+    can_change_body = needs_admission = False
 
-    def __init__(self, request: Request, endpoint: Endpoint) -> None:
-        self._request, self._endpoint = request, endpoint
+    def __init__(self, request: Request, endpoint: Endpoint, reply: Reply, start: float, end: float) -> None:
+        self._request, self._endpoint, self._reply, self._times = request, endpoint, reply, (min(start, end), end)
 
     def describe(self, match: object) -> Request:
         return self._request
 
     def endpoint(self, match: object) -> Endpoint:
         return self._endpoint
-
-
-class _NextCall(_Call):
-    """Holds what the next call is likely to cost, until it is withdrawn. The model may be an alias, with no price."""
-
-    is_soft = may_be_unpriced = True
-
-    async def send(self, exchange: Exchange | None) -> Exchange | None:
-        return exchange and exchange.answered()
-
-
-class PastCall(_Call):
-    needs_admission = False
-
-    def __init__(self, request: Request, endpoint: Endpoint, reply: Reply, start: float, end: float) -> None:
-        super().__init__(request, endpoint)
-        self._reply, self._times = reply, (min(start, end), end)
 
     def send(self, exchange: Exchange | None) -> None:
         if exchange:
@@ -70,7 +54,12 @@ class AgentCalls:
 
     def __init__(self, frame: Frame, endpoint: Endpoint, model: str, is_resumed: bool, counted: list[Reply]) -> None:
         self.frame, self.model = frame, model
-        self.holds: deque[Exchange] = deque()
+        self.holds: deque[CallHold] = deque()
+        self.rounds: deque[Json] = deque(maxlen=_MAX_REMEMBERED)  # Its latest tool calls and results, to find loops in.
+        self.started_by = ""  # The id of a tool call.
+        self.context_tokens = self.window = 0
+        self.doubtful_tokens = 0  # Output in its context that a model may drop, as it does earlier thinking.
+        self._turn_output = 0
         self.is_due = True  # Its next call is still to be admitted.
         self.has_answered = False  # Its latest reply asks for no tool.
         self._endpoint, self._is_resumed, self._counted = endpoint, is_resumed, counted
@@ -79,16 +68,46 @@ class AgentCalls:
         self._system: list[Part] = []
         self._preamble: list[Part] | None = None
         self._clock = time.time()
-        self._context_tokens = 0
 
-    async def admit(self, added: object) -> None:
-        """Raise BudgetExceeded unless there is room for a call with the context so far and `added`."""
-        self.is_due = False
-        tokens = self._context_tokens + len(str(added)) // _CHARACTERS_PER_TOKEN
-        request = Request(anthropic_messages.FORMAT, self.model, (), preamble=[Part(SYSTEM, detail=Fixed(tokens))])
-        with Frame(self.frame.scope, self.frame.context):
-            if hold := await driver.send_async(_NextCall(request, self._endpoint)):
-                self.holds.append(hold)
+    @property
+    def has_open_reply(self) -> bool:
+        return not all(answer.is_counted for answer in self._answers.values())
+
+    @property
+    def awaits_bill(self) -> bool:
+        return self.has_open_reply or any(hold.is_sent and not (hold.bills or hold.is_quiet) for hold in self.holds)
+
+    def start_prompt(self) -> None:
+        self.rounds.clear()
+        self.doubtful_tokens, self._turn_output = self._turn_output, 0
+
+    def add_round(self, tool_calls: list[Json]) -> list[Json]:
+        """Take a hook's tool calls. Return their results, as the next request will have them."""
+        uses, results = [], []
+        for call in tool_calls:
+            name, identity = call.get("tool_name"), call.get("tool_use_id")
+            uses.append({"type": "tool_use", "id": identity, "name": name, "input": call.get("tool_input")})
+            results.append({"type": "tool_result", "tool_use_id": identity, "content": call.get("tool_response")})
+        self.rounds += ({"role": "assistant", "content": uses}, {"role": "user", "content": results})
+        return results
+
+    def next_call(self, added: object, unseen: int, longest: int, least: int) -> tuple[CallHold, int]:
+        """Return the hold to make for a call that adds this content, and the size of the context with it."""
+        active, scope, self.is_due = engine.active, self.frame.scope, False
+        assert active
+        model = self.model.removesuffix("[1m]")
+        longest = longest or active.prices.facts(self._endpoint, model).max_output or _LONGEST_REPLY
+        request = Request(anthropic_messages.FORMAT, model, list(self.rounds), stream=True, max_output=longest)
+        if scope.on_call:
+            scope.on_call()
+        call = self._accounting(active, request)
+        context = self.context_tokens + call.size_of(Reply(output=[{"role": "user", "content": added}]))
+        call.estimate = context + unseen
+        return CallHold(active, call, self.frame, least), context
+
+    def release(self, is_lost: bool = False) -> None:
+        while self.holds:
+            self.holds.popleft().release(is_lost)
 
     def note_reply(self, line: Json) -> _Answer | None:
         """Take a block of a reply, without giving it a place in the history."""
@@ -101,7 +120,9 @@ class AgentCalls:
             if len(self._answers) > _MAX_REMEMBERED:
                 self._count(self._answers.pop(next(iter(self._answers))))
             if usage := anthropic_messages.read_reply(message).usage:
-                self._context_tokens = usage.input_tokens
+                self.context_tokens = usage.input_tokens
+            if self.holds:
+                self.holds[0].answer = answer.body
             self.model, self.is_due = text(message.get("model")), True
         body, answer.end = answer.body, max(answer.end, at)
         body["content"] += [block for block in mappings(message.get("content")) if block not in body["content"]]
@@ -114,6 +135,8 @@ class AgentCalls:
         if kind == "assistant":
             if answer := self.note_reply(line):
                 self._place(answer)
+            elif line.get("isApiErrorMessage") and not any(hold.is_spent for hold in self.holds):
+                self.release()
         elif kind == "user":
             self._history.append({"role": "user", "content": mapping(line.get("message")).get("content")})
             self._clock = _time_of(line)
@@ -145,13 +168,24 @@ class AgentCalls:
         if answer.body.get("stop_reason"):
             self._count(answer)
 
+    def open_reply(self) -> Reply | None:
+        answer = next(reversed(self._answers.values()), None)
+        return anthropic_messages.read_reply(answer.body) if answer and not answer.is_counted else None
+
+    def complete(self, output: int) -> None:
+        """Count the open reply, with the output that its live messages lack."""
+        answer = next(reversed(self._answers.values()))
+        uses_tools = any(block.get("type") == "tool_use" for block in answer.body["content"])
+        is_cut = bool(self.holds) and output == self.holds[0].output
+        answer.body["stop_reason"] = "tool_use" if uses_tools else "max_tokens" if is_cut else "end_turn"
+        answer.body["usage"] = mapping(answer.body.get("usage")) | {"output_tokens": output}
+        self._place(answer)
+
     def settle(self) -> None:
-        """Count what is still waiting for its final figures, and hold nothing more."""
+        """Count what is still waiting for its final figures."""
         for answer in list(self._answers.values()):
             self._place(answer)
             self._count(answer)
-        while self.holds:
-            self.holds.popleft().withdraw()
 
     def _count(self, answer: _Answer) -> None:
         if answer.is_counted:
@@ -165,22 +199,30 @@ class AgentCalls:
         request.preamble = self._preamble = self._preamble or self._first_preamble(request, reply)
         with Frame(self.frame.scope, self.frame.context):
             driver.send(PastCall(request, self._endpoint, reply, answer.start, answer.end))
-        if self.holds:
-            self.holds.popleft().withdraw()
+        if reply.usage and answer is next(reversed(self._answers.values()), None):
+            self.context_tokens = reply.usage.total_tokens
+            self.doubtful_tokens = reply.usage.output_tokens
+            self._turn_output += reply.usage.output_tokens
+        if self.holds and self.holds[0].take_bill(reply):
+            self.holds.popleft().release()
 
     def _first_preamble(self, request: Request, reply: Reply) -> list[Part]:
         """What the first bill has beyond the log is the tools' definitions, or else all that we were not shown."""
         if not (engine.active and reply.usage):
             return []
-        active, endpoint, request.preamble = engine.active, self._endpoint, self._system
-        sizer = active.tracker.sizer(endpoint.host, request.model, endpoint.port)
-        sized = CallAccounting(
-            request, endpoint, sizer=sizer, tracker=active.tracker, prices=active.prices, on_fault=fault
-        )
+        request.preamble = self._system
+        sized = self._accounting(engine.active, request)
         sized.size_prompt(None, "")
-        unseen = round(((reply.prompt_tokens or reply.usage.input_tokens) - sized.estimate) / sizer.scale)
+        unseen = round(((reply.prompt_tokens or reply.usage.input_tokens) - sized.estimate) / sized.sizer.scale)
         category = SERVER if self._is_resumed else TOOL_DEFINITIONS if self._system else SYSTEM
         return [Part(category, detail=Fixed(max(unseen, 0))), *self._system]
+
+    def _accounting(self, active: engine.Engine, request: Request) -> CallAccounting:
+        endpoint = self._endpoint
+        sizer = active.tracker.sizer(endpoint.host, request.model, endpoint.port)
+        return CallAccounting(
+            request, endpoint, sizer=sizer, tracker=active.tracker, prices=active.prices, on_fault=fault
+        )
 
 
 def _time_of(line: Json) -> float:

@@ -5,6 +5,7 @@ import time
 from opentelemetry import context as otel_context
 
 from otel_tokens.calls import driver
+from otel_tokens.calls.claude_code_holds import CallHold
 from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import mapping, mappings, text
 from otel_tokens.integrations.frameworks.hooks import as_name
@@ -18,24 +19,36 @@ from otel_tokens.scope.tools import ToolFrame, is_same_agent
 
 _MAIN_AGENT = "claude-code"
 _MAX_OPEN = 1000
+_ASKS_FOR_THE_REST = "Output token limit hit"
 
 
 class Session:
     def __init__(self, endpoint: Endpoint, model: str, is_resumed: bool) -> None:
-        self._endpoint, self._totals = endpoint, SessionTotals(is_resumed)
+        self._endpoint, self.totals = endpoint, SessionTotals(is_resumed)
         self._caller = Frame(current.get(), otel_context.get_current())  # Where the latest prompt came from.
-        self.main = AgentCalls(self._caller, endpoint, model, is_resumed, self._totals.counted)
+        self.main = AgentCalls(self._caller, endpoint, model, is_resumed, self.totals.counted)
         self._turn: Frame | None = None
         self._sub_agents: dict[str, AgentCalls] = {}  # By their ids.
         self._finished: set[str] = set()  # Those of them that only wait for their last bill.
         self._started_by: dict[str, str] = {}  # Their ids, by the tool calls that started them.
         self._tools: dict[str, ToolFrame] = {}
         self._session_id = ""
-        self._has_log = self._is_working = False
+        self.has_log = self.is_working = False
+
+    @property
+    def agents(self) -> tuple[AgentCalls, ...]:
+        return self.main, *self._sub_agents.values()
+
+    @property
+    def holds(self) -> list[CallHold]:
+        return [hold for agent in self.agents for hold in agent.holds]
 
     @property
     def awaits_bills(self) -> bool:
-        return self._has_log and any(agent.holds for agent in (self.main, *self._sub_agents.values()))
+        return any(agent.awaits_bill for agent in self.agents)
+
+    def knows(self, identity: str) -> bool:
+        return not identity or identity in self._sub_agents
 
     def start_turn(self) -> None:
         """Note a prompt, in the scope of the code that sends it."""
@@ -44,11 +57,11 @@ class Session:
             self.agent()
 
     def take_prompt(self, message: Json) -> None:
-        self._is_working = True
+        self.is_working = True
         self._take_live(message)
 
     def refuse_prompt(self, refusal: BaseException) -> None:
-        if not self._is_working:
+        if not self.is_working:
             self.end_turn(refusal)
 
     def agent(self, identity: str = "", name: str = "", tool_call: str = "") -> AgentCalls:
@@ -64,7 +77,7 @@ class Session:
             above = self._tools.get(tool_call) or self._turn
             scope = above.scope._replace(conversation_id=self._turn.scope.conversation_id)
             frame = Run(as_name(name) or "sub-agent").open(scope, above.context)
-            self._sub_agents[identity] = AgentCalls(frame, self._endpoint, self.main.model, False, self._totals.counted)
+            self._sub_agents[identity] = AgentCalls(frame, self._endpoint, self.main.model, False, self.totals.counted)
         return self._sub_agents[identity] if identity else self.main
 
     def _name_conversation(self) -> None:
@@ -77,7 +90,7 @@ class Session:
         identity = tool_call and (text(message.get("agent_id")) or self._started_by.get(tool_call, tool_call))
         return self.agent(identity, text(message.get("subagent_type")), tool_call)
 
-    def take(self, message: Json) -> None:
+    def take(self, message: Json, refusal: BaseException | None) -> None:
         kind = message.get("type")
         if kind == "transcript_mirror":
             self._take_log(mappings(message.get("entries")))
@@ -86,16 +99,16 @@ class Session:
         elif kind == "system":
             self._take_notice(message)
         elif kind == "result":
-            self._take_result(message)
+            self._take_result(message, refusal)
 
     def _take_log(self, lines: list[Json]) -> None:
         """Count the replies in the session's log.
 
         The log has every reply with its final counts, a moment after the live message.
         """
-        if not self._has_log:
-            self._has_log = True
-            for each in (self.main, *self._sub_agents.values()):
+        if not self.has_log:
+            self.has_log = True
+            for each in self.agents:
                 each.start_over()
         for line in lines:
             identity = text(line.get("agentId"))
@@ -106,8 +119,11 @@ class Session:
         self._end_finished()
 
     def _take_live(self, message: Json) -> None:
-        if not self._has_log:
-            self.agent_of(message).add(message)
+        if not self.has_log:
+            agent = self.agent_of(message)
+            if message.get("isSynthetic") and agent.holds and agent.open_reply() and _ASKS_FOR_THE_REST in str(message):
+                agent.complete(agent.holds[0].output)
+            agent.add(message)
         elif message.get("type") == "assistant":
             self.agent_of(message).note_reply(message)
         for block in mappings(mapping(message.get("message")).get("content")):
@@ -130,45 +146,65 @@ class Session:
         elif kind == "task_started" and (name := text(message.get("subagent_type"))):
             tool_call = text(message.get("tool_use_id"))
             self._started_by[tool_call] = task
-            self.agent(task, name, tool_call)
+            self.agent(task, name, tool_call).started_by = tool_call
         elif kind == "task_notification" and task in self._sub_agents:
             self._finished.add(task)
+            if message.get("status") == "stopped":
+                self._sub_agents[task].release(is_lost=True)
             self._end_finished()
-        elif kind == "compact_boundary" and not self._has_log:
+        elif kind == "compact_boundary" and not self.has_log:
             self.main.forget_history()
 
     def _end_finished(self) -> None:
         for identity in list(self._finished):
-            if not self._has_log or self._sub_agents[identity].has_answered:
+            if not self.has_log or self._sub_agents[identity].has_answered:
                 self._end_sub_agent(identity)
 
-    def _end_sub_agent(self, identity: str, error: BaseException | None = None) -> None:
+    def _end_sub_agent(self, identity: str, error: BaseException | None = None, is_lost: bool = False) -> None:
         agent = self._sub_agents.pop(identity)
         self._finished.discard(identity)
         self._started_by = {call: task for call, task in self._started_by.items() if task != identity}
         agent.settle()
+        agent.release(is_lost)
         agent.frame.close(error)
 
-    def _take_result(self, message: Json) -> None:
-        frame = self.agent().frame
+    def _take_result(self, message: Json, refusal: BaseException | None) -> None:
+        self.agent()
+        totals = mapping(message.get("modelUsage"))
+        self._complete_replies(totals)
         self.main.settle()
+        # The totals have an interrupted call once its reply has begun.
+        self.main.release(message.get("subtype") == "error_during_execution" and not self.totals.has_unseen(totals))
         for identity in list(self._finished):
             self._end_sub_agent(identity)
         if self._sub_agents:
             return  # They go on in the background, and the main agent will answer again.
-        for reply in self._totals.unseen(mapping(message.get("modelUsage"))):
+        self.take_totals(totals)
+        self.end_turn(refusal or (_ResultError() if message.get("is_error") else None))
+
+    def _complete_replies(self, totals: Json) -> None:
+        for agent in () if self.has_log else self.agents:
+            if (reply := agent.open_reply()) and (output := self.totals.output_of(reply, totals)) is not None:
+                agent.complete(output)
+
+    def take_totals(self, totals: Json) -> None:
+        """Count what Claude Code's running totals have beyond the calls that we know of."""
+        self._complete_replies(totals)
+        frame = self.main.frame
+        for reply in self.totals.unseen(totals):
             request, now = Request(anthropic_messages.FORMAT, reply.model, (), hidden_input=True), time.time()
             with Frame(frame.scope._replace(conversation_id=self._caller.scope.conversation_id), frame.context):
                 driver.send(PastCall(request, self._endpoint, reply, now, now))
-        self.end_turn(_ResultError() if message.get("is_error") else None)
 
     def end_turn(self, error: BaseException | None) -> None:
+        """Any call that is still under way is broken off."""
         for identity in reversed(list(self._sub_agents)):
-            self._end_sub_agent(identity, error)
+            self._end_sub_agent(identity, error, is_lost=True)
         self.main.settle()
+        self.main.release(is_lost=True)
         while self._tools:
             self._tools.popitem()[1].close(error)
-        turn, self._turn, self._is_working = self._turn, None, False
+        turn, self._turn, self.is_working = self._turn, None, False
         if turn:
             turn.close(error)
 

@@ -1,41 +1,73 @@
 """Finds, in Claude Code's own totals, the calls that no message shows, such as those that write its summaries."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from otel_tokens.formats.values import count, mapping
 from otel_tokens.model import Json, Reply, Usage
 
-_FIELDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_FIELDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens", "webSearchRequests")
 
 
 class SessionTotals:
     def __init__(self, is_resumed: bool) -> None:
         self.counted: list[Reply] = []  # Since the latest totals.
-        # A resumed session's totals start from what was spent before, which we cannot tell from the rest.
+        # A resumed session's totals start from what was spent before.
         self._before: dict[str, Counter[str]] | None = None if is_resumed else {}
 
+    @property
+    def has_start(self) -> bool:
+        return self._before is not None
+
+    def start_from(self, totals: Json) -> None:
+        """Take the totals from before the first prompt."""
+        if self._before is None and not self.counted:
+            self._before = _read(totals)
+
+    def output_of(self, reply: Reply, totals: Json) -> int | None:
+        """Return the output of a reply that is not counted yet, or None if the totals do not tell."""
+        if not (reply.usage and all(each.final for each in self.counted)):
+            return None
+        left = self._left(totals)
+        for model in _names_of(reply, left):
+            if not _counts_of(reply.usage) - left[model] - Counter(outputTokens=reply.usage.output_tokens):
+                return left[model]["outputTokens"]
+        return None
+
+    def has_unseen(self, totals: Json) -> bool:
+        return any(self._left(totals).values())
+
     def unseen(self, totals: Json) -> Iterator[Reply]:
-        """Take a result's running totals by model. Yield a reply for each model whose bill is more than we counted."""
-        before, counted = self._before, self.counted.copy()
-        self._before = {
-            model: Counter({field: count(mapping(counts).get(field)) for field in _FIELDS})
-            for model, counts in totals.items()
-        }
+        """Take the running totals by model. Yield a reply for each model whose bill is more than we counted."""
+        left, self._before = self._left(totals), _read(totals)
         self.counted.clear()
-        if before is None or not totals:
-            return
-        left = {model: counts - before.get(model, Counter()) for model, counts in self._before.items()}
-        for reply in counted:
-            # The totals go by the name that was asked for, and a reply by the name that answered.
-            names = [model for model in left if _plain(reply.model) in model or _plain(model) in reply.model]
-            for model in names or list(left):
+        for model, counts in left.items():
+            plain, read, written, output, searches = (counts[field] for field in _FIELDS)
+            if sent := plain + read + written:
+                usage = Usage(sent, output, read, written, details={"web_searches": searches} if searches else {})
+                yield Reply(model=_plain(model), usage=usage, finish_reasons=("end_turn",))
+
+    def _left(self, totals: Json) -> dict[str, Counter[str]]:
+        if (before := self._before) is None:
+            return {}
+        left = {model: counts - before.get(model, Counter()) for model, counts in _read(totals).items()}
+        for reply in self.counted:
+            for model in _names_of(reply, left):
                 if reply.usage:
                     left[model] -= _counts_of(reply.usage)
-        for model, counts in left.items():
-            plain, read, written, output = (counts[field] for field in _FIELDS)
-            if sent := plain + read + written:
-                yield Reply(model=_plain(model), usage=Usage(sent, output, read, written), finish_reasons=("end_turn",))
+        return left
+
+
+def _read(totals: Json) -> dict[str, Counter[str]]:
+    return {
+        model: Counter({field: count(mapping(counts).get(field)) for field in _FIELDS})
+        for model, counts in totals.items()
+    }
+
+
+def _names_of(reply: Reply, models: Collection[str]) -> list[str]:
+    """The totals go by the name that was asked for, and a reply by the name that answered."""
+    return [model for model in models if _plain(reply.model) in model or _plain(model) in reply.model] or list(models)
 
 
 def _plain(model: str) -> str:
@@ -44,5 +76,6 @@ def _plain(model: str) -> str:
 
 def _counts_of(usage: Usage) -> Counter[str]:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    counts = (usage.input_tokens - read - written, read, written, usage.output_tokens)
+    searches = usage.details.get("web_searches", 0)
+    counts = (usage.input_tokens - read - written, read, written, usage.output_tokens, searches)
     return Counter(dict(zip(_FIELDS, counts, strict=True)))
