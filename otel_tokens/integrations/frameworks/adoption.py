@@ -1,10 +1,11 @@
 """Makes runs and tools of the `invoke_agent`, `invoke_workflow` and `execute_tool` spans that any framework starts.
 
-The hooks, in `clients`, are on the tracers at the very bottom: the SDK's, and the one that does nothing. So they see a
+The hooks, in `clients`, are on the tracers at the very bottom: the SDK's, and those that do nothing. So they see a
 span whichever provider it is for, and sit beneath our exporter's screen, which goes by who calls it.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -44,10 +45,29 @@ _open: WeakValueDictionary[int, Adoption] = WeakValueDictionary()  # By the id o
 def start_span(wrapped: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
     span = wrapped(*args, **kwargs)
     try:
-        return _adopt(span, tracer, dict(zip(_PARAMETERS, args, strict=False)) | kwargs) or span
+        if not isinstance(span, FrameworkSpan):  # Else a subclass has called its base.
+            return _adopt(span, tracer, dict(zip(_PARAMETERS, args, strict=False)) | kwargs) or span
     except Exception:
         fault("reading a framework's span")
-        return span
+    return span
+
+
+def start_as_current_span(wrapped: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
+    """Before opentelemetry-api 1.40, the tracer that does nothing does not call its own `start_span` for this."""
+    manager = wrapped(*args, **kwargs)
+    code = getattr(getattr(manager, "gen", None), "gi_code", None)
+    if code is None or "start_span" in code.co_names:
+        return manager
+    return type(manager)(_as_current, (tracer, *args), kwargs)  # That type also decorates async functions.
+
+
+def _as_current(tracer: trace.Tracer, *args: Any, end_on_exit: bool = True, **kwargs: Any) -> Iterator[trace.Span]:
+    span = tracer.start_span(*args, **kwargs)
+    if isinstance(span, FrameworkSpan):
+        with trace.use_span(span, end_on_exit):
+            yield span
+    else:
+        yield trace.INVALID_SPAN
 
 
 def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpan | None:
