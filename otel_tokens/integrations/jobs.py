@@ -28,10 +28,18 @@ def run_job(carried: Carried, function: Callable[..., Any], /, *args: Any, **kwa
         return function(*args, **kwargs)
 
 
-def run_process(carried: Carried, process: Any) -> None:
+def run_process(carried: Carried, process: Any, own_run: Any) -> None:
     """Stands in for the process's own `run`."""
-    del process.run
+    restore_run(process, own_run)
     run_job(carried, _run_as_child, process)
+
+
+def restore_run(worker: Any, own_run: Any) -> None:
+    """Take our `run` off a thread or a process. `own_run` is one that the app had set on the instance, if any."""
+    if own_run is None:
+        vars(worker).pop("run", None)
+    else:
+        worker.run = own_run
 
 
 def _run_as_child(process: Any) -> None:

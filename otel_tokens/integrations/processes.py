@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from otel_tokens import engine
-from otel_tokens.integrations.jobs import Carried, run_job, run_process
-from otel_tokens.integrations.threads import submit_bound, submit_to_thread, unscoped
+from otel_tokens.integrations.jobs import Carried, restore_run, run_job, run_process
+from otel_tokens.integrations.threads import bind_helpers, submit_bound, submit_to_thread, unscoped
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.imports import call_public
 from otel_tokens.runtime.patching import wrap
@@ -23,7 +23,8 @@ def patch(module: ModuleType) -> None:
     match module.__name__:
         case "os":
             # Not an at-fork hook, which would run while other libraries' hooks hold their locks.
-            wrap(module, "fork", _fork, optional=True)
+            for function in ("fork", "forkpty"):
+                wrap(module, function, _fork, optional=True)
             for function in ("setuid", "seteuid", "setreuid", "setresuid"):
                 wrap(module, function, _change_user, optional=True)
         case "multiprocessing.process":
@@ -33,7 +34,7 @@ def patch(module: ModuleType) -> None:
         case "multiprocessing.pool":
             wrap(module, "Pool.__init__", unscoped)
             for method in _POOL_METHODS:
-                wrap(module, f"Pool.{method}", partial(_submit_to_pool, module))
+                wrap(module, f"Pool.{method}", partial(_submit_to_pool, module, method))
         case _:  # That of concurrent.futures, or of loky, which joblib uses.
             wrap(module, "ProcessPoolExecutor.submit", _submit)
 
@@ -67,16 +68,18 @@ def _carried() -> Carried | None:
 
 
 def _start(wrapped: Any, process: Any, args: Any, kwargs: Any) -> Any:
-    if "run" in vars(process) or not (carried := _carried()):
+    if not (carried := _carried()):
         return wrapped(*args, **kwargs)
-    process.run = partial(run_process, carried, process)
+    own_run = vars(process).get("run")
+    process.run = partial(run_process, carried, process, own_run)
     try:
         return wrapped(*args, **kwargs)
     finally:
-        vars(process).pop("run", None)
+        restore_run(process, own_run)
 
 
-def _submit_to_pool(module: ModuleType, wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+def _submit_to_pool(module: ModuleType, method: str, wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = bind_helpers(method, args, kwargs)
     return (submit_to_thread if isinstance(pool, module.ThreadPool) else _submit)(wrapped, pool, args, kwargs)
 
 

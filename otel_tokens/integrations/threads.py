@@ -1,12 +1,13 @@
 """Carries the current run and budgets into threads, thread pools and greenlets, which start with an empty context."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+from otel_tokens.integrations.jobs import restore_run
 from otel_tokens.runtime.patching import undo, wrap
 from otel_tokens.scope import current as scope
 
@@ -33,10 +34,11 @@ def _within(carried: scope.Scope, function: Callable[..., Any], /, *args: Any, *
 
 def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     carried = scope.current.get()
-    if carried is not scope.EMPTY and thread.ident is None and "run" not in vars(thread):
+    if carried is not scope.EMPTY and thread.ident is None:
+        own_run = vars(thread).get("run")
 
         def run() -> None:
-            del thread.run
+            restore_run(thread, own_run)
             _within(carried, thread.run)
 
         thread.run = run
@@ -52,7 +54,33 @@ def _spawned(greenlet: Any) -> None:
 
 def _add_callback(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     carried = scope.current.get()
-    return wrapped(partial(_within, carried, *args)) if args and carried.budgets else wrapped(*args, **kwargs)
+    if carried.budgets:
+        args, kwargs = _changed(args, kwargs, 0, "fn", lambda callback: partial(_within, carried, callback))
+    return wrapped(*args, **kwargs)
+
+
+def bind_helpers(method: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Bind the arguments that a `multiprocessing` pool's own threads run: callbacks, and the items of `imap`."""
+    carried = scope.current.get()
+    if carried is not scope.EMPTY and method.startswith("imap"):
+        return _changed(args, kwargs, 1, "iterable", partial(_items_within, carried))
+    if carried is not scope.EMPTY and method.endswith("_async"):
+        for position, name in ((3, "callback"), (4, "error_callback")):
+            args, kwargs = _changed(args, kwargs, position, name, lambda callback: partial(_within, carried, callback))
+    return args, kwargs
+
+
+def _items_within(carried: scope.Scope, items: Iterable[Any]) -> Iterator[Any]:
+    iterator, end = _within(carried, iter, items), object()
+    while (item := _within(carried, next, iterator, end)) is not end:
+        yield item
+
+
+def _changed(args: Any, kwargs: Any, position: int, name: str, change: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Return the arguments with one of them changed, however it was passed, unless it is absent or None."""
+    if len(args) > position and args[position] is not None:
+        return (*args[:position], change(args[position]), *args[position + 1 :]), kwargs
+    return args, kwargs if kwargs.get(name) is None else kwargs | {name: change(kwargs[name])}
 
 
 def unscoped(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:

@@ -160,3 +160,12 @@ def test_a_budget_leaves_memory_with_its_spend_and_its_calls_in_flight(client, t
         chat(client)
     assert (limited.used.calls, holds_nothing(twin), limited.is_in_memory) == (4, True, False)
     assert limited.fresh().used.calls == (4 if options else 0)
+
+
+def test_a_call_that_outlasts_the_ttl_keeps_the_earlier_spend(client, clock, name):
+    with otel_tokens.budget(calls=5, name=name, key="job", ttl=60) as limited:
+        chat(client)
+        stream = chat(client, stream=True)
+        clock[0] += 61
+        list(stream)
+    assert limited.used.calls == 2

@@ -146,9 +146,6 @@ class MemoryStore:
     def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> AccountTotals:
         totals, done = [], []
         with LOCK:
-            if in_flight := self._holds.pop(ticket, None):
-                for ledger, share in in_flight[0].items():
-                    ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
             for account in accounts:
                 ledger = account.ledger or _open(account) or Ledger()
                 if ledger not in done:
@@ -157,6 +154,10 @@ class MemoryStore:
                     if moved := ledger.moved:
                         moved.store.settle(f"{ticket}:{moved.id}", (moved,), spend)
                 totals.append((account, ledger.used))
+            # Only now, since the hold is what keeps a ledger whose `ttl` ran out during the call.
+            if in_flight := self._holds.pop(ticket, None):
+                for ledger, share in in_flight[0].items():
+                    ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
         return totals
 
     def move(self, accounts: Mapping[Ledger, Account]) -> None:
