@@ -37,7 +37,7 @@ def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     if carried is not scope.EMPTY and thread.ident is None:
         own_run = vars(thread).get("run")
 
-        def run() -> None:
+        def run(*_: object) -> None:  # Sentry wraps this in turn, and passes it the thread.
             restore_run(thread, own_run)
             _within(carried, thread.run)
 

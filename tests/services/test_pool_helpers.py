@@ -9,6 +9,8 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 import otel_tokens
+from otel_tokens.testing import capture
+from tests.test_scope import sent
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*")
 FORK = multiprocessing.get_context("fork")
@@ -48,6 +50,21 @@ def test_a_run_that_is_set_on_the_instance_is_bound(ask, kind):
         worker.start()
     worker.join()
     assert (limited.used.calls, worker.run) == (1, ask)
+
+
+def test_a_thread_runs_when_another_library_wraps_it_as_sentry_does(server, monkeypatch):
+    start = threading.Thread.start
+
+    def wrap_and_start(thread):
+        function = getattr(thread.run, "__func__", thread.run)
+        thread.run = lambda: function(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", wrap_and_start)
+    with capture(), otel_tokens.budget(calls=5) as limited:
+        (thread := threading.Thread(target=sent, args=(server.url,))).start()
+        thread.join()
+    assert limited.used.calls == 1
 
 
 def test_a_child_of_forkpty_shares_the_budget(ask):
