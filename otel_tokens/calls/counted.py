@@ -9,6 +9,7 @@ from typing import Any, Self
 from opentelemetry import context as otel_context
 
 from otel_tokens.budgets.errors import BudgetExceeded
+from otel_tokens.calls import unchecked
 from otel_tokens.calls.admission import Leeway, Reservation
 from otel_tokens.calls.background import AwaitedBills
 from otel_tokens.calls.call import Call
@@ -280,6 +281,15 @@ class CountedExchange(Exchange):
         self._do_deferred()
         latest = self._further or self
         return latest._call.is_cut_short(latest._outcome[0] if latest._outcome else None)
+
+    def lacks_price(self) -> bool:
+        return self._call.record is not None and self._call.record.cost is None
+
+    def raise_if_unchecked(self, reply_object: Any = None) -> None:
+        reservation, record = self._call.reservation, self._call.record
+        if reservation and record and (refusal := unchecked.refusal_of(reservation, record, self._call.request.model)):
+            refusal.reply = reply_object
+            raise refusal
 
     def raise_if_cut_short(self, reply_object: Any = None) -> None:
         if refusal := self._call.take_refusal():

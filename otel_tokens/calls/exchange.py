@@ -119,6 +119,13 @@ class Exchange:
     def raise_if_cut_short(self, reply_object: Any = None) -> None:
         """Raise BudgetExceeded, once, if a budget's cap ended the reply."""
 
+    def lacks_price(self) -> bool:
+        """Return whether it was billed, at a price that we do not know."""
+        return False
+
+    def raise_if_unchecked(self, reply_object: Any = None) -> None:
+        """Raise BudgetExceeded if a tentative call was the real one, and a limit did not hold for it."""
+
 
 def enclosing_exchange() -> Exchange | None:
     """Return the exchange that a higher layer is sending. A task that was started meanwhile outlives it."""

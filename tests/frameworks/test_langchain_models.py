@@ -16,9 +16,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langchain_core.outputs import ChatGeneration, ChatResult, Generation, LLMResult
 
 import otel_tokens
-from otel_tokens.budgets import waiting
 from otel_tokens.formats import langchain_messages
-from tests.budgets.support import eventually
 from tests.frameworks.models import USAGE, WAYS, ChatLocal, ChatLocalAsync, chat_openai, every_way
 from tests.frameworks.support import billed, counts, drain, errors, tree
 
@@ -274,25 +272,6 @@ def test_a_wrappers_cap_is_not_taken_for_the_apps_own_limit(server, captured):
         Relay().invoke("hi")
     assert refusal.value.reason == "cut_short"
     assert counts(captured) == billed(server) and server.bills[0].output < 1000
-
-
-def test_a_model_that_looked_like_a_wrapper_and_takes_no_cap_is_reported(server, captured, caplog):
-    with otel_tokens.budget(tokens=1000):
-        wrapper_of(lambda self, messages: "my own answer", inner=chat_openai(server)).invoke("hello")
-    assert "a budget did not bound its first reply" in caplog.text
-
-
-def test_only_one_reply_of_a_model_that_looked_like_a_wrapper_passes_the_limit(server, captured):
-    def answer(self, messages):
-        replies.append("word " * 2000)
-        eventually(lambda: waiting.lines or len(replies) > 1)
-        return replies[0]
-
-    replies = []
-    model = wrapper_of(answer, inner=chat_openai(server))
-    with otel_tokens.budget(tokens=1000):
-        outcomes = model.batch(["hello"] * 2, return_exceptions=True)
-    assert len(replies) == sum(isinstance(each, otel_tokens.BudgetExceeded) for each in outcomes) == 1
 
 
 def test_a_wrapper_that_passes_on_a_cached_reply_costs_nothing(captured):

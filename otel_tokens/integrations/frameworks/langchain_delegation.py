@@ -1,14 +1,66 @@
 """Tells whether a LangChain model hands its work to something that we count anyway: a client, or another model."""
 
 import inspect
+import os
+import time
 from contextlib import suppress
+from threading import get_ident
 from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
+
+from otel_tokens.runtime.guard import LOCK
 
 _SDK_PACKAGES = ("langchain_openai", "langchain_anthropic")
 _WORKING_METHODS = ("_generate", "_agenerate", "_stream", "_astream", "_call", "_acall")
 _CLIENT_MODULES = {"requests", "httpx", "httpx2", "aiohttp", "urlopen", "boto3", "openai", "anthropic", "litellm"}
 _CLIENT_NAMES = ("Client", "Session", "Resource", "Runnable")  # How the names of their base classes end.
+_MAX_MODELS = 256
+_TRIAL_SECONDS = 60
+
+ALWAYS, SOMETIMES, NEVER = "always", "sometimes", "never"
+SOMETIMES_UNPRICED = "sometimes, and its own replies have no price"
+
+
+class Habits:
+    """How often each model has been seen to delegate, by class and name. A model that has not run yet is on trial.
+
+    Under a budget, one trial runs at a time. A wrapper's ends as soon as the call inside it starts.
+    """
+
+    def __init__(self) -> None:
+        self._seen: WeakKeyDictionary[type, dict[str, str]] = WeakKeyDictionary()
+        self._trial: tuple[int, int, int] | None = None  # The ids of its call, process and thread.
+
+    def of(self, kind: type, name: str) -> str | None:
+        return self._seen.get(kind, {}).get(name)
+
+    def learn(self, kind: type, name: str, delegates: bool) -> None:
+        seen = self._seen.setdefault(kind, {})
+        if len(seen) >= _MAX_MODELS:
+            seen.clear()
+        habit = ALWAYS if delegates else NEVER
+        if seen.setdefault(name, habit) not in (habit, SOMETIMES_UNPRICED):
+            seen[name] = SOMETIMES
+
+    def learn_unpriced(self, kind: type, name: str) -> None:
+        if self.of(kind, name) == SOMETIMES:
+            self._seen[kind][name] = SOMETIMES_UNPRICED
+
+    def start_trial(self, call: object) -> bool:
+        with LOCK:
+            if self._trial is None or self._trial[1] != os.getpid():
+                self._trial = id(call), os.getpid(), get_ident()
+            return self._trial[0] == id(call)
+
+    def is_worth_waiting(self, since: float, is_async: bool) -> bool:
+        """A plain call would keep a trial of its own thread from ending."""
+        trial = self._trial
+        return time.monotonic() < since + _TRIAL_SECONDS and (is_async or not trial or trial[2] != get_ident())
+
+    def end_trial(self, call: object) -> None:
+        if (trial := self._trial) and trial[0] == id(call):
+            self._trial = None
 
 
 def sits_on_sdk(model: Any) -> bool:

@@ -1,23 +1,33 @@
 """Counts a LangChain model that has no client of ours beneath it, from LangChain's messages and usage."""
 
+import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from opentelemetry import context as otel_context
 
 from otel_tokens import engine as engines
 from otel_tokens.calls import driver
 from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.response_body import close_inner
 from otel_tokens.formats import langchain_messages, openai_completions
-from otel_tokens.formats.values import count, mapping, sequence, text
-from otel_tokens.integrations.frameworks.langchain_delegation import holds_client_or_model
+from otel_tokens.formats.values import as_text, count, mapping, mappings, sequence, text
+from otel_tokens.integrations.frameworks.hooks import has_budget
+from otel_tokens.integrations.frameworks.langchain_delegation import (
+    ALWAYS,
+    NEVER,
+    SOMETIMES,
+    Habits,
+    holds_client_or_model,
+)
 from otel_tokens.model import Endpoint, Json, Reply, Request
 from otel_tokens.runtime import finalizers
-from otel_tokens.runtime.guard import fault, warn_once
+from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.lazy_streams import stepped
@@ -32,12 +42,12 @@ _PROVIDERS = {  # LangChain's names, where the conventions have another.
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
-_CAP_FIELDS = ("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "num_predict")
-_MAX_MODELS = 256
-
-
-class _Delegating(WeakKeyDictionary[type, dict[str, bool]]):
-    """By class and model name: True once it has been seen to delegate, False while it has only ever worked alone."""
+_CAP_FIELDS = (
+    *("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "max_tokens_to_sample"),
+    *("max_gen_len", "num_predict", "n_predict", "tokens_to_generate"),
+)
+_BYTES_A_TOKEN = 3  # Few, so that a stream is ended early rather than late.
+_TRIAL_POLL = 0.005
 
 
 class FallbackCall(driver.Adapter):
@@ -45,28 +55,87 @@ class FallbackCall(driver.Adapter):
 
     is_tentative = True
     _exchange: Exchange | None = None
+    _request: Request | None = None
+    _has_waited = False
+    _is_trusted = True  # Until it has run, it may pass for a wrapper.
 
     def __init__(self, method: Any, model: Any, args: Any, kwargs: Json, is_stream: bool) -> None:
         self._method, self._model, self._args, self._kwargs, self._is_stream = method, model, args, kwargs, is_stream
+        self._habits = engines.active.state(Habits) if engines.active else Habits()
+        self._name, self._created = "", time.monotonic()
+        try:
+            if engines.active:
+                is_chat = hasattr(model, "_generate_with_cache")
+                self._request, self._endpoint = _read(model, is_chat, is_stream, args, kwargs)
+                self._name = self._request.model
+        except Exception:
+            fault("reading a request")
 
-    def describe(self, match: object) -> Request:
-        model = self._model
-        request, self._endpoint = _read(
-            model, hasattr(model, "_generate_with_cache"), self._is_stream, self._args, self._kwargs
-        )
-        self._history = engines.active.state(_Delegating).setdefault(type(model), {}) if engines.active else {}
-        self._name = request.model
+    @property
+    def habit(self) -> str | None:
+        return self._habits.of(type(self._model), self._name)
+
+    def learn(self, delegates: bool) -> None:
+        self._habits.learn(type(self._model), self._name, delegates)
+        if delegates:
+            self.end_trial()
+
+    @cached_property
+    def _looks_like_wrapper(self) -> bool:
+        return holds_client_or_model(self._model)
+
+    def _may_be_wrapper(self) -> bool:
+        return self._name == type(self._model).__name__ or self._looks_like_wrapper
+
+    def _must_wait(self, is_async: bool) -> bool:
+        """A limit may not hold for a model that is taken for a wrapper, so one such guess is tried at a time."""
+        try:
+            if not (self._has_waited or (not self.habit and has_budget() and self._may_be_wrapper())):
+                return False
+            if self._habits.start_trial(self):
+                if self.habit:
+                    self.end_trial()
+                return False
+            self._has_waited = True
+            self._is_trusted = self._habits.is_worth_waiting(self._created, is_async)
+            return self._is_trusted
+        except Exception:
+            fault("reading a LangChain model")
+            return False
+
+    def start(self) -> Any:
+        """Return the model's result or stream. The caller then has to `conclude`, and in any case to `end_trial`."""
+        while self._must_wait(is_async=False):
+            time.sleep(_TRIAL_POLL)
+        return driver.send(self)
+
+    def conclude(self, result: Any = None) -> None:
+        """Raises BudgetExceeded, once."""
+        exchange, self._exchange = self._exchange, None
+        try:
+            if exchange:
+                if exchange.lacks_price():
+                    self._habits.learn_unpriced(type(self._model), self._name)
+                if self.may_be_unpriced or self._is_guess:
+                    exchange.raise_if_unchecked(result)
+                exchange.raise_if_cut_short()
+        finally:
+            self.end_trial()
+
+    def end_trial(self) -> None:
+        self._habits.end_trial(self)
+
+    def describe(self, match: object) -> Request | None:
         # A wrapper has no price of its own. The call inside it has, and is admitted in its turn.
-        delegates = self._history.get(self._name)
-        is_nameless = self._name == type(model).__name__
-        self.may_be_unpriced = is_nameless or holds_client_or_model(model) if delegates is None else delegates
-        self.needs_admission = not delegates
-        self._cap_field = next((name for name in _CAP_FIELDS if name in vars(model)), "")
+        habit = self.habit or (None if self._is_trusted else NEVER)
+        self.may_be_unpriced = habit in (ALWAYS, SOMETIMES) if habit else self._may_be_wrapper()
+        self.needs_admission = habit != ALWAYS
+        self._cap_field = next((name for name in _CAP_FIELDS if name in vars(self._model)), "")
         # A wrapper's client can cap the call, so it holds what a capped call would. If the guess is wrong, that
         # still keeps a second reply from passing the limit.
-        self._is_guess = delegates is None and not self._cap_field and holds_client_or_model(model)
+        self._is_guess = not self._cap_field and (habit != NEVER if habit else self._looks_like_wrapper)
         self.can_change_body = bool(self._cap_field) or self._is_guess
-        return request
+        return self._request
 
     def endpoint(self, match: object) -> Endpoint:
         return self._endpoint
@@ -94,16 +163,19 @@ class FallbackCall(driver.Adapter):
                     method = MethodType(method.__func__, model)
         except Exception:
             fault("capping a request")
-        frame = _ModelFrame(exchange, model, self._history, self._name)
-        frame.cap, frame.own_limit, frame.is_unchecked = cap, own_limit, self._is_guess and exchange.is_capped
+        frame = _ModelFrame(exchange, model, self)
+        frame.cap, frame.own_limit = cap, own_limit
+        if self._is_guess and exchange.is_capped:
+            frame.room = _BYTES_A_TOKEN * count(exchange.changes.get("max_tokens"))
         return partial(method, *self._args, **kwargs), frame
-
-    def raise_if_cut_short(self) -> None:
-        if self._exchange:
-            self._exchange.raise_if_cut_short()
 
 
 class AsyncFallbackCall(FallbackCall):
+    async def start(self) -> Any:
+        while self._must_wait(is_async=True):
+            await asyncio.sleep(_TRIAL_POLL)
+        return await driver.send_async(self)
+
     async def send(self, exchange: Exchange | None) -> Any:
         if exchange is None:
             result = self._method(*self._args, **self._kwargs)
@@ -121,13 +193,14 @@ class AsyncFallbackCall(FallbackCall):
 class _ModelFrame(Frame):
     """Current while the model's own code runs. It is the scope's `on_call`, and reports the reply."""
 
-    __slots__ = ("model", "cap", "own_limit", "is_unchecked", "_exchange", "_body", "_delegated", "_history", "_name")
+    __slots__ = ("model", "cap", "own_limit", "room", "_exchange", "_body", "_delegated", "_call")
 
-    def __init__(self, exchange: Exchange, model: Any, history: dict[str, bool], name: str) -> None:
-        self.model, self._exchange, self._history, self._name = model, exchange, history, name
+    def __init__(self, exchange: Exchange, model: Any, call: FallbackCall) -> None:
+        self.model, self._exchange, self._call = model, exchange, call
         self._body: Json = {}
-        self._delegated = self.is_unchecked = False
+        self._delegated = False
         self.cap = self.own_limit = 0
+        self.room = math.inf  # The bytes of reply that a budget has room for, if the model cannot be told.
         super().__init__(current.get()._replace(on_call=self), otel_context.get_current())
 
     def __call__(self, request: Request | None = None) -> None:
@@ -135,27 +208,34 @@ class _ModelFrame(Frame):
         if request and self.cap and request.max_output == self.cap:
             request.max_output = self.own_limit
         self._delegated = True
-        self._learn(True)
         self._exchange.withdraw()
-
-    def _learn(self, delegates: bool) -> None:
-        if len(self._history) >= _MAX_MODELS:
-            self._history.clear()
-        self._history[self._name] = delegates or self._history.get(self._name, False)
+        self._call.learn(delegates=True)
 
     def read(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         finalizers.unfinished.add(self.close)
-        for chunk in start():
+        for chunk in (chunks := start()):
             self._note(chunk)
             yield chunk
+            if self._is_out_of_room():
+                getattr(chunks, "close", bool)()
+                break
         self._body["complete"] = True
 
     async def read_async(self, start: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
         finalizers.unfinished.add(self.close)
-        async for chunk in start():
+        async for chunk in (chunks := start()):
             self._note(chunk)
             yield chunk
+            if self._is_out_of_room():
+                await close_inner(chunks)
+                break
         self._body["complete"] = True
+
+    def _is_out_of_room(self) -> bool:
+        if self.room > 0 or self._delegated:
+            return False
+        self._body.setdefault("metadata", {})["finish_reason"] = "length"
+        return True
 
     def _note(self, chunk: Any) -> None:
         if self._delegated:
@@ -164,13 +244,16 @@ class _ModelFrame(Frame):
             self._exchange.first_chunk()
         try:
             read = langchain_messages.protocol_answer if isinstance(chunk, dict) else langchain_messages.answer
-            langchain_messages.fold(self._body, read(chunk))
+            langchain_messages.fold(self._body, event := read(chunk))
+            if self.room < math.inf:
+                pieces = event["content"], *(call.get("args") for call in mappings(event["calls"]))
+                self.room -= sum(len(as_text(piece).encode(errors="replace")) for piece in pieces if piece)
         except Exception:
             fault("reading a LangChain chunk")
         if isinstance(chunk, dict) and chunk.get("event") == "message-finish":  # Nothing is read past it.
             self._body["complete"] = True
             self.close()
-            self._exchange.raise_if_cut_short()
+            self._call.conclude()
 
     def end(self, error: BaseException | None, result: Any) -> None:
         finalizers.unfinished.discard(self.close)
@@ -185,13 +268,12 @@ class _ModelFrame(Frame):
         except Exception:
             fault("reading a LangChain reply")
             reply = Reply()
+        if reply.final and self._call.habit not in (None, NEVER) and not reply.usage and self.room > 0:
+            self._exchange.withdraw()  # A wrapper that answered by itself this time, as a guard or a cache does.
+            return
+        if reply.final or (self._body and self._call.habit is None):  # An app may leave every stream early.
+            self._call.learn(delegates=False)
         if reply.final:
-            if self._history.get(self._name) and not reply.usage:
-                self._exchange.withdraw()  # A wrapper that answered by itself this time, as a guard or a cache does.
-                return
-            self._learn(False)
-            if self.is_unchecked:
-                warn_once(f"{self._name} looked like a wrapper, so a budget did not bound its first reply.")
             reply.finish_reasons = reply.finish_reasons or ("stop",)
         self._exchange.replied(reply, error)
 

@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from opentelemetry import context as otel_context
 
-from otel_tokens.calls import driver
 from otel_tokens.calls.response_body import close_inner
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.integrations.frameworks.langchain_delegation import sits_on_sdk
@@ -116,13 +115,23 @@ def _calls_itself(model: Any) -> bool:
 def _generate(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
     if _calls_itself(model):
         return wrapped(*args, **kwargs)
-    return driver.send(FallbackCall(wrapped, model, args, kwargs, is_stream=False))
+    call = FallbackCall(wrapped, model, args, kwargs, is_stream=False)
+    try:
+        call.conclude(result := call.start())
+    finally:
+        call.end_trial()
+    return result
 
 
-def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+async def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
     if _calls_itself(model):
-        return wrapped(*args, **kwargs)
-    return driver.send_async(AsyncFallbackCall(wrapped, model, args, kwargs, is_stream=False))
+        return await wrapped(*args, **kwargs)
+    call = AsyncFallbackCall(wrapped, model, args, kwargs, is_stream=False)
+    try:
+        call.conclude(result := await call.start())
+    finally:
+        call.end_trial()
+    return result
 
 
 def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
@@ -130,8 +139,11 @@ def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
         yield from wrapped(*args, **kwargs)
         return
     call = FallbackCall(wrapped, model, args, kwargs, is_stream=True)
-    yield from driver.send(call)
-    call.raise_if_cut_short()
+    try:
+        yield from call.start()
+        call.conclude()
+    finally:
+        call.end_trial()
 
 
 async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
@@ -140,14 +152,17 @@ async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Asy
             yield chunk
         return
     call = AsyncFallbackCall(wrapped, model, args, kwargs, is_stream=True)
-    chunks = await driver.send_async(call)
     try:
-        async for chunk in chunks:
-            yield chunk
+        chunks = await call.start()
+        try:
+            async for chunk in chunks:
+                yield chunk
+        finally:
+            await close_inner(chunks)
+        await call.settled()
+        call.conclude()
     finally:
-        await close_inner(chunks)
-    await call.settled()
-    call.raise_if_cut_short()
+        call.end_trial()
 
 
 _WRAPPERS = {
