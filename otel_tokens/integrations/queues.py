@@ -23,6 +23,8 @@ from otel_tokens.runtime.patching import undo, wrap
 from otel_tokens.scope.current import EMPTY, Scope, WithBlock, current
 
 _MAX_QUEUES = 16  # That one block is remembered to have fed, or one worker to have taken from.
+# Pools carry the scope with each job, and our own queues hold no jobs, so these keep the quicker C type.
+_OWN_THEIR_QUEUES = ("concurrent.futures.", "multiprocessing.", "otel_tokens.")
 
 
 def patch(module: ModuleType) -> None:
@@ -156,6 +158,10 @@ class SimpleQueue(_queue.SimpleQueue, metaclass=_SimpleQueueType):  # type: igno
     """Stands in for the C type, which cannot be patched. It takes no lock, so a finalizer can still call `put`."""
 
     _otel_tokens_mark: object = None  # Set once the queue has been fed inside a block.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_plain = cls is SimpleQueue and sys._getframe(1).f_globals.get("__name__", "").startswith(_OWN_THEIR_QUEUES)
+        return _queue.SimpleQueue.__new__(_queue.SimpleQueue if is_plain else cls, *args, **kwargs)
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         try:

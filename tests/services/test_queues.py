@@ -4,9 +4,11 @@ import asyncio
 import gc
 import multiprocessing
 import queue
+import signal
 import threading
 from abc import ABC
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from uuid import uuid4
 
@@ -180,6 +182,31 @@ def test_a_simple_queue_behaves_as_before(captured):
     assert [item for item in items if item != ("finalized", None)] == list(range(2000)) and len(items) == 4000
     with pytest.raises(queue.Empty):
         jobs.get(timeout=0)
+
+
+def test_a_signal_handler_can_put_while_its_thread_is_in_the_queue(captured):
+    jobs, signals = queue.SimpleQueue(), []
+    before = signal.signal(signal.SIGVTALRM, lambda *_: signals.append(jobs.put(None)))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+    try:
+        with otel_tokens.budget(calls=1):
+            while len(signals) < 20:
+                jobs.put("job")
+                jobs.get()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert jobs.qsize() == len(signals)
+
+
+def test_a_pool_keeps_the_c_type_and_a_subclass_its_arguments(captured):
+    class Named(queue.SimpleQueue):
+        def __init__(self, name):
+            self.name = name
+
+    with ThreadPoolExecutor() as pool:
+        assert type(pool._work_queue) is SIMPLE_QUEUE
+    assert Named("jobs").name == "jobs"
 
 
 def test_a_simple_queue_outlives_the_patches():
