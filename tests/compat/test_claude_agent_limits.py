@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -293,3 +294,12 @@ def test_a_client_that_the_app_closes_in_mid_turn_makes_no_further_call(server, 
     with otel_tokens.budget(calls=3) as budget:
         asyncio.run(app())
     assert len(server.bills) == budget.used.calls == 1
+
+
+@pytest.mark.parametrize("calls", [1, 2, 3])
+def test_the_call_inside_a_search_is_charged_before_the_next_is_admitted(server, captured, ask, calls):
+    server.script(tool_calls=[("WebSearch", {"query": "a failing test"})])
+    ending = nullcontext() if calls == 3 else pytest.raises(otel_tokens.BudgetExceeded)
+    with otel_tokens.budget(calls=calls, usd=0.3) as budget, ending:
+        ask(tools=["WebSearch"], allowed_tools=["WebSearch"])
+    assert len(server.bills) == calls and budget.used.tokens == tokens(server)
