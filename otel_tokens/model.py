@@ -405,6 +405,6 @@ class BudgetEvent(NamedTuple):
     used: float
     needed: float
     action: str
-    reason: str = "limit"  # Or cut_short, unpriced, loop or store_unavailable.
+    reason: str = "limit"  # Or cut_short, unpriced, loop, store_unavailable or uncounted.
     key: str = ""
     per: str = ""

@@ -1,6 +1,5 @@
 """Joins a call to its budgets: estimates its spend, caps it, charges it, and sends out their signals."""
 
-import time
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import Self
 from opentelemetry.context import Context
 
 from otel_tokens.accounting import CallAccounting
-from otel_tokens.budgets import alerts, loops, spend_estimates
+from otel_tokens.budgets import alerts, loops
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
@@ -22,11 +21,11 @@ from otel_tokens.formats import output_caps
 from otel_tokens.model import REPORTED, CallRecord, Json, Reply
 from otel_tokens.runtime.guard import fault, warn_once
 from otel_tokens.scope import current as scope
-from otel_tokens.scope.run_state import RunState, context_under
+from otel_tokens.scope.run_state import RunState
 from otel_tokens.telemetry import budgets as signals
 
 _NO_LIMIT = float("inf")
-_ONE_CALL = (0, 0, 0, 0, 1)
+UNCOUNTED = "uncounted"  # The reason of a warning that a limit does not cover a request.
 
 
 def budgets_over(engine: Engine, current: scope.Scope) -> Sequence[BudgetState]:
@@ -69,7 +68,8 @@ class SignalledReservation(StoreReservation):
         try:
             if run:
                 run.note(event)
-            self._engine.budget_metrics.count(event, agent)
+            if event.reason != UNCOUNTED:  # Alerts take a counted warning to mean that a budget is nearly spent.
+                self._engine.budget_metrics.count(event, agent)
             signals.emit(self._engine.emitter, event, alert.message, self._context, run_id, agent)
         except Exception:
             fault("reporting a budget")
@@ -234,7 +234,7 @@ class Reservation(SignalledReservation):
             if self._kind and turn.source == REPORTED:
                 if self._rejected_cap:  # With the prompt, since the limit may be one on both.
                     self._kind.server.ceiling = self._rejected_cap + sent
-                self._kind.learn(expected, self.output, reply, turn, spend)
+                self._kind.learn(expected, written if self._leeway.is_soft else self.output, reply, turn, spend)
         if reply and self.tightest and not self.is_superseded and self.has_cut(reply):
             needed = expected.amounts(self.output + 1)[self.tightest.limit.unit]
             self._cut = alerts.cut_short(self.tightest, needed, self.output)
@@ -245,25 +245,3 @@ class Reservation(SignalledReservation):
             self.announce(self._cut)
         if reply and call and self._streak is not None:
             self._engine.state(loops.HeldConversations).note(call.request, reply, self._streak)
-
-
-def admit_uncounted(engine: Engine, name: str) -> None:
-    """Report a billed request whose usage we cannot read. Refuse it if a budget is spent, else count one call."""
-    if reservation := _uncounted(engine, name):
-        reservation.reserve("")
-        reservation.settle(_ONE_CALL)
-
-
-async def admit_uncounted_async(engine: Engine, name: str) -> None:
-    if reservation := _uncounted(engine, name):
-        await reservation.reserve_async("")
-        reservation.settle(_ONE_CALL)
-
-
-def _uncounted(engine: Engine, name: str) -> SignalledReservation | None:
-    warn_once(f"uncounted: {name}. Totals and budgets miss what this is billed; a spent budget still refuses it.")
-    current = scope.current.get()
-    if not (budgets := budgets_over(engine, current)):
-        return None
-    place = current.run, context_under(current.run)
-    return SignalledReservation(engine, budgets, spend_estimates.uncounted(), place, time.time_ns() // 1000)

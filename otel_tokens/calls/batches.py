@@ -1,4 +1,7 @@
-"""Batch results: each is charged the first time that this process reads it, at the batch price, and never refused."""
+"""Batch results: each is charged the first time that this process reads it, at the batch price, and never refused.
+
+Those of a batch that was charged at its worst case replace that charge, in the budgets that admitted it.
+"""
 
 from collections.abc import Iterable, Iterator
 from io import BytesIO
@@ -9,10 +12,11 @@ from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.reply_reader import Reader, WholeBody
 from otel_tokens.calls.routes import Match
+from otel_tokens.calls.submissions import AwaitedBatches
 from otel_tokens.engine import Engine
-from otel_tokens.formats.batch_results import Result, inlined, is_result, read_result
+from otel_tokens.formats.batch_results import inlined, is_result, read_outcomes, read_result
 from otel_tokens.formats.parsing import parse_object
-from otel_tokens.model import Endpoint, Reply, Request
+from otel_tokens.model import Endpoint, Json, Reply, Request
 from otel_tokens.runtime.guard import LOCK
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
@@ -41,34 +45,52 @@ class CountedResults:
 
 
 class _Results(Exchange):
+    _lines = _billed_lines = 0  # Read in this response.
+
     def __init__(self, engine: Engine, match: Match, endpoint: Endpoint) -> None:
         super().__init__(engine)
         self._endpoint, self._source = endpoint, (endpoint.host, endpoint.port, match.id)
         self._scope, self._context = current.get()._replace(on_call=None), otel_context.get_current()
+        self._batch = engine.state(AwaitedBatches).get(match.id)
 
-    def count(self, results: Iterable[Result | None]) -> None:
-        counted = self.engine.state(CountedResults)
+    def count(self, lines: Iterable[Json]) -> None:
+        counted, batch = self.engine.state(CountedResults), self._batch
         with Frame(self._scope, self._context):
-            for result in results:
+            for line in lines:
+                result = read_result(line, self._lines)
+                self._lines += 1
+                self._billed_lines += bool(result)
                 if result and counted.add(hash((self._source, result.key))):
                     reply = result.format.read_reply(result.body)
                     reply.tier = "batch"
                     request = Request(result.format, reply.model, ())
-                    Call(self.engine, request, self._endpoint, has_prompt=False).finish(reply)
+                    call = Call(self.engine, request, self._endpoint, has_prompt=False)
+                    call.budgets = () if batch else call.budgets
+                    call.finish(reply)
+                    if batch and call.record:
+                        batch.add(call.record)
+        if batch:
+            batch.settle(is_complete=self._lines >= batch.lines and batch.results >= self._billed_lines)
 
 
 class Status(_Results):
-    """The description of a batch, which may hold its results once it has finished."""
+    """The description of a batch, or a list of them. One that has ended holds its results, or names their file."""
 
     def reader(self, headers: Headers) -> Reader:
-        return WholeBody(lambda body: self.count(inlined(body)))
+        return WholeBody(self._note)
+
+    def _note(self, body: Json) -> None:
+        for outcome in read_outcomes(body):
+            self.engine.state(AwaitedBatches).note(outcome)
+        if lines := inlined(body):
+            self.count(lines)
 
 
 class Download(_Results):
     """A file that may hold results. One of any other kind costs a look at its first line."""
 
     streamed = True
-    _rest, _position, _is_other_file = b"", 0, False
+    _rest, _is_other_file = b"", False
 
     def reader(self, headers: Headers) -> Reader:
         return self
@@ -80,9 +102,9 @@ class Download(_Results):
         self.count(self._read(data, True))
         return Reply()
 
-    def _read(self, data: bytes, is_last: bool) -> Iterator[Result | None]:
+    def _read(self, data: bytes, is_last: bool) -> Iterator[Json]:
         data, self._rest = self._rest + data, b""
-        if self._is_other_file or not (self._position or data.startswith(b"{")):
+        if self._is_other_file or not (self._lines or data.startswith(b"{")):
             self._is_other_file = True
             return
         for line in BytesIO(data):
@@ -91,8 +113,8 @@ class Download(_Results):
                 self._rest = b"" if self._is_other_file else line
                 return
             parsed = parse_object(line)
-            if not (self._position or is_result(parsed)):
+            if not (self._lines or is_result(parsed)):
                 self._is_other_file = True
                 return
-            yield read_result(parsed, self._position)
-            self._position += 1
+            if parsed:  # Else the line is blank, or was cut off.
+                yield parsed

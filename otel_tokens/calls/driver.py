@@ -1,27 +1,18 @@
 """Sends every request that may be billed: admits it, changes it, sends it, observes the response, and finishes."""
 
-from collections.abc import Callable
 from typing import Any
 
 from otel_tokens import engine as engines
-from otel_tokens.calls import background, batches, caches, routes
+from otel_tokens.calls import caches, follow_ups, routes
 from otel_tokens.calls.admission import Leeway
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.counted import CountedExchange
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.hosts import provider_at
 from otel_tokens.calls.uncounted import Uncounted, looks_billed
-from otel_tokens.engine import Engine
 from otel_tokens.formats.hosted_agents import only_stops_work
 from otel_tokens.model import Endpoint, Json, Request
 from otel_tokens.runtime.guard import fault
-
-_FOLLOW_UPS: dict[str, Callable[[Engine, routes.Match, Endpoint], Exchange]] = {
-    routes.POLL: background.Poll,
-    routes.BATCH_RESULTS: batches.Download,
-    routes.BATCH_STATUS: batches.Status,
-    routes.CACHE: caches.Description,
-}
 
 
 class Adapter:
@@ -139,7 +130,7 @@ def _open(adapter: Adapter) -> Exchange | None:
             call = Call(engine, found, adapter.endpoint(match), not adapter.is_traced_elsewhere)
             exchange = CountedExchange(call, adapter.reply_object, adapter.is_tentative)
         elif match and match.route.follow_up:
-            exchange = _FOLLOW_UPS[match.route.follow_up](engine, match, adapter.endpoint(match))
+            exchange = follow_ups.exchange_for(engine, match, found or "", adapter.endpoint(match), adapter.body)
         elif found:
             exchange = Uncounted(engine, found)
         else:

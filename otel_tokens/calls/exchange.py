@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from threading import get_ident
 from typing import Any, Self
 
-from otel_tokens.calls.admission import Leeway, admit_uncounted, admit_uncounted_async
+from otel_tokens.calls.admission import Leeway
 from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.reply_reader import Reader
 from otel_tokens.engine import Engine
@@ -35,17 +35,14 @@ class Exchange:
     sender = 0  # The thread that is sending it now.
     _deferred: tuple[Callable[[], object], ...] = ()
 
-    def __init__(self, engine: Engine, uncounted: str = "") -> None:
-        """`uncounted` names a request that is billed in a way that we cannot read."""
-        self.engine, self._uncounted = engine, uncounted
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
 
     def admit(self, leeway: Leeway) -> None:
-        if self._uncounted:
-            admit_uncounted(self.engine, self._uncounted)
+        """Raises BudgetExceeded."""
 
     async def admit_async(self, leeway: Leeway) -> None:
-        if self._uncounted:
-            await admit_uncounted_async(self.engine, self._uncounted)
+        pass
 
     def __enter__(self) -> None:
         self.sender, self._token = get_ident(), in_flight.set(self)

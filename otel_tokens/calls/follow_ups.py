@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from otel_tokens.calls import background, batches, caches, routes
+from otel_tokens.calls import background, batch_files, batches, caches, metered, routes, submissions
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.engine import Engine
 from otel_tokens.model import Endpoint, Json
@@ -19,4 +19,10 @@ def exchange_for(
     engine: Engine, match: routes.Match, uncounted: str, endpoint: Endpoint, body: Callable[[], Json | None]
 ) -> Exchange:
     """`uncounted` is the request's name if it is billed."""
-    return _LISTENERS[match.route.follow_up](engine, match, endpoint)
+    if (kind := match.route.follow_up) == routes.BATCH:
+        return submissions.Submission(engine, match, endpoint, body)
+    if kind == routes.BATCH_FILE:
+        return batch_files.Upload(engine, endpoint, body() or {})
+    if kind == routes.METERED:
+        return metered.Metered(engine, uncounted, endpoint, body)
+    return _LISTENERS[kind](engine, match, endpoint)

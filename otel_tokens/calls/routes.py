@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Whose API a route belongs to.
 OPENAI, ANTHROPIC, GOOGLE, AWS, COHERE, OLLAMA = "openai", "anthropic", "google", "aws", "cohere", "ollama"
 POLL, BATCH_RESULTS, BATCH_STATUS, CACHE = "poll", "batch results", "batch status", "cache"
+BATCH, BATCH_FILE, METERED = "batch", "batch file", "metered"
 
 
 class Route(NamedTuple):
@@ -26,7 +27,7 @@ class Route(NamedTuple):
     # A module of `formats`, and the name in it unless that is FORMAT. Of several, the body's shape picks one.
     format: str = ""
     uncounted: str = ""  # What to call it if it is billed and has no format, or a body that the format cannot count.
-    follow_up: str = ""  # What its response tells about other calls.
+    follow_up: str = ""  # What it tells about other calls, or about its own cost.
     method: str = "POST"
     streams: bool = False  # The path asks for a stream, and the body does not.
     # The path is telling enough on any host. One with a format always is, if the format recognises the body.
@@ -73,18 +74,21 @@ ROUTES = (
         "/audio/transcriptions",
         "openai_transcriptions",
         "OpenAI transcriptions in a format that has no usage (text, srt, vtt)",
+        follow_up=METERED,
     ),
     Route(OPENAI, "/responses/{id}", follow_up=POLL, method="GET", on_any_host=True),
     Route(OPENAI, "/responses/{id}/cancel", follow_up=POLL, on_any_host=True),
     Route(OPENAI, "/files/{id}/content", follow_up=BATCH_RESULTS, method="GET"),
+    Route(OPENAI, "/files", follow_up=BATCH_FILE),
+    Route(OPENAI, "/batches", uncounted="OpenAI batches, until their output files are read", follow_up=BATCH),
+    Route(OPENAI, "/batches /batches/{id}", follow_up=BATCH_STATUS, method="GET"),
+    Route(OPENAI, "/audio/speech", uncounted="OpenAI speech", follow_up=METERED),
+    Route(OPENAI, "/audio/translations", uncounted="OpenAI audio translation", follow_up=METERED),
     *_uncounted(
         OPENAI,
         {
-            "OpenAI speech": "/audio/speech",
-            "OpenAI audio translation": "/audio/translations",
             "OpenAI image variations": "/images/variations",
             "OpenAI video generation": "/videos /videos/edits /videos/extensions /videos/{id}/remix",
-            "OpenAI batches, until their output files are read": "/batches",
             "OpenAI assistants runs": "/threads/runs /threads/{id}/runs /runs/{id}/submit_tool_outputs",
             "OpenAI hosted agents": "/agents/sessions /agents/sessions/{id}/events /agents/automations "
             "/agents/automations/{id}/invocations /agents/automations/{id}/resume",
@@ -100,10 +104,10 @@ ROUTES = (
     Route(ANTHROPIC, "/v1/messages /publishers/anthropic/models/{model}:rawPredict", "anthropic_messages"),
     Route(ANTHROPIC, "/publishers/anthropic/models/{model}:streamRawPredict", "anthropic_messages", streams=True),
     Route(ANTHROPIC, "/messages/batches/{id}/results", follow_up=BATCH_RESULTS, method="GET", on_any_host=True),
+    Route(ANTHROPIC, "/v1/messages/batches", "", "Anthropic batches, until their results are read", BATCH),
     *_uncounted(
         ANTHROPIC,
         {
-            "Anthropic batches, until their results are read": "/v1/messages/batches",
             "Anthropic hosted agents": "/v1/sessions /v1/sessions/{id}/events /v1/deployments /v1/deployments/{id}/run "
             "/v1/deployments/{id}/unpause /v1/dreams",
             "Anthropic text completions": "/v1/complete",
@@ -117,7 +121,14 @@ ROUTES = (
     Route(GOOGLE, "/interactions/{id}", follow_up=POLL, method="GET", on_any_host=True),
     Route(GOOGLE, "/interactions/{id}/cancel", follow_up=POLL, on_any_host=True),
     Route(GOOGLE, "/files/{id}:download", follow_up=BATCH_RESULTS, method="GET"),
-    Route(GOOGLE, "/batches/{id}", follow_up=BATCH_STATUS, method="GET"),
+    Route(GOOGLE, "/batches /batches/{id}", follow_up=BATCH_STATUS, method="GET"),
+    Route(GOOGLE, "/{model}:batchGenerateContent", "", "Gemini batches, until their results are read", BATCH),
+    Route(
+        GOOGLE,
+        "/{model}:asyncBatchEmbedContent /batchPredictionJobs",
+        uncounted="Gemini embedding batches and Vertex AI batch jobs",
+        follow_up=BATCH,
+    ),
     Route(GOOGLE, "/cachedContents", uncounted="creating and storing Gemini caches", follow_up=CACHE),
     Route(GOOGLE, "/cachedContents/{id}", follow_up=CACHE, method="GET"),
     Route(GOOGLE, "/cachedContents/{id}", follow_up=CACHE, method="PATCH"),
@@ -126,8 +137,6 @@ ROUTES = (
         {
             "Google video generation": ":predictLongRunning",
             "other publishers' models on Vertex AI": ":rawPredict :streamRawPredict",
-            "Gemini batches, until their results are read": ":batchGenerateContent",
-            "Gemini embedding batches and Vertex AI batch jobs": ":asyncBatchEmbedContent /batchPredictionJobs",
             "Gemini tuning": "/tuningJobs /tunedModels",
             "indexing for Gemini file search": ":importFile :uploadToFileSearchStore",
             "Gemini agent triggers": "/triggers /triggers/{id}/executions",
@@ -146,6 +155,7 @@ ROUTES = (
     *_invoke_model("TEXT", models=r"titan-t(ext|g1)"),  # Its shortest body is also that of an embedding.
     *_invoke_model("LLAMA CHAT", models="llama"),
     *_invoke_model("CLAUDE NOVA CHAT COMMAND_R EMBEDDINGS TEXT"),
+    Route(AWS, "/model-invocation-job", uncounted="Amazon Bedrock batch jobs", follow_up=BATCH),
     *_uncounted(
         AWS,
         {
@@ -155,7 +165,7 @@ ROUTES = (
             "/agenticRetrieveStream",
             "Amazon Bedrock reranking": "/rerank",
             "Amazon Bedrock guardrail checks": "/version/{id}/apply /guardrail-checks/invoke",
-            "Amazon Bedrock batch and video jobs": "/model-invocation-job /async-invoke",
+            "Amazon Bedrock video jobs": "/async-invoke",
             "Amazon Bedrock speech sessions": "/invoke-with-bidirectional-stream",
         },
     ),
@@ -176,6 +186,10 @@ ROUTES = (
 )
 UNKNOWN = Route("", "")  # Any other POST to a provider's host. Its body says whether it looks billed.
 _FREE = re.compile(r"token|moderation", re.IGNORECASE)  # These take a model and a prompt too.
+# An app's own API may well have /responses or /v1/messages, but hardly one of these.
+_ONLY_FOR_MODELS = re.compile(
+    r"(/chat/completions|/v1/(completions|embeddings)|:\w*(Content|Contents|Predict)|/model/.+/(converse|invoke)[\w-]*)$"
+)
 _GRPC_METHODS = {
     "Gemini over gRPC": rb"/google\.ai\.generativelanguage\.\w+\.\w+/\w*(Generate|Embed|Predict)",
     "Vertex AI over gRPC": rb"/google\.cloud\.aiplatform\.\w+\.PredictionService/\w*(Generate|Embed|Predict|Chat)",
@@ -239,6 +253,11 @@ def find(method: str, path: str, api: str = "") -> Match | None:
                 formats = tuple(map(_load, route.format.split()))
                 match = Match(route, word, model, groups.get("id", ""), formats, match if formats else None)
     return match
+
+
+def is_only_for_models(path: str) -> bool:
+    """Return whether a route with a format shows a model call by its path alone, on any host."""
+    return bool(_ONLY_FOR_MODELS.search(path))
 
 
 def unknown(method: str, path: str) -> Match | None:

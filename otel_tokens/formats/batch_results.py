@@ -12,7 +12,7 @@ from otel_tokens.formats import (
     openai_images,
     openai_responses,
 )
-from otel_tokens.formats.values import mapping, mappings, text
+from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import Format, Json
 
 _OPENAI_OBJECTS: dict[str, Format] = {
@@ -21,6 +21,14 @@ _OPENAI_OBJECTS: dict[str, Format] = {
     "text_completion": openai_completions.FORMAT,
     "list": openai_embeddings.FORMAT,
 }
+_OPENAI_ENDINGS = ("completed", "failed", "expired", "cancelled")
+
+
+class Outcome(NamedTuple):
+    batch_id: str
+    file_id: str  # Of its results.
+    lines: int  # In that file, or 0 if it has one for each request.
+    is_unbilled: bool  # It has ended without a result.
 
 
 class Result(NamedTuple):
@@ -48,7 +56,26 @@ def read_result(line: Json, position: int) -> Result | None:
     return None
 
 
-def inlined(operation: Json) -> Iterator[Result | None]:
-    output = mapping(mapping(operation.get("metadata")).get("output")) or mapping(operation.get("response"))
-    for position, line in enumerate(mappings(mapping(output.get("inlinedResponses")).get("inlinedResponses"))):
-        yield read_result(line, position)
+def inlined(operation: Json) -> list[Json]:
+    """Return the lines of results that the description of a Gemini batch holds."""
+    return mappings(mapping(_output(operation).get("inlinedResponses")).get("inlinedResponses"))
+
+
+def id_of(described: Json) -> str:
+    """Return the id of a batch or a file, from the server's description of it."""
+    described = mapping(described.get("file")) or described
+    return text(described.get("id") or described.get("name")).rpartition("/")[2]
+
+
+def read_outcomes(body: Json) -> Iterator[Outcome]:
+    """Read the description of a batch, or a list of them, from OpenAI or Gemini."""
+    for batch in mappings(body.get("data") or body.get("operations")) or [body]:
+        file = text(batch.get("output_file_id") or _output(batch).get("responsesFile")).rpartition("/")[2]
+        lines = count(mapping(batch.get("request_counts")).get("completed"))
+        has_ended = batch.get("status") in _OPENAI_ENDINGS
+        has_failed = text(mapping(batch.get("metadata")).get("state")) == "BATCH_STATE_FAILED"
+        yield Outcome(id_of(batch), file, lines, (has_ended or has_failed) and not (file or lines or inlined(batch)))
+
+
+def _output(operation: Json) -> Json:
+    return mapping(mapping(operation.get("metadata")).get("output")) or mapping(operation.get("response"))

@@ -126,7 +126,9 @@ def _entry(listed: types.ModelPrice) -> Entry:
             for step in price.tiers:
                 longer.setdefault(step.start, {"above": step.start})[key] = step.price
             price = price.base
-        if listed_key in _FEES:
+        if listed_key == "input_mchars":
+            entry["fees"]["character"] = price / 1000
+        elif listed_key in _FEES:
             entry["fees"][_FEES[listed_key]] = price
         else:
             entry[key] = price

@@ -1,5 +1,7 @@
 import asyncio
 import inspect
+import io
+import wave
 
 import pytest
 
@@ -84,7 +86,7 @@ def warnings_in(caplog):
 
 @each(BILLED)
 def test_a_billed_route_is_reported_once(server, captured, caplog, sdk, name, way):
-    with otel_tokens.budget(tokens=1000):
+    with otel_tokens.budget(tokens=1000, strict=False):
         for _ in range(2):
             send(server, BILLED[sdk][name], sdk, way)
     [warning] = warnings_in(caplog)
@@ -124,3 +126,48 @@ def test_a_spent_budget_refuses_a_realtime_session(server, spent, caplog, kind):
         asyncio.run(app())
     assert server.received == []
     assert "live sessions" in warnings_in(caplog)[0]
+
+
+def recording(seconds):
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 1, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(8000 * seconds - 100))
+    return "talk.wav", file.getvalue()
+
+
+PRICED = {  # Each costs $0.003.
+    "speech": lambda c: c.audio.speech.create(model="tts-1", voice="alloy", input="Hello you." * 20),
+    "translation": lambda c: c.audio.translations.create(model="whisper-1", file=recording(30)),
+    "srt": lambda c: c.audio.transcriptions.create(model="whisper-1", file=recording(30), response_format="srt"),
+}
+
+
+@pytest.mark.parametrize("way", ["sync", "async"])
+@pytest.mark.parametrize("name", PRICED)
+def test_a_dollar_limit_stops_a_loop_of_requests_whose_price_is_known(server, captured, name, way):
+    events = []
+    with pytest.raises(otel_tokens.BudgetExceeded), otel_tokens.budget(usd=0.01, on_event=events.append) as budget:
+        for _ in range(5):
+            send(server, PRICED[name], "openai", way)
+    assert (len(server.received), budget.used.usd, budget.used.calls) == (3, pytest.approx(0.009), 3)
+    assert {event.reason for event in events} == {"limit"}
+
+
+def test_a_budget_is_told_once_of_each_kind_whose_cost_it_misses(server, captured):
+    dollars, calls = [], []
+    with otel_tokens.budget(usd=1, on_event=dollars.append), otel_tokens.budget(calls=99, on_event=calls.append):
+        for name in ("video", "video", "reports no usage"):
+            send(server, BILLED["openai"][name], "openai", "sync")
+    assert ([(event.kind, event.reason, event.unit) for event in dollars], calls) == (
+        [("warning", "uncounted", "usd")] * 2,
+        [],
+    )
+    assert len(captured.named("budget.warning")) == 2
+    assert not any(point.value for point in captured.metric("otel_tokens.budget.trips"))
+
+
+def test_a_rejected_request_is_not_charged(server, captured):
+    server.script(status=429)
+    with otel_tokens.budget(usd=1) as budget, pytest.raises(Exception, match="429"):
+        PRICED["speech"](server.openai())
+    assert (budget.used.calls, budget.used.usd, budget.balance().held.usd) == (0, 0, 0)

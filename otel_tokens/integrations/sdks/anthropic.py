@@ -38,7 +38,8 @@ class _Request(StainlessRequest):
 
     def needs_preparing(self) -> bool:
         """In recent releases the body reaches `request` raw, with generators and model objects in it."""
-        return hasattr(self.client, "_copy_and_prepare") and _is_model_call(self.options)
+        match = hasattr(self.client, "_copy_and_prepare") and route_of(self.options.method, self.options.url, self.api)
+        return bool(match and (match.route.format or match.route.follow_up == routes.BATCH))
 
     def take_prepared(self, options: Any) -> None:
         vars(options)[_PREPARED], self.options = True, options

@@ -3,6 +3,7 @@
 Its `_request` is hooked for what only the SDK knows: the route behind a gateway's URL, and which attempts are one call.
 """
 
+import json
 from copy import copy
 from importlib import import_module
 from types import ModuleType
@@ -11,15 +12,21 @@ from typing import Any
 from otel_tokens.calls import driver, routes
 from otel_tokens.calls.endpoints import endpoint_at
 from otel_tokens.calls.exchange import Exchange
+from otel_tokens.formats.batch_requests import UPLOAD
 from otel_tokens.integrations import other_instrumentation
 from otel_tokens.model import Endpoint, Json
+from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import wrap
+
+_UPLOAD_ROUTE = routes.Match(routes.Route(routes.GOOGLE, "", follow_up=routes.BATCH_FILE), "files")
 
 
 def patch(module: ModuleType) -> None:
     wrap(module, "BaseApiClient._build_request", _note_path)
     wrap(module, "BaseApiClient._request", lambda *call: driver.send(_Request(*call)))
     wrap(module, "BaseApiClient._async_request", lambda *call: driver.send_async(_Request(*call)))
+    wrap(module, "BaseApiClient.upload_file", lambda *call: driver.send(_Upload(*call)))
+    wrap(module, "BaseApiClient.async_upload_file", lambda *call: driver.send_async(_AsyncUpload(*call)))
 
 
 def _note_path(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -57,3 +64,35 @@ class _Request(driver.Adapter):
     def reply_object(result: Any, body: Json | None) -> Any:
         """Build the SDK's reply from the body. The SDK has had no chance to parse it."""
         return import_module("google.genai.types").GenerateContentResponse._from_response(response=body, kwargs={})
+
+
+class _Upload(driver.Adapter):
+    """A file goes up in pieces, to an address that the server makes up, so only the SDK sees it whole."""
+
+    def __init__(self, wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
+        self._wrapped, self._client, self._args, self._kwargs = wrapped, client, args, kwargs
+
+    def route(self) -> routes.Match:
+        return _UPLOAD_ROUTE
+
+    def endpoint(self, match: routes.Match | None) -> Endpoint:
+        return endpoint_at(self._client._http_options.base_url or "", "gcp.gemini")
+
+    def body(self) -> Json:
+        return {UPLOAD: self._args[0] if self._args else self._kwargs.get("file_path")}
+
+    def send(self, exchange: Exchange | None) -> Any:
+        return self._reported(self._wrapped(*self._args, **self._kwargs), exchange)
+
+    def _reported(self, response: Any, exchange: Exchange | None) -> Any:
+        try:
+            if exchange and (reader := exchange.reader({})):
+                reader.finish(json.dumps(response.json).encode())
+        except Exception:
+            fault("reading a response")
+        return response
+
+
+class _AsyncUpload(_Upload):
+    async def send(self, exchange: Exchange | None) -> Any:
+        return self._reported(await self._wrapped(*self._args, **self._kwargs), exchange)

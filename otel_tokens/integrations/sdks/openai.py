@@ -5,6 +5,7 @@ from functools import lru_cache
 from types import ModuleType
 
 from otel_tokens.calls import routes
+from otel_tokens.formats.batch_requests import UPLOAD
 from otel_tokens.formats.openai_transcriptions import AUDIO_SECONDS
 from otel_tokens.integrations.sdks.audio_uploads import seconds_in
 from otel_tokens.integrations.sdks.stainless import StainlessRequest, patch_clients
@@ -28,7 +29,10 @@ class _Request(StainlessRequest):
         if "/images/" in self.options.url:
             # Uploads are never read, so each counts as an image that has not been seen before.
             return body | {"images": [{"file_id": os.urandom(8).hex()} for _ in files]}
-        if self.options.url.endswith("/transcriptions"):
+        if self.options.url.endswith("/files") and body.get("purpose") == "batch":
+            file = dict(files).get("file")
+            return {UPLOAD: file[1] if isinstance(file, tuple) else file}
+        if self.options.url.endswith(("/transcriptions", "/translations")):
             return body | {AUDIO_SECONDS: sum(seconds_in(upload) for name, upload in files if name == "file")}
         return body
 

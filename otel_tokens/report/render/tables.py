@@ -172,6 +172,8 @@ def _trip(event: BudgetEvent) -> str:
     limit = price(event.limit) if event.unit == "usd" else plural(event.limit, event.unit.replace("_", " ")[:-1])
     used = f"{show(event.used)} of {limit}{f' per {event.per}' if event.per else ''} used"
     outcome = "went ahead" if event.action == "warn" else "was refused"
+    if event.reason == "uncounted":
+        return "it does not cover the cost of uncounted calls"
     if event.reason in _UNCHECKED:
         return f"{_UNCHECKED[event.reason]}, and a call {outcome}"
     if event.reason == "cut_short":
