@@ -89,7 +89,8 @@ INTEGRATIONS = {
 # These also carry other traffic. They get light hooks, which import the engine at the first request for a model.
 CLIENTS = (
     *("httpx", "httpx2", "requests.sessions", "aiohttp", "http.client", "urllib.request", "urllib3.connectionpool"),
-    *("tornado.httpclient", "niquests.async_session"),
+    *("tornado.httpclient", "niquests.async_session", "aiosonic.client", "pycurl"),
+    *("curl_cffi.curl", "curl_cffi.aio", "curl_cffi.requests.session"),
     *("botocore.client", "botocore.auth", "aiobotocore.client", "grpc._channel", "grpc.aio._channel"),
     *("opentelemetry.trace", "opentelemetry.sdk.trace"),
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),

@@ -5,10 +5,11 @@ so an app that never calls a model pays for neither. That is also why these are 
 30 ms.
 """
 
+import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from otel_tokens.calls import routes
@@ -19,6 +20,14 @@ from otel_tokens.runtime.marks import OWN_SPAN
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
 _AGENT_SPANS = ("invoke_agent", "invoke_workflow", "execute_tool", "invoke_swarm", "invoke_graph", "workflow.run")
 _MAX_SIGNERS = 32
+# libcurl's numbers for its options. Some imply a method.
+_CURL_URL, _CURL_METHOD, _CURL_BODIES = 10002, 10036, (10015, 10165)
+_CURL_METHODS = {47: "POST", 10015: "POST", 10165: "POST", 10024: "POST", 10269: "POST", 46: "PUT", 80: "GET"}
+_CURL_OPTIONS = "_otel_tokens_options"
+# We count their requests, whose transfers may start later or on another thread.
+_COUNTED_CURL_USERS = ("tornado.", "curl_cffi.requests.")
+# What is in flight while a hook sends a request that it has judged, so that one beneath, which sees less, keeps out.
+JUDGED = SimpleNamespace(sender=0)
 
 # The app's latest botocore signers for Bedrock, by access key and region. They are kept here since the first comes
 # before the engine does.
@@ -50,9 +59,10 @@ def _httpx(client: Any, request: Any, *_: Any, **__: Any) -> bool:
     return _is_of_interest(request.method, url.host, url.path, request.headers)
 
 
-def _aiohttp(session: Any, method: str, url: Any, **_: Any) -> bool:
+def _aiohttp(session: Any, method: str, url: Any, headers: Any = None, **_: Any) -> bool:
     url = str(url)
-    return _url_is_of_interest(method.upper(), url if "://" in url else f"{session._base_url}/{url}")
+    host, path = host_and_path(url if "://" in url else f"{session._base_url}/{url}")
+    return _is_of_interest(method.upper(), host, path, isinstance(headers, dict) and headers)
 
 
 def _urllib(opener: Any, fullurl: Any, data: Any = None, *_: Any, **__: Any) -> bool:
@@ -65,10 +75,57 @@ def _urllib3(pool: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
     return _is_of_interest(method, pool.host, url.partition("?")[0])
 
 
+def _is_outermost() -> bool:
+    """Beneath a request that is in flight, it is another hooked client that calls."""
+    above = in_flight.get()
+    return above is None or not (above is JUDGED or above.sender)
+
+
 def _http_client(connection: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
-    """Under a request that is in flight, it is urllib or its like that calls."""
     host = connection._tunnel_host or connection.host
-    return in_flight.get() is None and _is_of_interest(method, host, url.partition("?")[0])
+    return _is_outermost() and _is_of_interest(method, host, url.partition("?")[0])
+
+
+def _curl_session(session: Any, method: str, url: str, *_: Any, **__: Any) -> bool:
+    return _url_is_of_interest(method.upper(), url if "://" in url else f"{session.base_url}/{url}")
+
+
+def _aiosonic(client: Any, url: str, method: str = "GET", *_: Any, **__: Any) -> bool:
+    return _url_is_of_interest(method.upper(), url)
+
+
+def _note_curl_option(curl: Any, option: int, value: Any = None) -> bool:
+    """libcurl does not give a handle's options back."""
+    if option in _CURL_METHODS or option in (_CURL_URL, _CURL_METHOD):
+        known = dict(getattr(curl, _CURL_OPTIONS, ()))  # A duplicated handle may share them.
+        if option == _CURL_URL and sys._getframe(2).f_globals["__name__"].startswith(_COUNTED_CURL_USERS):
+            known.pop(option, None)
+        elif option not in _CURL_METHODS:
+            known[option] = value.decode("latin-1") if isinstance(value, bytes) else value
+        elif value:
+            known |= {"method": _CURL_METHODS[option], "body": value if option in _CURL_BODIES else known.get("body")}
+        setattr(curl, _CURL_OPTIONS, known)
+    return False
+
+
+def _forget_curl_options(curl: Any) -> bool:
+    setattr(curl, _CURL_OPTIONS, {})
+    return False
+
+
+def curl_request(curl: Any) -> tuple[str, str, object]:
+    """Return the method, the URL and the body, if it was given whole, that a handle of libcurl is set to send."""
+    get = getattr(curl, _CURL_OPTIONS, {}).get
+    url = get(_CURL_URL) or ""
+    return get(_CURL_METHOD) or get("method", "GET"), url if "://" in url else f"http://{url}", get("body")
+
+
+def _curl(curl: Any, *_: Any, **__: Any) -> bool:
+    return _is_outermost() and _url_is_of_interest(*curl_request(curl)[:2])
+
+
+def _curl_multi(multi: Any, curl: Any) -> bool:
+    return _curl(curl)
 
 
 def _tornado(client: Any, request: Any, *_: Any, method: str = "GET", **__: Any) -> bool:
@@ -122,6 +179,11 @@ _HTTPX = (
     _Hook("Client._send_handling_auth", _httpx, "http.httpx.send"),
     _Hook("AsyncClient._send_handling_auth", _httpx, "http.httpx.send_async"),
 )
+_CURL = (
+    _Hook("Curl.setopt Curl.setopt_string Curl.unsetopt", _note_curl_option, ""),
+    _Hook("Curl.reset", _forget_curl_options, ""),
+    _Hook("Curl.perform Curl.perform_rb Curl.perform_rs", _curl, "http.unread.perform"),
+)
 # By how the module's name ends, since DSPy holds a copy of lm15 and every Stainless SDK has a `_base_client`.
 _HOOKS = {
     "httpx": _HTTPX,
@@ -129,7 +191,18 @@ _HOOKS = {
     "requests.sessions": (_Hook("Session.send", _request_object, "http.requests.send"),),
     "aiohttp": (_Hook("ClientSession._request", _aiohttp, "http.aiohttp.send"),),
     "urllib.request": (_Hook("OpenerDirector.open", _urllib, "http.urllib.send"),),
-    "http.client": (_Hook("HTTPConnection.request", _http_client, "http.http_client.send"),),
+    "http.client": (
+        _Hook("HTTPConnection.request", _http_client, "http.http_client.send"),
+        _Hook("HTTPConnection.putrequest", _http_client, "http.unread.put_request"),
+    ),
+    "pycurl": (*_CURL, _Hook("CurlMulti.add_handle AsyncCurlMulti.add_handle", _curl_multi, "http.unread.add_handle")),
+    "curl_cffi.curl": _CURL,
+    "curl_cffi.aio": (_Hook("AsyncCurl.add_handle", _curl_multi, "http.unread.add_handle"),),
+    "curl_cffi.requests.session": (
+        _Hook("Session.request", _curl_session, "http.by_arguments.send_by_curl"),
+        _Hook("AsyncSession.request", _curl_session, "http.by_arguments.send_by_curl_async"),
+    ),
+    "aiosonic.client": (_Hook("HTTPClient.request", _aiosonic, "http.by_arguments.send_by_aiosonic"),),
     "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
     "tornado.httpclient": (_Hook("AsyncHTTPClient.fetch", _tornado, "http.tornado.send"),),
     "niquests.async_session": (_Hook("AsyncSession.send", _request_object, "http.niquests.send_async"),),
@@ -167,6 +240,9 @@ _applied: dict[Callable[..., Any], tuple[type, str, Any]] = {}  # Each hook's cl
 
 def patch(module: ModuleType) -> None:
     ending = next(ending for ending in _HOOKS if module.__name__.endswith(ending))
+    if ending == "pycurl":
+        _make_patchable(module, "Curl")
+        _make_patchable(module, "CurlMulti")
     for hook in _HOOKS[ending]:
         for number, path in enumerate(hook.methods.split()):
             class_name, _, name = path.partition(".")
@@ -176,6 +252,14 @@ def patch(module: ModuleType) -> None:
                 from otel_tokens.runtime.patching import warn_of_missing
 
                 warn_of_missing(f"{module.__name__}.{path}")
+
+
+def _make_patchable(module: Any, name: str) -> None:
+    """Put a subclass in the place of a class that is written in C, whose methods cannot be replaced."""
+    original = getattr(module, name)
+    subclass = type(name, (original,), {"__slots__": (), "__module__": module.__name__})
+    _applied[subclass] = module, name, original
+    setattr(module, name, subclass)
 
 
 def restore() -> None:

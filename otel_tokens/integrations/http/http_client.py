@@ -24,6 +24,13 @@ def send(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> None:
             _keep_for_getresponse(connection, response)
 
 
+def address_on(connection: Any, target: str) -> str:
+    host, port = connection.host, connection.port
+    if connection._tunnel_host:
+        host, port = connection._tunnel_host, connection._tunnel_port
+    return outgoing.address_of("https" if connection.default_port == 443 else "http", host, port, target)
+
+
 def _keep_for_getresponse(connection: Any, outcome: Any) -> None:
     def forget() -> None:
         del connection.getresponse, connection.close
@@ -47,12 +54,7 @@ class _Request(outgoing.LooseRequest):
     def __init__(
         self, wrapped: Any, connection: Any, method: str, url: str, body: Any = None, headers: Any = EMPTY, **more: Any
     ) -> None:
-        host, port = connection.host, connection.port
-        if connection._tunnel_host:
-            host, port = connection._tunnel_host, connection._tunnel_port
-        super().__init__(
-            method, outgoing.address_of("https" if connection.default_port == 443 else "http", host, port, url)
-        )
+        super().__init__(method, address_on(connection, url))
         self._target, self._content, self._headers = url, body, headers
         self._wrapped, self._connection, self._options = wrapped, connection, more
 

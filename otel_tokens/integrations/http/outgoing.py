@@ -10,11 +10,13 @@ from otel_tokens.calls import driver, routes
 from otel_tokens.calls.endpoints import api_of, endpoint_at, provider_on
 from otel_tokens.calls.exchange import Exchange, enclosing_exchange
 from otel_tokens.calls.hosts import host_and_path, provider_at
+from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.response_body import inflated
 from otel_tokens.formats.parsing import parse_object
 from otel_tokens.integrations import other_instrumentation
+from otel_tokens.integrations.clients import JUDGED
 from otel_tokens.integrations.http import aws_signatures, uploads
-from otel_tokens.model import EMPTY, Endpoint, Json
+from otel_tokens.model import EMPTY, Endpoint, Json, Request
 from otel_tokens.runtime.guard import fault, warn_once
 
 LENGTH_HEADERS = ("content-length", "transfer-encoding")
@@ -28,7 +30,7 @@ class Outgoing(driver.Adapter):
     new_headers: Mapping[str, str] = EMPTY  # To send with changed content.
     _body: Json | None = None
     _buffered: bytes | None = None  # The content of a body that came as a file or in pieces.
-    _is_compressed = False
+    _is_compressed = _was_read_ahead = False
     _response: Any = None  # To the last attempt, which the driver may replace with another.
 
     def __init__(self, method: str, address: str) -> None:
@@ -85,6 +87,20 @@ class Outgoing(driver.Adapter):
         self._body = content if content and isinstance(content, dict) else None
         return self._body
 
+    def is_opaque(self) -> bool:
+        """Return whether it has a body that we could not look into."""
+        content = self.content()
+        return not (self._was_read_ahead or isinstance(content, bytes | bytearray | memoryview | str | dict | None))
+
+    def describe(self, match: routes.Match | None) -> Request | str | None:
+        found = super().describe(match)
+        if found is None and match and match.formats and routes.is_only_for_models(self.path) and self.is_opaque():
+            return self.unread_name(match)
+        return found
+
+    def unread_name(self, match: routes.Match | None) -> str:
+        return f"{match.name if match else 'model'} requests to {self.endpoint(match).host} that we cannot read"
+
     def is_upload(self) -> bool:
         """Return whether the body is a file or an iterator that may hold a model call's JSON."""
         if not uploads.is_streamed(self.content(), isinstance(self, AsyncOutgoing)):
@@ -95,7 +111,7 @@ class Outgoing(driver.Adapter):
     @contextmanager
     def replaying(self, upload: uploads.Upload | uploads.AsyncUpload) -> Iterator[None]:
         """Have the client send an upload that we have read from, in place of the app's object."""
-        own, self._buffered = self.content(), upload.content
+        own, self._buffered, self._was_read_ahead = self.content(), upload.content, True
         if upload.is_used:
             self.set_content(upload)
         try:
@@ -196,12 +212,11 @@ class AsyncOutgoing(Outgoing):
 
 def send(outgoing: Outgoing) -> Any:
     if (exchange := enclosing_exchange()) is None:
-        if not outgoing.is_upload():
-            return driver.send(outgoing)
-        upload = uploads.Upload(outgoing.content())
-        upload.read_ahead()
-        with outgoing.replaying(upload):
-            return driver.send(outgoing)
+        token = in_flight.set(JUDGED)
+        try:
+            return _send_own(outgoing)
+        finally:
+            in_flight.reset(token)
     if not outgoing.belongs_to(exchange):
         return outgoing.send(None)
     exchange.readmit()
@@ -213,6 +228,15 @@ def send(outgoing: Outgoing) -> Any:
         raise
     finally:
         exchange.awaits_http = True
+
+
+def _send_own(outgoing: Outgoing) -> Any:
+    if not outgoing.is_upload():
+        return driver.send(outgoing)
+    upload = uploads.Upload(outgoing.content())
+    upload.read_ahead()
+    with outgoing.replaying(upload):
+        return driver.send(outgoing)
 
 
 async def send_async(outgoing: AsyncOutgoing) -> Any:

@@ -47,7 +47,7 @@ class _Request(outgoing.AsyncOutgoing):
         return outgoing.in_lower_case(self._request.headers.items())
 
     def content(self) -> object:
-        return self._request.body
+        return self._request.body_producer or self._request.body
 
     def transmit(self, content: bytes | None) -> Any:
         request = self._request if content is None and not self.callbacks else copy(self._request)

@@ -1,0 +1,68 @@
+"""Clients whose responses we cannot follow: libcurl's own interface, and http.client used header by header.
+
+A model call through them is reported as uncounted, and a spent budget refuses it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from otel_tokens.calls import routes
+from otel_tokens.calls.exchange import Exchange
+from otel_tokens.integrations.clients import curl_request
+from otel_tokens.integrations.http import http_client, outgoing
+from otel_tokens.model import EMPTY, Request
+
+_RESPONSE_CODE, _REQUEST_SIZE = 0x200002, 0x20000C  # libcurl's numbers.
+
+
+def put_request(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
+    given = dict(zip(("method", "url"), args, strict=False)) | kwargs
+    address = http_client.address_on(connection, given["url"])
+    return outgoing.send(_Request(partial(wrapped, *args, **kwargs), given["method"], address, None))
+
+
+def perform(wrapped: Any, curl: Any, args: Any, kwargs: Any) -> Any:
+    return outgoing.send(_Transfer(partial(wrapped, *args, **kwargs), curl))
+
+
+def add_handle(wrapped: Any, multi: Any, args: Any, kwargs: Any) -> Any:
+    curl = (*args, *kwargs.values())[0]
+    return outgoing.send(_Request(partial(wrapped, *args, **kwargs), *curl_request(curl)))
+
+
+class _Request(outgoing.LooseRequest):
+    _headers = EMPTY
+
+    def __init__(self, begin: Callable[[], Any], method: str, address: str, content: object) -> None:
+        super().__init__(method, address)
+        self._begin, self._content = begin, content
+
+    def is_opaque(self) -> bool:
+        return self._content is None
+
+    def describe(self, match: routes.Match | None) -> str | None:
+        found = super().describe(match)
+        return self.unread_name(match) if isinstance(found, Request) else found
+
+    def send(self, exchange: Exchange | None) -> Any:
+        return self._begin()
+
+
+class _Transfer(_Request):
+    """It has ended when the library returns, so we can tell whether it was billed."""
+
+    def __init__(self, begin: Callable[[], Any], curl: Any) -> None:
+        super().__init__(begin, *curl_request(curl))
+        self._curl = curl
+
+    def send(self, exchange: Exchange | None) -> Any:
+        try:
+            return self._begin()
+        finally:
+            with suppress(Exception):  # A handle that is closed has sent nothing.
+                if exchange and (status := self._curl.getinfo(_RESPONSE_CODE)) >= 300:
+                    exchange.rejected(status)
+                elif exchange and self._curl.getinfo(_REQUEST_SIZE):
+                    exchange.answered()
