@@ -55,6 +55,7 @@ INTEGRATIONS = {
     "agents": "frameworks.openai_agents",
     "langchain_mcp_adapters.tools": "frameworks.langchain_mcp",
     "autogen_agentchat.teams._group_chat._base_group_chat": "frameworks.autogen",
+    "agent_framework.observability": "frameworks.agent_framework",
     "crewai": "frameworks.crewai",
     "llama_index.core.agent.workflow": "frameworks.llama_index",
     "pydantic_ai.agent": "frameworks.pydantic_ai",

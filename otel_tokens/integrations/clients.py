@@ -173,6 +173,7 @@ class _Hook(NamedTuple):
     methods: str  # With spaces between them. A release may lack all but the first.
     is_of_interest: Callable[..., bool]  # Takes the method's own arguments.
     adapter: str  # Our wrapper for the requests that are, as module.function.
+    follows_subclasses: bool = False  # Also hook those that override the method, as Strands has a tracer do.
 
 
 _HTTPX = (
@@ -215,7 +216,10 @@ _HOOKS = {
         _Hook("SyncAPIClient.request", _stainless, "sdks.stainless.send"),
         _Hook("AsyncAPIClient.request", _stainless, "sdks.stainless.send_async"),
     ),
-    "opentelemetry.trace": (_Hook("NoOpTracer.start_span", _span, "frameworks.adoption.start_span"),),
+    "opentelemetry.trace": (
+        _Hook("NoOpTracer.start_span", _span, "frameworks.adoption.start_span", follows_subclasses=True),
+        _Hook("NoOpTracer.start_as_current_span", _span, "frameworks.adoption.start_as_current_span"),
+    ),
     "opentelemetry.sdk.trace": (_Hook("Tracer.start_span", _span, "frameworks.adoption.start_span"),),
     "grpc._channel": (
         _Hook(
@@ -248,6 +252,8 @@ def patch(module: ModuleType) -> None:
             class_name, _, name = path.partition(".")
             if hasattr(holder := getattr(module, class_name, None), name):
                 _apply(holder, name, hook)
+                if hook.follows_subclasses:
+                    _follow_subclasses(holder, name, hook)
             elif not (number or ending == "._base_client"):  # Other libraries have a module of that name too.
                 from otel_tokens.runtime.patching import warn_of_missing
 
@@ -269,6 +275,17 @@ def restore() -> None:
         hooked, (holder, name, original) = _applied.popitem()
         if vars(holder).get(name) is hooked:
             setattr(holder, name, original)
+
+
+def _follow_subclasses(holder: Any, name: str, hook: _Hook) -> None:
+    def follow(kind: type, /, **options: Any) -> None:
+        super(holder, kind).__init_subclass__(**options)
+        if name in vars(kind) and getattr(holder, name) in _applied:
+            _apply(kind, name, hook)
+
+    for kind in holder.__subclasses__():
+        follow(kind)
+    holder.__init_subclass__ = classmethod(follow)
 
 
 def _apply(holder: Any, name: str, hook: _Hook) -> None:
