@@ -12,8 +12,9 @@ from otel_tokens.budgets import alerts, loops
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.budgets.ledger import NOTHING, minus
-from otel_tokens.budgets.reservation import StoreReservation
+from otel_tokens.budgets.ledger import LAST, NOTHING, minus
+from otel_tokens.budgets.planning import NO_HOLDS, Room, shortfall
+from otel_tokens.budgets.reservation import Standings, Steps, StoreReservation
 from otel_tokens.budgets.spend_estimates import SpendEstimate
 from otel_tokens.calls import worst_case
 from otel_tokens.engine import Engine
@@ -78,6 +79,17 @@ class SignalledReservation(StoreReservation):
                 on_event(event)
             except Exception as error:
                 warn_once(f"the on_event callback of budget {event.name!r} raised {type(error).__name__}.")
+
+
+class SpentCheck(SignalledReservation):
+    """Refuses if a limit is used up. It holds nothing, and neither waits for calls in flight nor counts their holds."""
+
+    def _begin(self, model: str) -> Steps:
+        standings: Standings = {}
+        yield from self._look(LAST, standings)
+        self._judge_errors(list(standings.values()))
+        rooms = [Room(each._replace(held=NOTHING), NO_HOLDS) for each in standings.values() if not each.error]
+        self._refuse([self._no_room(status) for room in rooms if (status := shortfall(room, self.expected))])
 
 
 class Reservation(SignalledReservation):
@@ -187,6 +199,11 @@ class Reservation(SignalledReservation):
         further = copy(self)
         further._cut = None
         return further
+
+    def spent_check(self) -> SpentCheck:
+        """Return the check to make before the server bills a further response for this call."""
+        least = SpendEstimate(1, min(1, self.expected.input_cost), likely=1, least=1, most=1)
+        return SpentCheck(self._engine, self.budgets, least, (self._run, self._context), self.since)
 
     def has_cut(self, reply: Reply) -> bool:
         """Whether it was our cap that ended the reply, and not a lower one of the server's."""

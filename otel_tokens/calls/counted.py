@@ -10,7 +10,7 @@ from opentelemetry import context as otel_context
 
 from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls import unchecked
-from otel_tokens.calls.admission import Leeway, Reservation
+from otel_tokens.calls.admission import Leeway, Reservation, SpentCheck
 from otel_tokens.calls.background import AwaitedBills
 from otel_tokens.calls.call import Call
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -276,6 +276,9 @@ class CountedExchange(Exchange):
 
     def withdraw(self) -> None:
         self._call.cancel()
+
+    def spent_check(self) -> SpentCheck | None:
+        return self._call.reservation.spent_check() if self._call.reservation else None
 
     def is_cut_short(self) -> bool:
         self._do_deferred()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from threading import get_ident
 from typing import Any, Self
 
-from otel_tokens.calls.admission import Leeway
+from otel_tokens.calls.admission import Leeway, SpentCheck
 from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.reply_reader import Reader
 from otel_tokens.engine import Engine
@@ -109,6 +109,10 @@ class Exchange:
 
     def withdraw(self) -> None:
         """Forget the request, because something inside it is being counted in its place."""
+
+    def spent_check(self) -> SpentCheck | None:
+        """Return the check to make of its budgets, if it has any, before the server bills a further response."""
+        return None
 
     def is_cut_short(self) -> bool:
         return False

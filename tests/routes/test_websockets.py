@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import openai
 import pytest
@@ -41,7 +41,7 @@ class SocketServer:
         with suppress(ConnectionClosed):
             for message in socket:
                 self.received.append(request := json.loads(message))
-                events = self.events(request, len(self.received))
+                events = self.events({"model": "gpt-5"} | request, len(self.received))
                 for event in self.plans.popleft()(events) if self.plans else events:
                     if event is None:
                         return socket.close(1011)
@@ -118,6 +118,47 @@ def test_a_response_that_the_server_starts_by_itself(server, captured):
         read_reply(connection)
         read_reply(connection)
     assert [call.usage.input_tokens for call in captured.calls] == [100, 200]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("in_store", [False, True])
+def test_a_spent_budget_ends_a_server_that_goes_on_by_itself(server, captured, tmp_path, is_async, in_store):
+    server.scripts += [Script(input=400)] * 6
+    further = (event for number in range(2, 7) for event in server.events({"model": "gpt-5"}, number))
+    server.plans.append(lambda events: [*events, *further])
+    store = {"store": f"sqlite:///{tmp_path}/budget.sqlite", "key": "a"} if in_store else {}
+
+    def app():
+        with server.client().responses.connect() as connection:
+            connection.response.create(model="gpt-5", input="Hello")
+            with pytest.raises(otel_tokens.BudgetExceeded):
+                [read_reply(connection) for _ in range(6)]
+            with pytest.raises(ConnectionClosed):
+                connection.send({"type": "ping"})
+
+    async def async_app():
+        async with server.client(openai.AsyncOpenAI).responses.connect() as connection:
+            await connection.response.create(model="gpt-5", input="Hello")
+            with pytest.raises(otel_tokens.BudgetExceeded):
+                while len(captured.calls) < 6:
+                    await connection.recv()
+            with pytest.raises(ConnectionClosed):
+                await connection.send({"type": "ping"})
+
+    with otel_tokens.budget(tokens=1000, **store):
+        asyncio.run(async_app()) if is_async else app()
+    assert [call.source for call in captured.calls] == ["reported"] * 3 + ["estimated"]
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_steering_is_refused_only_by_a_spent_budget(server, captured, calls):
+    with otel_tokens.budget(calls=calls), server.client().responses.connect() as connection:
+        connection.response.create(model="gpt-5", input="Hello")
+        steer = {"type": "response.steer", "previous_response_id": read_reply(connection).response.id, "input": "No"}
+        with pytest.raises(otel_tokens.BudgetExceeded) if calls == 1 else nullcontext():
+            connection.send(steer)
+            read_reply(connection)
+    assert len(server.received) == len(captured.calls) == calls
 
 
 def test_a_request_that_is_turned_down_is_not_charged(server, captured):

@@ -111,6 +111,8 @@ class _Lane:
     waiting: deque[Exchange] = field(default_factory=deque)
     exchange: Exchange | None = None  # The one that is being answered, or was last.
     body: Json | None = None  # Its reply so far.
+    response_id: str = ""
+    is_unasked: bool = False  # The server has just started that response by itself.
 
     def finish(self, error: BaseException | None = None) -> None:
         body, self.body = self.body, None
@@ -121,12 +123,17 @@ class _Lane:
 class _Message(driver.Adapter):
     def __init__(self, socket: "_Socket", send: Callable[[Any], Any], message: Any) -> None:
         self._socket, self._send, self._message = socket, send, message
+        self._event = _event_of(message)
+
+    def steered(self) -> Exchange | None:
+        """Return the exchange whose response this message steers, which makes the server start a further one."""
+        is_steering = self._event.get("type") == "response.steer"
+        return self._socket.exchange_of(text(self._event.get("previous_response_id"))) if is_steering else None
 
     def endpoint(self, match: object) -> Endpoint:
         return self._socket.endpoint
 
     def describe(self, match: object) -> Request | None:
-        self._event = _event_of(self._message)
         if self._event.get("type") != "response.create":
             return None
         request = openai_responses.read_request(self._event)
@@ -158,6 +165,9 @@ class _Socket:
         if lane.body and "error" in lane.body:
             lane.finish()
 
+    def exchange_of(self, response_id: str) -> Exchange | None:
+        return next((lane.exchange for lane in list(self._lanes.values()) if lane.response_id == response_id), None)
+
     @contextmanager
     def _sending(self, message: Any, args: Any, kwargs: Any) -> Iterator[_Message]:
         try:
@@ -166,7 +176,8 @@ class _Socket:
             self.refusals.append(refusal)
             raise
 
-    def _take(self, message: Any) -> None:
+    def _take(self, message: Any) -> Exchange | None:
+        """Return the exchange of a response that the server starts by itself with this message."""
         try:
             event = _event_of(message)
             name = text(event.get("stream_id"))
@@ -178,9 +189,13 @@ class _Socket:
                         del self._lanes[name]
         except Exception:
             fault("reading a stream")
-            return
+            return None
         if ended:
             ended.raise_if_cut_short(event.get("response"))
+        if not (lane and lane.is_unasked):
+            return None
+        lane.is_unasked = False
+        return lane.exchange
 
     def _advance(self, lane: _Lane, event: Json) -> Exchange | None:
         """Return the exchange that this event ends, if any."""
@@ -190,10 +205,10 @@ class _Socket:
             if lane.waiting:
                 lane.exchange = lane.waiting.popleft()
             elif lane.exchange:  # Steering makes the server start a further response by itself.
-                lane.exchange = lane.exchange.answered()
+                lane.exchange, lane.is_unasked = lane.exchange.answered(), True
             else:
                 return None
-            lane.body = {}
+            lane.body, lane.response_id = {}, text(response.get("id"))
             lane.exchange.first_chunk()
         if lane.body is not None:
             openai_responses.fold(lane.body, event)
@@ -203,6 +218,12 @@ class _Socket:
             return None
         lane.finish()
         return lane.exchange
+
+    def _close_at_once(self) -> Any:
+        """Nothing else stops the server. Its answer is not awaited, as it would come behind unread messages."""
+        socket: Any = self._socket()
+        socket.close_timeout = 0
+        return socket.close()
 
     def _failed(self, error: Exception) -> None:
         """A timeout or a cancelled read loses nothing: the reply can still be read."""
@@ -221,6 +242,8 @@ class _Socket:
 class _SyncSocket(_Socket):
     def send(self, message: Any, *args: Any, **kwargs: Any) -> Any:
         with self._sending(message, args, kwargs) as outgoing:
+            if (steered := outgoing.steered()) and (check := steered.spent_check()):
+                check.reserve("")
             return driver.send(outgoing)
 
     def recv(self, *args: Any, **kwargs: Any) -> Any:
@@ -229,7 +252,12 @@ class _SyncSocket(_Socket):
         except Exception as error:
             self._failed(error)
             raise
-        self._take(message)
+        if (unasked := self._take(message)) and (check := unasked.spent_check()):
+            try:
+                check.reserve("")
+            except BudgetExceeded:
+                self._close_at_once()
+                raise
         return message
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
@@ -240,6 +268,8 @@ class _SyncSocket(_Socket):
 class _AsyncSocket(_Socket):
     async def send(self, message: Any, *args: Any, **kwargs: Any) -> Any:
         with self._sending(message, args, kwargs) as outgoing:
+            if (steered := outgoing.steered()) and (check := steered.spent_check()):
+                await check.reserve_async("")
             return await driver.send_async(outgoing)
 
     async def recv(self, *args: Any, **kwargs: Any) -> Any:
@@ -248,7 +278,12 @@ class _AsyncSocket(_Socket):
         except Exception as error:
             self._failed(error)
             raise
-        self._take(message)
+        if (unasked := self._take(message)) and (check := unasked.spent_check()):
+            try:
+                await check.reserve_async("")
+            except BudgetExceeded:
+                await self._close_at_once()
+                raise
         return message
 
     async def close(self, *args: Any, **kwargs: Any) -> Any:
