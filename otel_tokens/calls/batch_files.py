@@ -1,7 +1,7 @@
 """Files of batch requests that this process uploads. The batch that follows names its file only by an id."""
 
-import asyncio
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -34,7 +34,7 @@ def needs_a_bound(budgets: Sequence[BudgetState]) -> bool:
 async def off_the_loop(work: Callable[[], object]) -> None:
     """Sizing a large batch takes seconds."""
     if running_loop():
-        await asyncio.to_thread(work)
+        await sys.modules["asyncio"].to_thread(work)
     else:  # Trio.
         work()
 

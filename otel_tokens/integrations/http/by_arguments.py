@@ -16,6 +16,7 @@ from otel_tokens.model import Reply
 from otel_tokens.runtime.patching import Wrapper
 
 _BODIES = ("json", "content", "data")  # The first that is given is sent.
+_LOST_BY_CURL = (18, 28, 52, 56)  # Cut off or timed out. Newer releases say whether the request was sent.
 _LOST_BY_AIOSONIC = ("RequestTimeout", "ConnectionDisconnected")
 
 
@@ -91,7 +92,7 @@ class _CurlRequest(_Request):
         if exchange and (response := getattr(error, "response", None)) is not None:
             if response.status_code >= 300:
                 exchange.rejected(response.status_code)
-            elif getattr(response, "request_size", 0):
+            elif getattr(response, "request_size", getattr(error, "code", 0) in _LOST_BY_CURL):
                 exchange.answered().replied(Reply(final=False), error)
 
     def observe(self, response: Any, exchange: Exchange) -> Any:
