@@ -9,8 +9,7 @@ import openai
 import pytest
 
 import otel_tokens
-from otel_tokens import BudgetExceeded, engine
-from otel_tokens.calls.admission import admit_uncounted
+from otel_tokens import BudgetExceeded
 from tests.budgets.support import attribute, chat, eventually, holds_nothing, prompt
 from tests.support.model_server import Script
 
@@ -186,13 +185,14 @@ def test_every_enclosing_budget_applies_and_a_refusal_leaves_no_hold(budget, cli
 
 
 def test_a_route_that_cannot_be_counted(budget, client, server):
+    server.script(body=b"sound")
     server.script(input=90, output=10)
     with budget(tokens=100) as limited:
-        admit_uncounted(engine.active, "speech")
+        client.audio.speech.create(model="test-voice", voice="alloy", input="Hello")
         assert limited.used == (0, 0, 0, 0, 1)
         chat(client)
         with pytest.raises(BudgetExceeded):
-            admit_uncounted(engine.active, "speech")
+            client.audio.speech.create(model="test-voice", voice="alloy", input="Hello")
     assert limited.used.calls == 2
 
 
