@@ -230,7 +230,7 @@ class Format:
     trailer: bytes = b""  # The line that ends a stream after its last content. Clients often read no further.
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True, gc=False):
     total: int
     input: int | None = None  # The input's share of the total.
     cached_rate: int | None = None  # Per token read from the cache; None when the model has no such price.

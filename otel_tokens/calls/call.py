@@ -13,17 +13,20 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.admission import Leeway, Reservation, budgets_over
 from otel_tokens.engine import Engine
 from otel_tokens.formats import mcp_names
-from otel_tokens.model import ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
+from otel_tokens.model import EMPTY, ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
-from otel_tokens.scope.run_state import RunState, context_under, labels_under, note_closed, note_open
+from otel_tokens.scope.labels import with_ambient
+from otel_tokens.scope.run_state import RunState, context_under, note_closed, note_open
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content, names
 from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
+
+_CLIENT = SpanKind.CLIENT
 
 
 class Call:
@@ -55,11 +58,11 @@ class Call:
         self.engine, self.request, self.endpoint = engine, request, endpoint
         self._is_exported = is_exported
         self._scope = scope = current.get()
-        run = scope.run
+        self._run = run = scope.run
         self._context = context_under(run)
-        self._labels = labels_under(run, engine.settings, self._context)
+        self._labels = with_ambient(run.all_labels if run else EMPTY, engine.settings, self._context)
         self._started, self._clock = time.time_ns(), time.perf_counter()
-        self._unfinished = [True]  # Popped by whichever way out comes first.
+        self._unfinished = iter((True,))  # Taken by whichever way out comes first.
         self.budgets = budgets_over(engine, scope)
         self._attributes: Attributes = {}
         self._conversation_id = scope.conversation_id or request.conversation_id
@@ -75,7 +78,7 @@ class Call:
 
     def prepare_admission(self, leeway: Leeway) -> Reservation:
         """Return the reservation to make of `budgets`."""
-        place = self._scope.run, self._context
+        place = self._run, self._context
         return Reservation(self.engine, self.budgets, self._accounting, leeway, place, self._started // 1000)
 
     def prepare_resending(self, reply: Reply | None, failure: str, is_sdk_retry: bool) -> Reservation | None:
@@ -123,9 +126,9 @@ class Call:
             await self.reservation.written()
 
     def start_span(self, is_sending: bool = False) -> OpenSpan:
-        request, emitter, run = self.request, self.engine.emitter, self._scope.run
+        request, emitter, run = self.request, self.engine.emitter, self._run
         name, self._opening = call_spans.opening(request.format.operation, request.model, self.endpoint)
-        span = emitter.start(name, self._context, self._opening, SpanKind.CLIENT, self._started, self._is_exported)
+        span = emitter.start(name, self._context, self._opening, _CLIENT, self._started, self._is_exported)
         self._span = span
         try:
             self._is_recorded = span.is_recording()
@@ -134,7 +137,8 @@ class Call:
                 self._attributes = call_spans.requested(
                     request, self.endpoint, self._accounting.estimate, self._conversation_id, run_id, agent
                 )
-                add_labels(self._attributes, self._labels)
+                if self._labels:
+                    add_labels(self._attributes, self._labels)
                 if self._waited:
                     self._attributes[names.BUDGET_WAITED] = self._waited
                 if emitter.captures_content and request.format.operation != "embeddings":
@@ -154,18 +158,12 @@ class Call:
 
     def cancel(self) -> None:
         """Forget a call whose span has not started."""
-        if self._is_first_to_end():
+        if next(self._unfinished, False):
             self._settle(None)
-
-    def _is_first_to_end(self) -> bool:
-        try:
-            return self._unfinished.pop()
-        except IndexError:
-            return False
 
     def finish(self, reply: Reply | None, failure: str = "") -> None:
         """`reply` is None when nothing was billed. `failure` is the type of an error."""
-        if not self._is_first_to_end():
+        if not next(self._unfinished, False):
             return
         duration = time.perf_counter() - self._clock if self._duration is None else self._duration
         failure = failure or (reply.error if reply else "")
@@ -188,7 +186,7 @@ class Call:
         self._content = None
 
     def _account(self, reply: Reply, duration: float, failure: str) -> None:
-        request, run = self.request, self._scope.run
+        request, run = self.request, self._run
         is_whole = reply.finish_reasons or reply.pending or (reply.usage and reply.final)
         if self.reservation and not (is_whole or reply.error) and (failure or request.stream or not reply.final):
             record = self._probable_record(self.reservation, reply, duration, bool(failure))
@@ -225,7 +223,7 @@ class Call:
             fault("settling a budget")
 
     def _emit(self, reply: Reply | None, context: Context, duration: float, failure: str) -> None:
-        emitter, run, record = self.engine.emitter, self._scope.run, self.record
+        emitter, run, record = self.engine.emitter, self._run, self.record
         measured = CallMeasurements(
             opening=self._opening,
             agent=run.name if run else "",

@@ -78,7 +78,10 @@ def send(adapter: Adapter) -> Any:
     """Return or raise what the library does. The only exception of ours is BudgetExceeded."""
     if (exchange := _open(adapter)) is None:
         return adapter.send(None)
-    if exchange.needs_preparing and adapter.needs_admission:
+    if not exchange.needs_preparing:
+        with exchange:
+            return adapter.send(exchange)
+    if adapter.needs_admission:
         exchange.admit(adapter.leeway())
     with exchange:
         while True:
@@ -98,7 +101,10 @@ async def send_async(adapter: Adapter) -> Any:
     """The same, for an adapter whose `send` returns an awaitable."""
     if (exchange := _open(adapter)) is None:
         return await adapter.send(None)
-    if exchange.needs_preparing and adapter.needs_admission:
+    if not exchange.needs_preparing:
+        with exchange:
+            return await adapter.send(exchange)
+    if adapter.needs_admission:
         await exchange.admit_async(adapter.leeway())
     with exchange:
         while True:

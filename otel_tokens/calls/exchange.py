@@ -22,7 +22,7 @@ class Exchange:
     """
 
     changes: Json = {}  # noqa: RUF012  # The body's fields to send in place of the app's.
-    needs_preparing = True  # False: `admit` would have nothing to do.
+    needs_preparing = True  # False: it is neither admitted, changed nor sent again.
     is_streamed = False
     is_capped = False  # A budget has lowered the reply's limit.
     hides_usage = False  # We asked for the stream's usage, so the app must not see that event.

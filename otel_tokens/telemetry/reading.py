@@ -238,7 +238,7 @@ def _check(turn: CallRecord) -> None:
         usage.reasoning_tokens,
         turn.context_tokens,
         turn.window,
-        *[amount // 10**6 for amount in cost if amount],
+        *[amount // 10**6 for amount in (cost.total, cost.input, cost.cached_rate) if amount],
         *turn.categories.values(),
         *turn.sections.values(),
     )

@@ -75,7 +75,7 @@ def encode(turn: CallRecord) -> str:
     else:
         fields = _Fields()
     if turn.cost:
-        _, fields.input_cost, fields.cached_rate, _ = turn.cost
+        fields.input_cost, fields.cached_rate = turn.cost.input, turn.cost.cached_rate
     if turn.called:
         fields.called = turn.called[:_MAX_CALLED]
     return as_json((VERSION, fields)).decode()
