@@ -34,7 +34,7 @@ class Sizes:
         if REASONING in self.totals:
             self.spent = self._spent_reasoning()
             expected -= 0 if sizer.keeps_reasoning else self.spent
-        if base.server and base.sizer is sizer and _goes_on(aligned):
+        if base.server and base.sizer is sizer and not (aligned.dropped and _starts_anew(aligned)):
             expected += base.server
         self.expected = round(expected) if expected > 0 else 0
 
@@ -147,9 +147,9 @@ class Sizes:
         self.resized = True
 
 
-def _goes_on(aligned: Alignment) -> bool:
+def _starts_anew(aligned: Alignment) -> bool:
     """What the provider added is likely to come again while the tools and the end of the history are still there."""
-    return not any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
+    return any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
 
 
 def _recount(aligned: Alignment) -> list[Block]:

@@ -31,22 +31,19 @@ _TRACED = RESULTS | {ASSISTANT, TOOL_CALLS, USER}
 class LineIndex:
     """For each long line, the block that showed it last."""
 
-    __slots__ = ("_sources", "_waiting", "_waiting_size")
+    __slots__ = ("_sources", "_waiting", "_waiting_size", "weight")
 
     def __init__(self) -> None:
         self._sources: dict[int, int] = {}
         self._waiting: list[Block] = []
         self._waiting_size = 0
+        self.weight = 0  # Roughly the bytes that it keeps alive.
 
     def copy(self) -> "LineIndex":
         twin = LineIndex()
         twin._sources, twin._waiting, twin._waiting_size = self._sources.copy(), self._waiting, self._waiting_size
+        twin.weight = self.weight
         return twin
-
-    @property
-    def weight(self) -> int:
-        """Roughly the bytes that it keeps alive."""
-        return 80 * len(self._sources) + self._waiting_size
 
     def trace(self, fresh: Sequence[Block], allowance: int) -> list[Echo] | None:
         """Read new blocks in order, up to `allowance` characters. Return None if no result had lines to compare."""
@@ -72,6 +69,7 @@ class LineIndex:
                 compared = compared or (len(lines) >= _LINES_IN_AN_ECHO and block.category in RESULTS)
         if done < len(queue) or self._waiting:
             self._keep_waiting(queue[done:])
+        self.weight = 80 * len(self._sources) + self._waiting_size
         return echoes if echoes or compared else None
 
     def quotes_in(self, reply: Sequence[Part]) -> list[Echo]:

@@ -8,6 +8,7 @@ from otel_tokens.model import Json
 
 _MAX_COUNT = 10**12
 _NUMBERS = (int, float)
+_is_dict = dict.__instancecheck__
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str, skipkeys=True).encode
@@ -24,7 +25,7 @@ def sequence(value: Any) -> list[Any]:
 
 
 def mappings(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, (list, tuple)) else []
+    return [*filter(_is_dict, value)] if isinstance(value, (list, tuple)) else []
 
 
 def text(value: Any) -> str:
