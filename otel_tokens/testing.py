@@ -56,7 +56,7 @@ class CapturedCall(CallRecord):
         call = cls(**asdict(turn))
         if turn.cost:
             call.cost = Dollars(turn.cost.total / PICO)
-            vars(call.cost).update(turn.cost._asdict())
+            vars(call.cost).update(asdict(turn.cost))
         return call
 
 

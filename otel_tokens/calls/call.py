@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from copy import copy
 
 from msgspec.structs import replace
-from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from otel_tokens.accounting import CallAccounting
@@ -131,7 +130,7 @@ class Call:
         span = emitter.start(name, self._context, self._opening, _CLIENT, self._started, self._is_exported)
         self._span = span
         try:
-            self._is_recorded = span.is_recording()
+            self._is_recorded = span.is_sampled or bool(span.sinks)
             if self._is_recorded or emitter.content_in_events:
                 run_id, agent = (run.id, run.name) if run else ("", "")
                 self._attributes = call_spans.requested(
@@ -177,7 +176,7 @@ class Call:
             self._settle(reply)
         try:
             if not span.is_suppressed:
-                self._emit(reply, span.context, duration, failure)
+                self._emit(reply, span, duration, failure)
         except Exception:
             fault("recording a call")
         span.end(self._attributes, failure, self._started + round(duration * 1e9))
@@ -222,14 +221,14 @@ class Call:
         except Exception:
             fault("settling a budget")
 
-    def _emit(self, reply: Reply | None, context: Context, duration: float, failure: str) -> None:
+    def _emit(self, reply: Reply | None, span: OpenSpan, duration: float, failure: str) -> None:
         emitter, run, record = self.engine.emitter, self._run, self.record
         measured = CallMeasurements(
             opening=self._opening,
             agent=run.name if run else "",
             labels=self._labels,
             label_keys=self.engine.settings.metric_labels,
-            context=context,
+            context=span.context if span.is_sampled else None,
             seconds=duration,
             error=failure,
             first_chunk=self.first_chunk,
@@ -245,7 +244,13 @@ class Call:
                 call_spans.add_unbilled(self._attributes, self._accounting.expected_categories())
         if self._content is not None:
             content.emit(
-                emitter, context, self._attributes, self._opening, self._content, self.request.format, reply or Reply()
+                emitter,
+                span.context,
+                self._attributes,
+                self._opening,
+                self._content,
+                self.request.format,
+                reply or Reply(),
             )
 
     def resume(self) -> "Call":

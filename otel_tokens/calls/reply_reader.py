@@ -38,7 +38,7 @@ class ReplyReader:
         return self.read(parse_embeddings(data) if self._format.operation == "embeddings" else parse_object(data))
 
     def read(self, body: Json) -> Reply:
-        """Read a body that has been parsed."""
+        """Read a body that has been parsed. It may be the SDK's, and is not changed."""
         reply = self._format.read_reply(body)
         if reply.truncated:
             reply.truncated_body = body

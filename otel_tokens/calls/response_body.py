@@ -14,7 +14,7 @@ from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
 from otel_tokens.calls.framings import frame_edges, in_any_encoding
-from otel_tokens.calls.reply_reader import Reader
+from otel_tokens.calls.reply_reader import Reader, ReplyReader
 from otel_tokens.formats.openai_common import USAGE_MARKER, is_usage_event
 from otel_tokens.model import Reply
 from otel_tokens.runtime import finalizers
@@ -32,11 +32,11 @@ _GZIP = b"\x1f"  # No text starts with this byte.
 _MAX_INFLATED_BYTES = 2**26
 
 
-def read_whole(exchange: Exchange, headers: Headers, data: bytes) -> bytes:
-    """Report a body that has been read already, and return it as the app should see it."""
+def read_whole(exchange: Exchange, headers: Headers, data: bytes, parsed: object = None) -> bytes:
+    """Report a body that has been read already, and may have been `parsed`. Return it as the app should see it."""
     exchange = exchange.answered()
     if reader := exchange.reader(headers):
-        exchange.replied(_reply_in(reader, data))
+        exchange.replied(_reply_in(reader, data, parsed))
     return _without_usage(data) if exchange.hides_usage else data
 
 
@@ -216,8 +216,10 @@ def inflated(data: bytes) -> bytes:
         return b""
 
 
-def _reply_in(reader: Reader, data: bytes) -> Reply:
+def _reply_in(reader: Reader, data: bytes, parsed: object = None) -> Reply:
     try:
+        if type(parsed) is dict and type(reader) is ReplyReader:
+            return reader.read(parsed)
         return reader.finish(inflated(data) if data.startswith(_GZIP) else data)
     except Exception:
         fault("reading a reply")

@@ -7,6 +7,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
 
 from otel_tokens.telemetry import names
+from otel_tokens.telemetry.histograms import Histogram, Measurement
 from otel_tokens.telemetry.spans import Attributes
 
 MAX_SERIES = 500  # Combinations of names and error type. Later ones are counted under "other".
@@ -33,7 +34,7 @@ TIMED_OPERATIONS: dict[object, _Metric] = {
 
 class OperationDuration(Struct):
     opening: Attributes  # Those that its span started with.
-    context: Context
+    context: Context | None  # Of its span, if that was sampled.
     seconds: float
     error: str
 
@@ -41,17 +42,12 @@ class OperationDuration(Struct):
 class Durations:
     def __init__(self, meter: Meter) -> None:
         self._histograms = {
-            operation: meter.create_histogram(
-                name,
-                "s",
-                f"Duration of {operation} operations.",
-                explicit_bucket_boundaries_advisory=bounds,
-            )
+            operation: Histogram(meter, name, "s", f"Duration of {operation} operations.", bounds)
             for operation, (name, _, bounds) in TIMED_OPERATIONS.items()
         }
         self._series: dict[tuple[object, ...], Attributes] = {}
 
-    def record(self, measured: OperationDuration) -> None:
+    def measurement(self, measured: OperationDuration) -> Measurement:
         attributes, error = measured.opening, measured.error
         operation = attributes[names.OPERATION]
         keys = TIMED_OPERATIONS[operation].labels
@@ -63,4 +59,4 @@ class Durations:
                 labels[names.ERROR_TYPE] = error if has_room else "_OTHER"
             if has_room:
                 self._series[series] = labels
-        self._histograms[operation].record(measured.seconds, labels, measured.context)
+        return self._histograms[operation], measured.seconds, labels, measured.context

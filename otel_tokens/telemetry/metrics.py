@@ -13,8 +13,9 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from otel_tokens.model import CATEGORIES, PICO, CallRecord, Usage
 from otel_tokens.runtime.guard import LOCK, fault
-from otel_tokens.telemetry import names
+from otel_tokens.telemetry import histograms, names
 from otel_tokens.telemetry.durations import Durations, OperationDuration
+from otel_tokens.telemetry.histograms import Histogram, Measurement
 from otel_tokens.telemetry.per_meter import PerMeter
 from otel_tokens.telemetry.series import Labels, Series, SeriesTable
 
@@ -33,7 +34,7 @@ class CallMeasurements(Struct):
     agent: str
     labels: Mapping[str, str]
     label_keys: tuple[str, ...]  # Those of `labels` that go on metrics.
-    context: Context
+    context: Context | None  # Of its span, if that was sampled.
     seconds: float
     error: str
     first_chunk: float | None
@@ -50,17 +51,18 @@ class Metrics(PerMeter):
     """
 
     def __init__(self, meter: Meter) -> None:
-        def histogram(name: str, unit: str, description: str, bounds: Any) -> Any:
-            return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=bounds)
-
         super().__init__(meter)
         self._series, self._uncounted = SeriesTable(), SeriesTable()
         self._waiting: deque[CallMeasurements | OperationDuration] = deque()
         self._operations = Durations(meter)
-        self._duration = histogram("gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS)
-        self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used.", _TOKENS)
-        self._first_chunk = histogram(
-            "gen_ai.client.operation.time_to_first_chunk", "s", "Time until a stream's first chunk.", _SECONDS
+        self._duration = Histogram(
+            meter, "gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS
+        )
+        self._tokens = Histogram(
+            meter, "gen_ai.client.token.usage", "{token}", "Input and output tokens used.", _TOKENS
+        )
+        self._first_chunk = Histogram(
+            meter, "gen_ai.client.operation.time_to_first_chunk", "s", "Time until a stream's first chunk.", _SECONDS
         )
         for name, unit, description, read, width in _COUNTERS:
             observe = partial(self._observe, read, width, operator.add)
@@ -90,32 +92,37 @@ class Metrics(PerMeter):
         self._waiting.clear()
 
     def _record_waiting(self) -> None:
-        for _ in range(len(self._waiting)):
-            try:
-                measured = self._waiting.popleft()
-            except IndexError:  # Another thread has taken the rest.
-                return
-            try:
+        measurements: list[Measurement] = []
+        try:
+            for _ in range(len(self._waiting)):
+                try:
+                    measured = self._waiting.popleft()
+                except IndexError:  # Another thread has taken the rest.
+                    break
                 if isinstance(measured, CallMeasurements):
-                    self._record(measured)
+                    self._count(measured, measurements.append)
                 else:
-                    self._operations.record(measured)
-            except Exception:
-                fault("recording metrics")
+                    measurements.append(self._operations.measurement(measured))
+            histograms.record(measurements)
+        except Exception:
+            fault("recording metrics")
 
-    def _record(self, call: CallMeasurements) -> None:
+    def _count(self, call: CallMeasurements, measure: Callable[[Measurement], None]) -> None:
+        """Add a call to the totals, and pass on what the histograms get of it."""
         chosen = _chosen(call.labels, call.label_keys) if call.label_keys else ()
         series = self._series.find(call.opening, call.response_model, call.agent, chosen)
         context, turn, labels = call.context, call.billed, series.histogram_labels
-        self._duration.record(call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, context)
+        measure(
+            (self._duration, call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, context)
+        )
         if turn is None or turn.pending:
             return
         if call.reported and call.reported.input_tokens:
-            self._tokens.record(turn.usage.input_tokens, series.input_labels, context)
+            measure((self._tokens, turn.usage.input_tokens, series.input_labels, context))
         if call.reported and call.is_final and turn.operation != "embeddings":
-            self._tokens.record(turn.usage.output_tokens, series.output_labels, context)
+            measure((self._tokens, turn.usage.output_tokens, series.output_labels, context))
         if call.first_chunk is not None:
-            self._first_chunk.record(call.first_chunk, labels, context)
+            measure((self._first_chunk, call.first_chunk, labels, context))
         with LOCK:
             series.totals.add(turn)
             if turn.window:

@@ -161,7 +161,7 @@ def with_pauses(minutes):
         clock += minutes * 60 if is_late else 5
         if is_late:
             extra = usage.cache_read_tokens * (3_750_000 - 300_000)
-            turn.cost = turn.cost._replace(total=turn.cost.total + extra, input=turn.cost.input + extra)
+            turn.cost = structs.replace(turn.cost, total=turn.cost.total + extra, input=turn.cost.input + extra)
             usage = replace(usage, cache_read_tokens=0, cache_write_tokens=usage.input_tokens)
         turns.append(structs.replace(turn, start=turn.start + clock, usage=usage))
     return turns
@@ -237,7 +237,9 @@ def test_a_turn_with_more_blocks_than_the_lookback_is_named():
 def test_markers_are_not_credited_with_the_cache_of_another_host():
     claude, silent = work(Job(CLAUDE, STEPS, "off")), []
     for turn in work(Job(GPT, STEPS)).turns:
-        cost = turn.cost._replace(total=turn.usage.input_tokens * 1_250_000, input=turn.usage.input_tokens * 1_250_000)
+        cost = structs.replace(
+            turn.cost, total=turn.usage.input_tokens * 1_250_000, input=turn.usage.input_tokens * 1_250_000
+        )
         silent.append(structs.replace(turn, usage=replace(turn.usage, cache_read_tokens=0), cost=cost))
     assert Analysis([*claude.turns, *silent]).waste_cost == pytest.approx(claude.analysis.waste_cost)
     assert what_if(silent, Policy(cache="on")).options[0].cost < what_if(silent).recorded.cost / 2

@@ -13,6 +13,7 @@ from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import ResponseBody
 from otel_tokens.integrations.http import lengths, outgoing, taps, uploads
 from otel_tokens.model import Reply
+from otel_tokens.runtime.guard import fault
 
 # These call an app in this process, whose own model calls are the ones to count.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
@@ -79,7 +80,7 @@ class _Request(outgoing.Outgoing):
         if response.status_code >= 300:
             exchange.rejected(response.status_code)
         elif self.is_beneath_sdk and not (exchange.is_streamed or exchange.needs_whole_reply):
-            exchange.once_sent(partial(_observe_body, response, exchange))  # By then an SDK has read it, as a rule.
+            exchange.once_sent(_SdkReading(response, exchange).report)
         else:
             _observe_body(response, exchange)
 
@@ -92,9 +93,34 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
         super().observe(response, exchange)
 
 
-def _observe_body(response: Any, exchange: Exchange) -> None:
+class _SdkReading:
+    """Leaves a reply to the SDK to read, and reports it with the SDK's own parse, or else once the SDK has returned."""
+
+    __slots__ = ("_response", "_exchange")
+
+    def __init__(self, response: Any, exchange: Exchange) -> None:
+        self._response = response
+        self._exchange: Exchange | None = exchange
+        response.json = self._json
+
+    def _json(self, **options: Any) -> Any:
+        parsed = type(self._response).json(self._response, **options)
+        try:
+            self.report(None if options else parsed)
+        except Exception:
+            fault("reading a response")
+        return parsed
+
+    def report(self, parsed: object = None) -> None:
+        if exchange := self._exchange:
+            self._exchange = None
+            vars(self._response).pop("json", None)
+            _observe_body(self._response, exchange, parsed)
+
+
+def _observe_body(response: Any, exchange: Exchange, parsed: object = None) -> None:
     if hasattr(response, "_content"):
-        response._content = response_body.read_whole(exchange, response.headers, response.content)
+        response._content = response_body.read_whole(exchange, response.headers, response._content, parsed)
         lengths.correct(exchange, response.headers, response._content)
     elif response.is_closed:  # Reading it failed.
         exchange.answered().replied(Reply(final=False))

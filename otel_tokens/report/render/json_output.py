@@ -152,7 +152,7 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
                 "seconds": turn.duration,
                 **_usage(turn.usage),
                 "source": turn.source,
-                "cost_usd": dollars(turn.cost and turn.cost.total),
+                "cost_usd": dollars(turn.cost.total if turn.cost else None),
                 "cost_partial": bool(turn.cost and turn.cost.partial),
                 "context_tokens": turn.context_size,
                 "resent_tokens": resent,

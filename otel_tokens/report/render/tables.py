@@ -218,7 +218,9 @@ def turns(summary: Summary, rows: int | None) -> Section:
                 _count(usage.cache_read_tokens),
                 f"{mark}{usage.output_tokens:,}",
                 _count(usage.reasoning_tokens),
-                Money(dollars(turn.cost and turn.cost.total), ">" if turn.cost and turn.cost.partial else mark),
+                Money(
+                    dollars(turn.cost.total if turn.cost else None), ">" if turn.cost and turn.cost.partial else mark
+                ),
                 percent(turn.context_size / turn.window) if turn.window else "",
                 "failed" if turn.error else "",
             ]

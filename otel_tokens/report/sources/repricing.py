@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_tokens.model import CallRecord, Endpoint
 from otel_tokens.pricing import Prices
 from otel_tokens.pricing.custom import Entry, load_prices, match
@@ -28,6 +30,6 @@ class OwnPrices:
             tariff = self.prices.tariff(Endpoint(call.provider), call.model, call.start)
             if not entry.keys().isdisjoint(("input", "same_as", "factor")):
                 partial, cost = bool(call.cost and call.cost.partial), tariff.cost(call.usage)
-                call.cost = cost and cost._replace(partial=partial or cost.partial)  # A span does not hold its fees.
+                call.cost = cost and replace(cost, partial=partial or cost.partial)  # A span does not hold its fees.
             if "context_window" in entry:
                 call.window = tariff.window
