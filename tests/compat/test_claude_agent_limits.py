@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import otel_tokens
+from otel_tokens.testing import capture
 from tests.compat.test_claude_agent import DELEGATION, ECHO, RESEARCHER, options, other_release, query, sdk, turn
 from tests.frameworks.support import billed, errors
 from tests.support.model_server import Script
@@ -152,7 +153,8 @@ def test_sub_agents_overlap_when_there_is_room(server, captured, ask):
     assert not together.broken and budget.used.tokens == tokens(server)
 
 
-def test_sessions_that_share_a_budget_stay_within_it(server, captured, options):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_sessions_that_share_a_budget_stay_within_it(server, captured, options, tmp_path, is_stored):
     async def read():
         return [message async for message in sdk.query(prompt="Fix the test.", options=options)]
 
@@ -160,7 +162,7 @@ def test_sessions_that_share_a_budget_stay_within_it(server, captured, options):
         return await asyncio.gather(read(), read(), read(), return_exceptions=True)
 
     server.respond = lambda body: Script(output=ENDLESS)
-    with otel_tokens.budget(usd=0.8):
+    with otel_tokens.budget(usd=0.8, store=f"sqlite:///{tmp_path}/budgets.db" if is_stored else None):
         outcomes = asyncio.run(app())
     assert all(isinstance(each, otel_tokens.BudgetExceeded) for each in outcomes)
     assert 0.7 < dollars(server) <= 0.8
@@ -303,3 +305,21 @@ def test_the_call_inside_a_search_is_charged_before_the_next_is_admitted(server,
     with otel_tokens.budget(calls=calls, usd=0.3) as budget, ending:
         ask(tools=["WebSearch"], allowed_tools=["WebSearch"])
     assert len(server.bills) == calls and budget.used.tokens == tokens(server)
+
+
+def test_each_prompt_has_its_own_run_budget(server, options):
+    server.respond = lambda body: Script(output=ENDLESS)
+    with capture(budget_scope="run", budget_tokens=10_000):
+        for _ in range(2):
+            with pytest.raises(otel_tokens.BudgetExceeded):
+                query(options)
+    assert len(server.bills) == 2 and all(9000 < sum(bill) <= 10_000 for bill in billed(server))
+
+
+def test_a_session_that_was_stopped_can_be_resumed(server, captured, options):
+    session = query(options)[-1].session_id
+    server.script(output=ENDLESS)
+    with otel_tokens.budget(tokens=10_000), pytest.raises(otel_tokens.BudgetExceeded):
+        query(replace(options, resume=session))
+    assert not query(replace(options, resume=session))[-1].is_error
+    assert caps(server)[-1] == 32_000 and captured.usage.total_tokens == tokens(server)

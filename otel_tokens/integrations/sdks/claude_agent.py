@@ -169,11 +169,14 @@ class _Process:
             await self._transport.close()
 
     async def _close(self, close: Callable[[], Awaitable[None]]) -> None:
-        await self._limits.halt(0)  # The SDK lets it go on for some seconds, and reads no answer any more.
-        self._end(self._refusal)
-        for name in ("write", "read_messages", "close"):  # The app may connect its own transport again.
-            vars(self._transport).pop(name, None)
-        await close()
+        try:
+            with anyio.move_on_after(_HALT_SECONDS, shield=True):
+                await self._limits.halt(0)  # The SDK lets it go on for some seconds, and reads no answer any more.
+        finally:
+            self._end(self._refusal)
+            for name in ("write", "read_messages", "close"):  # The app may connect its own transport again.
+                vars(self._transport).pop(name, None)
+            await close()
 
     def _end(self, error: BaseException | None) -> None:
         try:

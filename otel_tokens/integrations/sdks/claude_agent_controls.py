@@ -58,8 +58,11 @@ class Controls:
             self._settings = mapping((await self.ask("get_settings", _FIRST_ANSWER_SECONDS)).get("effective"))
         except Exception:  # The SDK raises nothing narrower.
             return {}
-        self.is_steerable = True
-        self.variables |= mapping(self._settings.get("env"))
+        self.is_steerable = self.greeting.get("hooks_applied") is not False
+        variables = mapping(self._settings.get("env"))
+        if variables.get(_CONTEXT_LIMIT) and variables.get(_NO_COMPACTION):  # Ours, from an earlier connection.
+            self._applied = {name: variables.pop(name, "") for name in _VARIABLES}
+        self.variables |= variables
         hooks = mapping(self._settings.get("hooks"))
         plugins = self._settings.get("enabledPlugins") or getattr(self._options, "plugins", None)
         self.may_go_on |= any(map(hooks.get, STOP_EVENTS)) or bool(plugins)
@@ -131,8 +134,8 @@ class Controls:
 
     async def halt(self, seconds: float) -> None:
         """Keep every agent from making a further call, even once our hooks are gone. Wait so long for the answer."""
-        if not self.is_halted:
-            self.is_halted = True
+        was_halted, self.is_halted = self.is_halted, True
+        if self.is_steerable and not was_halted:
             with suppress(Exception):
                 settings = {"env": {_CONTEXT_LIMIT: "1", _NO_COMPACTION: "1"}}
                 await self.ask("apply_flag_settings", seconds, settings=settings)
