@@ -31,7 +31,7 @@ class Tests(NamedTuple):
     thorough: str = ""  # What --all runs instead.
 
 
-AGENTS = "compat/test_agents.py compat/test_agent_shapes.py"
+AGENTS = "compat/test_agents.py compat/test_agent_shapes.py compat/test_left_streams.py"
 CORE = "frameworks/test_openai_agents.py routes/test_websockets.py test_content.py test_metrics.py export"
 # Slowest first. The packages are in environments/NAME.txt, where there is one.
 ENVIRONMENTS = {
@@ -41,7 +41,8 @@ ENVIRONMENTS = {
         ". compat/test_moved.py",
     ),
     "oldest-core": Tests(
-        f"{CORE} budgets/test_redis.py report/test_report.py report/test_files.py report/test_groups.py",
+        f"{CORE} budgets/test_redis.py report/test_report.py report/test_files.py report/test_groups.py "
+        "compat/test_agents.py::test_a_budget_for_each_run_covers_the_sub_agent_and_ends_the_run",
         f"{CORE} budgets cli/test_run.py report --ignore=tests/budgets/test_frameworks.py",
     ),
     "oldest": Tests(
@@ -54,7 +55,9 @@ ENVIRONMENTS = {
     "litellm": Tests("compat/test_litellm.py"),
     "llama-index": Tests(f"compat/test_llama_index.py {AGENTS} -k llama_index"),
     "clients": Tests("compat/test_clients.py"),
-    "more-libraries": Tests("compat/test_more_clients.py compat/test_more_web.py"),
+    "more-libraries": Tests(
+        "compat/test_more_clients.py compat/test_more_web.py clients/test_by_arguments.py clients/test_unread.py"
+    ),
     "temporal": Tests("compat/test_runtimes.py -k temporal"),
     "frozen": Tests(thorough="compat/test_runtimes.py -k frozen"),
     "more-agents": Tests(

@@ -1,5 +1,7 @@
 """Agents, sub-agents and tools are named in every framework that is installed, whether or not its spans are traced."""
 
+from contextlib import nullcontext
+
 import pytest
 from opentelemetry import trace
 
@@ -65,6 +67,30 @@ def test_a_budget_for_each_run_covers_the_sub_agent_and_ends_the_run(server, app
         finish(app())
     assert len(server.received) == 3
     assert sum(span.name == "budget.exceeded" for span in captured.spans) == 1
+
+
+def silence_strands(monkeypatch):
+    monkeypatch.setenv("STRANDS_OTEL_DISABLED", "true")
+    monkeypatch.setattr(pytest.importorskip("strands.telemetry.tracer"), "_tracer_instance", None)
+
+
+def silence_agent_framework(monkeypatch):
+    settings = pytest.importorskip("agent_framework.observability").OBSERVABILITY_SETTINGS
+    monkeypatch.setattr(settings, "enable_instrumentation", False)
+
+
+SILENCERS = {teams.strands: silence_strands, teams.agent_framework: silence_agent_framework}
+
+
+@pytest.mark.parametrize("team", SILENCERS, indirect=True)
+@pytest.mark.parametrize("calls", [3, 4])
+def test_an_agent_whose_own_telemetry_is_off_still_has_its_run(server, team, app, monkeypatch, calls):
+    SILENCERS[team](monkeypatch)
+    ending = pytest.raises(otel_tokens.BudgetExceeded) if calls == 3 else nullcontext()
+    with capture(budget_scope="run", budget_calls=calls) as captured, ending:
+        finish(app())
+    assert len(server.bills) == calls
+    assert runs(captured) == [(LEAD, calls), ("invoke_agent researcher", 2)]
 
 
 def test_the_apps_own_run_of_the_same_name_is_not_doubled(server, captured, app):

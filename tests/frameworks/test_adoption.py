@@ -1,5 +1,6 @@
 """Any framework's `invoke_agent` and `execute_tool` spans become runs and tools."""
 
+import asyncio
 import copy
 import json
 import pickle
@@ -18,15 +19,16 @@ from tests.export.receiver import Receiver, attributes
 from tests.frameworks.support import errors, runs, tree
 
 SECRET = "the-secret-prompt"
-needs_current_api = pytest.mark.skipif(
-    "start_span" not in getattr(trace.NoOpTracer.start_as_current_span, "__wrapped__", len).__code__.co_names,
-    reason="this API's idle tracer starts no span",
-)
 
 
-@pytest.fixture(params=["traced", pytest.param("untraced", marks=needs_current_api)])
+@pytest.fixture(params=["traced", "untraced", "silenced"])
 def span(request, captured):
-    tracer = captured.tracer_provider.get_tracer("vendor") if request.param == "traced" else trace.NoOpTracer()
+    class Silenced(trace.NoOpTracer):
+        def start_span(self, name, context=None, *args, **kwargs):
+            return trace.NonRecordingSpan(trace.get_current_span(context).get_span_context())
+
+    idle = Silenced if request.param == "silenced" else trace.NoOpTracer
+    tracer = captured.tracer_provider.get_tracer("vendor") if request.param == "traced" else idle()
     return tracer.start_as_current_span
 
 
@@ -47,6 +49,20 @@ def test_calls_go_to_the_nearest_agent_through_any_spans_between(captured, span,
     assert [call.agent for call in captured.calls] == ["lead", "helper", "lead", ""]
     assert runs(captured) == [("invoke_agent lead", 3), ("invoke_agent helper", 1)]
     assert "invoke_agent lead > execute_tool research > invoke_agent helper" in tree(captured)
+
+
+def test_a_decorated_agent_has_a_run_budget_for_each_call_of_it(server, ask):
+    with capture(budget_scope="run", budget_calls=2):
+
+        @trace.NoOpTracer().start_as_current_span("invoke_agent lead")
+        async def agent():
+            for _ in range(3):
+                ask()
+
+        for _ in range(2):
+            with pytest.raises(otel_tokens.BudgetExceeded):
+                asyncio.run(agent())
+    assert len(server.bills) == 4
 
 
 def test_attributes_name_an_agent_whose_span_has_another_name(captured, span, ask):
