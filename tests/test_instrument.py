@@ -170,6 +170,15 @@ def test_a_bad_variable_does_not_stop_the_next_instrumentor(apps):
     assert line.startswith("otel-tokens: OTEL_TOKENS_BUDGET_USD: ")
 
 
+def test_an_async_clients_first_call_has_nothing_heavy_left_to_load(apps):
+    source = """
+        import httpx2, otel_tokens
+        otel_tokens.instrument()
+        assert {"genai_prices", "otel_tokens.calls.driver"} <= sys.modules.keys() and "openai" not in sys.modules
+    """
+    assert apps.run(source, env=NO_EXPORT).stderr == ""
+
+
 def test_instrument_loads_nothing_heavy_until_a_library_is_imported(apps):
     source = """
         import otel_tokens, threading

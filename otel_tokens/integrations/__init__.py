@@ -102,6 +102,10 @@ CLIENTS = (
     *("opentelemetry.trace", "opentelemetry.sdk.trace"),
     *(f"{package}.transports.{kind}" for package in ("lm15", "dspy._vendor.lm15") for kind in ("_sync", "_async")),
 )
+_ASYNC_CLIENTS = {
+    *("httpx", "httpx2", "aiohttp", "tornado.httpclient", "niquests.async_session", "aiosonic.client"),
+    *("curl_cffi.requests.session", "aiobotocore.client"),
+}
 _MODEL_SDKS = ("._base_client", "google.genai._api_client")
 _PLUMBING = ("threads", "processes", "queues", "web.responses", "frameworks.refusals")
 # Until one of these is imported, a process has nothing to count.
@@ -123,6 +127,15 @@ def watch_clients() -> None:
     for name in CLIENTS:
         imports.when_imported(name, _patch)
     imports.when_any_imported("_base_client", _patch)  # Every SDK that Stainless generates has one.
+
+
+def load_for_event_loops() -> None:
+    """Load now what a first request through an async client would, since a whole event loop would wait for that."""
+    import sys
+    from importlib import import_module
+
+    for name in _ASYNC_CLIENTS & sys.modules.keys():
+        import_module(f"{__name__}.clients").load_adapters(name)
 
 
 def uninstall() -> None:

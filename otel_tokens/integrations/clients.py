@@ -5,7 +5,6 @@ so an app that never calls a model pays for neither. That is also why these are 
 30 ms.
 """
 
-import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
@@ -15,17 +14,12 @@ from typing import Any, NamedTuple
 from otel_tokens.calls import routes
 from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
+from otel_tokens.integrations import curl_options
 from otel_tokens.runtime.marks import OWN_SPAN
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
 _AGENT_SPANS = ("invoke_agent", "invoke_workflow", "execute_tool", "invoke_swarm", "invoke_graph", "workflow.run")
 _MAX_SIGNERS = 32
-# libcurl's numbers for its options. Some imply a method.
-_CURL_URL, _CURL_METHOD, _CURL_BODIES = 10002, 10036, (10015, 10165)
-_CURL_METHODS = {47: "POST", 10015: "POST", 10165: "POST", 10024: "POST", 10269: "POST", 46: "PUT", 80: "GET"}
-_CURL_OPTIONS = "_otel_tokens_options"
-# We count their requests, whose transfers may start later or on another thread.
-_COUNTED_CURL_USERS = ("tornado.", "curl_cffi.requests.")
 # What is in flight while a hook sends a request that it has judged, so that one beneath, which sees less, keeps out.
 JUDGED = SimpleNamespace(sender=0)
 
@@ -94,34 +88,8 @@ def _aiosonic(client: Any, url: str, method: str = "GET", *_: Any, **__: Any) ->
     return _url_is_of_interest(method.upper(), url)
 
 
-def _note_curl_option(curl: Any, option: int, value: Any = None) -> bool:
-    """libcurl does not give a handle's options back."""
-    if option in _CURL_METHODS or option in (_CURL_URL, _CURL_METHOD):
-        known = dict(getattr(curl, _CURL_OPTIONS, ()))  # A duplicated handle may share them.
-        if option == _CURL_URL and sys._getframe(2).f_globals["__name__"].startswith(_COUNTED_CURL_USERS):
-            known.pop(option, None)
-        elif option not in _CURL_METHODS:
-            known[option] = value.decode("latin-1") if isinstance(value, bytes) else value
-        elif value:
-            known |= {"method": _CURL_METHODS[option], "body": value if option in _CURL_BODIES else known.get("body")}
-        setattr(curl, _CURL_OPTIONS, known)
-    return False
-
-
-def _forget_curl_options(curl: Any) -> bool:
-    setattr(curl, _CURL_OPTIONS, {})
-    return False
-
-
-def curl_request(curl: Any) -> tuple[str, str, object]:
-    """Return the method, the URL and the body, if it was given whole, that a handle of libcurl is set to send."""
-    get = getattr(curl, _CURL_OPTIONS, {}).get
-    url = get(_CURL_URL) or ""
-    return get(_CURL_METHOD) or get("method", "GET"), url if "://" in url else f"http://{url}", get("body")
-
-
 def _curl(curl: Any, *_: Any, **__: Any) -> bool:
-    return _is_outermost() and _url_is_of_interest(*curl_request(curl)[:2])
+    return _is_outermost() and _url_is_of_interest(*curl_options.request_of(curl)[:2])
 
 
 def _curl_multi(multi: Any, curl: Any) -> bool:
@@ -181,8 +149,8 @@ _HTTPX = (
     _Hook("AsyncClient._send_handling_auth", _httpx, "http.httpx.send_async"),
 )
 _CURL = (
-    _Hook("Curl.setopt Curl.setopt_string Curl.unsetopt", _note_curl_option, ""),
-    _Hook("Curl.reset", _forget_curl_options, ""),
+    _Hook("Curl.setopt Curl.setopt_string Curl.unsetopt", curl_options.note, ""),
+    _Hook("Curl.reset", curl_options.forget, ""),
     _Hook("Curl.perform Curl.perform_rb Curl.perform_rs", _curl, "http.unread.perform"),
 )
 # By how the module's name ends, since DSPy holds a copy of lm15 and every Stainless SDK has a `_base_client`.
@@ -291,23 +259,29 @@ def _follow_subclasses(holder: Any, name: str, hook: _Hook) -> None:
 def _apply(holder: Any, name: str, hook: _Hook) -> None:
     original, is_of_interest = getattr(holder, name), hook.is_of_interest
 
-    def send(client: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def send(*args: Any, **kwargs: Any) -> Any:
         try:
-            is_ours = is_of_interest(client, *args, **kwargs) and hooked in _applied
+            is_ours = is_of_interest(*args, **kwargs) and hooked in _applied
         except Exception:
             is_ours = False  # The library is about to say what is wrong with the arguments.
         if is_ours and (adapter := _load(hook.adapter)):
-            return adapter(original.__get__(client, type(client)), client, args, kwargs)
-        return original(client, *args, **kwargs)
+            client = args[0]
+            return adapter(original.__get__(client, type(client)), client, args[1:], kwargs)
+        return original(*args, **kwargs)
 
-    async def send_async(client: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await send(client, *args, **kwargs)
+    async def send_async(*args: Any, **kwargs: Any) -> Any:
+        return await send(*args, **kwargs)
 
     # Mocks and other instrumentation look at whether the method is a coroutine function.
     is_async = getattr(getattr(original, "__code__", None), "co_flags", 0) & _COROUTINE_FLAG
     hooked = wraps(original, updated=())(send_async if is_async else send)
     _applied[hooked] = holder, name, vars(holder).get(name, original)
     setattr(holder, name, hooked)
+
+
+def load_adapters(module_name: str) -> None:
+    for hook in _HOOKS[module_name]:
+        _load(hook.adapter)
 
 
 @cache
@@ -317,6 +291,7 @@ def _load(adapter: str) -> Any:
     module, _, function = adapter.rpartition(".")
     try:
         import_module("otel_tokens.engine")  # Start-up code waits for this import, and starts the engine inside it.
+        import_module("otel_tokens.pricing").load_list()
         return getattr(import_module(f"{__package__}.{module}"), function)
     except Exception:
         fault(f"loading {module}")

@@ -1,7 +1,8 @@
 """Turns otel-tokens on and off.
 
 `instrument()` only checks its options and waits. The engine, OpenTelemetry and the patches load once the app imports a
-model library or opens a run or a budget, and the exporters at the first span.
+model library or opens a run or a budget, and the exporters at the first span. An async HTTP client that is imported by
+then counts as a model library.
 """
 
 import sys
@@ -48,6 +49,7 @@ def instrument(options: Mapping[str, Any]) -> None:
         _apply(setup)
         _catch_signals()
     _watch()
+    integrations.load_for_event_loops()
 
 
 def instrument_from_variables(options: Mapping[str, Any] = {}) -> None:

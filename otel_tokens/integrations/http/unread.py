@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_tokens.calls import routes
 from otel_tokens.calls.exchange import Exchange
-from otel_tokens.integrations.clients import curl_request
+from otel_tokens.integrations import curl_options
 from otel_tokens.integrations.http import http_client, outgoing
 from otel_tokens.model import EMPTY, Request
 
@@ -29,7 +29,7 @@ def perform(wrapped: Any, curl: Any, args: Any, kwargs: Any) -> Any:
 
 def add_handle(wrapped: Any, multi: Any, args: Any, kwargs: Any) -> Any:
     curl = (*args, *kwargs.values())[0]
-    return outgoing.send(_Request(partial(wrapped, *args, **kwargs), *curl_request(curl)))
+    return outgoing.send(_Request(partial(wrapped, *args, **kwargs), *curl_options.request_of(curl)))
 
 
 class _Request(outgoing.LooseRequest):
@@ -54,7 +54,7 @@ class _Transfer(_Request):
     """It has ended when the library returns, so we can tell whether it was billed."""
 
     def __init__(self, begin: Callable[[], Any], curl: Any) -> None:
-        super().__init__(begin, *curl_request(curl))
+        super().__init__(begin, *curl_options.request_of(curl))
         self._curl = curl
 
     def send(self, exchange: Exchange | None) -> Any:
