@@ -12,13 +12,12 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.admission import Leeway, Reservation, budgets_over
 from otel_tokens.engine import Engine
 from otel_tokens.formats import mcp_names
-from otel_tokens.model import EMPTY, ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
+from otel_tokens.model import ESTIMATED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
-from otel_tokens.scope.labels import with_ambient
-from otel_tokens.scope.run_state import RunState, context_under, note_closed, note_open
+from otel_tokens.scope.run_state import RunState, context_under, labels_under, note_closed, note_open
 from otel_tokens.telemetry import calls as call_spans
 from otel_tokens.telemetry import content, names
 from otel_tokens.telemetry.agents import add_labels
@@ -59,7 +58,7 @@ class Call:
         self._scope = scope = current.get()
         self._run = run = scope.run
         self._context = context_under(run)
-        self._labels = with_ambient(run.all_labels if run else EMPTY, engine.settings, self._context)
+        self._labels = labels_under(run, engine.settings, self._context)
         self._started, self._clock = time.time_ns(), time.perf_counter()
         self._unfinished = iter((True,))  # Taken by whichever way out comes first.
         self.budgets = budgets_over(engine, scope)
