@@ -5,9 +5,9 @@ from copy import copy
 from itertools import accumulate, islice
 
 from otel_tokens.conversations.align import Alignment
-from otel_tokens.conversations.blocks import Block, tally
+from otel_tokens.conversations.blocks import Block
 from otel_tokens.estimation.calibration import FRAMING, Forecast
-from otel_tokens.model import MEDIA, REASONING, TOOL_DEFINITIONS, USER, Reply
+from otel_tokens.model import MEDIA, OVERHEAD, REASONING, TOOL_DEFINITIONS, USER, Reply
 
 _PLAUSIBLE = 2.5  # A bill further than this factor from the estimate has another cause than a tokenizer.
 _SLACK = 40  # Tokens by which an unknown chat template may differ, however small the blocks.
@@ -22,7 +22,7 @@ class Sizes:
         base, sizer = aligned.base, aligned.prompt.sizer
         totals, kept = base.totals.copy(), base.tokens
         if aligned.dropped:
-            tally(totals, aligned.dropped, -1)
+            _deduct(totals, aligned.dropped)
             kept = sum(totals.values())
         self.aligned, self.totals, self.server = aligned, totals, base.server
         self.resized = False  # Blocks that were already settled have changed size.
@@ -79,8 +79,7 @@ class Sizes:
                 explained = min(room, round(likely))
             else:
                 explained = room
-            _spread(forecast.blocks, explained, *forecast.weights(explained - likely))
-            tally(self.totals, forecast.blocks)
+            self._spread(forecast.blocks, explained, *forecast.weights(explained - likely))
             self.server += room - explained
             # Only a bill that grew by nothing but these blocks says what they cost.
             unmixed = self.recounted or not (spent or aligned.dropped or base.guessed)
@@ -126,10 +125,9 @@ class Sizes:
         # The reasoning shared its bills with these blocks, so they were sized wrongly by as much as it was.
         weights = [blocks[index].tokens + blocks[index].framing for index in beside]
         if weights and abs(gap) > self.forecast.margin and -sum(weights) < gap <= spent:
-            tally(self.totals, [blocks[index] for index in beside], -1)
+            _deduct(self.totals, [blocks[index] for index in beside])
             twins = [copy(blocks[index]) for index in beside]
-            _spread(twins, sum(weights) + round(gap), weights, self.forecast.calibration.factors[FRAMING])
-            tally(self.totals, twins)
+            self._spread(twins, sum(weights) + round(gap), weights, self.forecast.calibration.factors[FRAMING])
             self.kept += round(gap)
             for index, twin in zip(beside, twins, strict=True):
                 blocks[index] = twin
@@ -141,10 +139,29 @@ class Sizes:
         weights = [fresh.get(block, block.tokens + block.framing) for block in aligned.blocks]
         aligned.blocks = [block if block in fresh else copy(block) for block in aligned.blocks]
         self.server = min(self.server, max(0, billed - round(sum(weights)))) if any(weights) else billed
-        _spread(aligned.blocks, billed - self.server, weights, framing)
-        self.totals = {}
-        tally(self.totals, aligned.blocks)
-        self.resized = True
+        self.totals, self.resized = {}, True
+        self._spread(aligned.blocks, billed - self.server, weights, framing)
+
+    def _spread(self, blocks: Sequence[Block], tokens: int, weights: Sequence[float], framing: float) -> None:
+        """Share out `tokens` in whole numbers that add up, and add them to the totals."""
+        totals, per_weight = self.totals, tokens / (sum(weights) or 1)
+        framing *= min(1.0, per_weight)
+        running, given, all_framing = 0.0, 0, 0
+        for block, weight in zip(blocks, weights, strict=True):
+            running += weight
+            share = round(running * per_weight) - given
+            given += share
+            block.framing = around = min(share, round(block.frame_estimate * framing))
+            block.tokens = share - around
+            all_framing += around
+            totals[block.category] = totals.get(block.category, 0) + share - around
+        totals[OVERHEAD] = totals.get(OVERHEAD, 0) + all_framing
+
+
+def _deduct(totals: dict[str, int], blocks: Sequence[Block]) -> None:
+    for block in blocks:
+        totals[block.category] = totals.get(block.category, 0) - block.tokens
+    totals[OVERHEAD] = totals.get(OVERHEAD, 0) - sum([block.framing for block in blocks])
 
 
 def _starts_anew(aligned: Alignment) -> bool:
@@ -162,16 +179,3 @@ def _recount(aligned: Alignment) -> list[Block]:
             twin.estimate = block.estimate and sizer.part(block.part)
             twin.frame_estimate = sizer.framing(block.part, index in starts)
     return blocks
-
-
-def _spread(blocks: Sequence[Block], tokens: int, weights: Sequence[float], framing: float) -> None:
-    """Share out `tokens` in whole numbers that add up."""
-    per_weight = tokens / (sum(weights) or 1)
-    framing *= min(1.0, per_weight)
-    running, given = 0.0, 0
-    for block, weight in zip(blocks, weights, strict=True):
-        running += weight
-        share = round(running * per_weight) - given
-        given += share
-        around = round(block.frame_estimate * framing)
-        block.framing, block.tokens = (around, share - around) if around < share else (share, 0)

@@ -8,7 +8,7 @@ from msgspec import Struct, field, to_builtins
 from msgspec.structs import replace
 
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import OVERHEAD, Part
+from otel_tokens.model import Part
 
 next_serial = count(1).__next__
 _WHOLE = 100_000
@@ -50,14 +50,6 @@ class ContextState(Struct, eq=False):
     reply_weight: int = 0
     awaits_tools: bool = False
     sizer: Sizer | None = None  # Stands for the server and model that billed it.
-
-
-def tally(totals: dict[str, int], blocks: Sequence[Block], sign: int = 1) -> None:
-    framing = 0
-    for block in blocks:
-        totals[block.category] = totals.get(block.category, 0) + sign * block.tokens
-        framing += block.framing
-    totals[OVERHEAD] = totals.get(OVERHEAD, 0) + sign * framing
 
 
 def fingerprint(text: str) -> int:

@@ -31,6 +31,7 @@ from otel_tokens.model import (
 _CHARACTERS_PER_SEALED_TOKEN = 4.7
 _HELD_BY_SERVER = 200  # An item that the request names only by its id.
 _MANY_PARTS = 100
+_TOOL_SETTINGS = frozenset(("tool_choice", "function_call", "toolConfig", "parallel_tool_calls"))
 _TOO_DEEP = 1000  # A schema or arguments that the JSON library gives up on.
 # Rounded from recorded bills. The first prefix that matches wins.
 _HOSTED_TOOLS = {
@@ -143,7 +144,7 @@ class Sizer:
             overhead += frame.thinking
         if request.tools:
             preamble = frame.tools_in_responses if "input" in body else frame.tools
-            preamble += self._tool_choice(body)
+            preamble += 0 if _TOOL_SETTINGS.isdisjoint(body) else self._tool_choice(body)
         return _fixed_parts(round(overhead), round(preamble))
 
     def _tool_choice(self, body: Json) -> float:

@@ -163,7 +163,7 @@ class Run(RunState, Scoped):
             self.describe(time.time())
         self.owner.open = True
         conversation_id = self.conversation_id or scope.conversation_id
-        budgets, span = scope.budgets, no_span(context)
+        budgets = scope.budgets
         if engine.active:
             if engine.active.run_budget and not scope.run:
                 self._budget = self._budget or engine.active.run_budget.fresh()
@@ -174,6 +174,8 @@ class Run(RunState, Scoped):
             )
             with outside_sandbox():
                 span = self.start_span(engine.active.emitter, name, context_under(scope.run, context), opening)
+        else:
+            span = no_span(context)
         self.span = span.span
         return _RunFrame(Scope(self, budgets, conversation_id, scope.on_call, scope.blocks), self, span)
 
