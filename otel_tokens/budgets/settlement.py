@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ from otel_tokens.budgets import alerts
 from otel_tokens.budgets.active import ActiveBudgets
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.holds import open_holds
+from otel_tokens.budgets.late_bills import Corrections, LateBill
 from otel_tokens.budgets.ledger import UNITS, AccountTotals, Amounts, StoreError
 from otel_tokens.budgets.stores.remote import Pending, running_loop
 from otel_tokens.budgets.waiting import lines, wake_first
@@ -38,7 +40,7 @@ class Settlement:
 
     _alerts: tuple[BudgetAlert, ...] = ()
     _in_async = False
-    _unwritten: tuple[Pending[AccountTotals], ...] = ()
+    _unwritten: tuple[Pending[Any], ...] = ()
 
     def __init__(self, active: ActiveBudgets, gauges: Gauges, agent: str) -> None:
         self.active, self._gauges, self._agent = active, gauges, agent
@@ -66,19 +68,36 @@ class Settlement:
         if lines:
             wake_first(self.active.accounts)
         for answer in answers:
-            for alert in self._crossings(answer if isinstance(answer, list) else self._wait_for(answer, spend), spend):
+            if isinstance(answer, list):
+                found = self._crossings(answer, spend)
+            else:
+                found = self._wait_for(answer, partial(self._crossings, spend=spend))
+            for alert in found:
                 self.announce(alert)
 
-    def _wait_for(self, answer: Pending[AccountTotals], spend: Amounts) -> AccountTotals:
-        """Return the store's totals. They are empty while its answer is pending, and are then reported later."""
+    def settle_late(self, bill: LateBill) -> None:
+        """Give a bill, or the estimate that it will replace, to the store of every budget."""
+        if bill.is_estimate and self._ticket < _first_own_ticket:
+            return
+        self._unwritten = tuple(answer for answer in self._unwritten if answer.store.is_awaiting(answer))
+        answers = [store.settle_late(accounts, bill) for store, accounts in self.active.groups]
+        if lines:
+            wake_first(self.active.accounts)
+        crossings = self._late_crossings
+        for answer in answers:
+            for alert in crossings(answer) if isinstance(answer, list) else self._wait_for(answer, crossings):
+                self.announce(alert)
+
+    def _wait_for(self, answer: Pending[Any], crossings: Callable[[Any], list[BudgetAlert]]) -> list[BudgetAlert]:
+        """Return the crossings in the store's answer. While that is pending there are none, and they come later."""
         loop = running_loop()
         if not (loop or self._in_async or answer.store.failing):
             answer.wait()
         if answer.done():
-            return _totals(answer)
+            return crossings(_totals(answer))
         finalizers.watch()
         self._unwritten += (answer,)
-        answer.add_done_callback(lambda _: self._announce_later(loop, self._crossings(_totals(answer), spend)))
+        answer.add_done_callback(lambda _: self._announce_later(loop, crossings(_totals(answer))))
         return []
 
     def _announce_later(self, loop: Any, crossings: list[BudgetAlert]) -> None:
@@ -100,6 +119,9 @@ class Settlement:
             if not answer.store.failing:
                 await answer.wait_async()
 
+    def _late_crossings(self, corrections: Corrections) -> list[BudgetAlert]:
+        return [alert for each, used, change in corrections for alert in self._crossings([(each, used)], change)]
+
     def _crossings(self, totals: AccountTotals, spend: Amounts) -> list[BudgetAlert]:
         self._gauges.note(totals, self._agent)
         found = []
@@ -116,6 +138,6 @@ class Settlement:
         return found
 
 
-def _totals(answer: Pending[AccountTotals]) -> AccountTotals:
+def _totals(answer: Pending[Any]) -> Any:
     totals = answer.result()
     return [] if isinstance(totals, StoreError) else totals

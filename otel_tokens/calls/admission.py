@@ -12,7 +12,8 @@ from otel_tokens.budgets import alerts, loops
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.errors import BudgetExceeded
-from otel_tokens.budgets.ledger import LAST, NOTHING, minus
+from otel_tokens.budgets.late_bills import LateBill, name_of
+from otel_tokens.budgets.ledger import LAST, NOTHING
 from otel_tokens.budgets.planning import NO_HOLDS, Room, shortfall
 from otel_tokens.budgets.reservation import Standings, Steps, StoreReservation
 from otel_tokens.budgets.spend_estimates import SpendEstimate
@@ -97,7 +98,7 @@ class Reservation(SignalledReservation):
 
     capped_fields: Json = {}  # noqa: RUF012
     is_superseded = False  # The call is being sent again, so this attempt's cap is no reason for an error.
-    _charged = NOTHING
+    _receipt = ""  # Its name, if the charge was an estimate for a background response.
     _cap = 0  # For each reply.
     _rejected_cap = 0
     _cut: BudgetAlert | None = None
@@ -256,8 +257,13 @@ class Reservation(SignalledReservation):
             needed = expected.amounts(self.output + 1)[self.tightest.limit.unit]
             self._cut = alerts.cut_short(self.tightest, needed, self.output)
             self.expect(self._cut)
-        before, self._charged = self._charged, spend
-        self.settle(minus(spend, before) if replaces else spend)
+        if replaces and self._receipt:
+            self.settle_late(LateBill((self._receipt,), spend, is_whole=True, ends_receipt=True))
+        else:
+            self.settle(spend)
+            if reply and reply.pending and reply.id:
+                self._receipt = name_of(reply.id)
+                self.settle_late(LateBill((self._receipt,), spend, is_estimate=True))
         if self._cut:
             self.announce(self._cut)
         if reply and call and self._streak is not None:

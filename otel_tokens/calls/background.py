@@ -1,13 +1,16 @@
 """Background responses: charged at the estimate when created, and at the bill on the first poll that has one."""
 
+from otel_tokens.budgets.late_bills import LateBill, name_of
 from otel_tokens.calls.call import Call
-from otel_tokens.calls.exchange import Exchange, Headers
+from otel_tokens.calls.exchange import Headers
 from otel_tokens.calls.framings import server_sent_events
+from otel_tokens.calls.late_bills import BillReader
 from otel_tokens.calls.reply_reader import Reader, StreamReader, reader_of
-from otel_tokens.calls.routes import Match
+from otel_tokens.calls.routes import GOOGLE, Match
 from otel_tokens.conversations.blocks import weigh_json
 from otel_tokens.engine import Engine
-from otel_tokens.model import Endpoint, Reply
+from otel_tokens.formats import gemini_interactions, openai_responses
+from otel_tokens.model import Endpoint, Reply, Request
 from otel_tokens.runtime.guard import LOCK
 
 MAX_AWAITED = 1000
@@ -35,20 +38,26 @@ class AwaitedBills:
         return self._calls.pop(response_id, (None,))[0]
 
 
-class Poll(Exchange):
-    """A retrieval, a resumed stream or a cancellation."""
+class Poll(BillReader):
+    """A retrieval, a resumed stream or a cancellation. Of a response from another process, only budgets hear."""
 
     def __init__(self, engine: Engine, match: Match, endpoint: Endpoint) -> None:
-        super().__init__(engine)
+        super().__init__(engine, endpoint)
         self._id, self._awaited = match.id, engine.state(AwaitedBills)
+        self._format = gemini_interactions.FORMAT if match.route.api == GOOGLE else openai_responses.FORMAT
 
     def reader(self, headers: Headers) -> Reader | None:
-        if (created := self._awaited.get(self._id)) is None:
+        if not (self._is_in_budget or self._awaited.get(self._id)):
             return None
         is_stream = "event-stream" in headers.get("content-type", "")
-        wire_format = created.request.format
-        return StreamReader(wire_format, server_sent_events) if is_stream else reader_of(wire_format)
+        return StreamReader(self._format, server_sent_events) if is_stream else reader_of(self._format)
 
     def replied(self, reply: Reply | None, error: BaseException | None = None) -> None:
-        if reply and reply.usage and reply.final and (created := self._awaited.take(self._id)):
-            created.resume().finish(reply)
+        if not (reply and reply.usage and reply.final):
+            return
+        if created := self._awaited.take(self._id):
+            (call := created.resume()).finish(reply)
+            self._sent_by = (call.reservation,) if call.reservation else ()
+        elif self._is_in_budget:
+            bill = LateBill((name_of(self._id),), is_whole=True, ends_receipt=True)
+            self._send(self._with(bill, Request(self._format, reply.model, ()), reply))

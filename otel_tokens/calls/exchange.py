@@ -31,6 +31,7 @@ class Exchange:
     needs_whole_reply = False  # The HTTP hook must read the body before it reports, as the call may be sent again.
     is_retry = False  # The SDK is trying again, so the HTTP hook must put `changes` over the body itself.
     is_answered = False  # A reply has begun.
+    has_more = False  # The app has not read the response's body to its end.
     url = ""  # Where the request goes, if no route says so.
     sender = 0  # The thread that is sending it now.
     _deferred: tuple[Callable[[], object], ...] = ()

@@ -54,7 +54,7 @@ class ResponseBody:
     interruption: BaseException | None = None  # What cancelled the last read, if the app could still read on.
 
     def __init__(self, exchange: Exchange, reader: Reader, owner: object) -> None:
-        self.exchange, self._reader = exchange, reader
+        self.exchange, self._reader, exchange.has_more = exchange, reader, True
         # Held weakly: libraries avoid cycles so that a dropped stream is closed at once, and so must we.
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept, self._room = bytearray(), 0
@@ -79,10 +79,14 @@ class ResponseBody:
 
     def complete(self) -> bytes:
         """Note that the body has ended, and return its last bytes. Raises BudgetExceeded if a cap cut it short."""
-        self.end()
+        self.reach_end()
         self.exchange.raise_if_cut_short(self.owner())
         rest, self._part_line = bytes(self._part_line), bytearray()
         return _without_usage(rest + b"\n").removesuffix(b"\n") if rest and self.exchange.hides_usage else rest
+
+    def reach_end(self) -> None:
+        self.exchange.has_more = False
+        self.end()
 
     def end(self, error: BaseException | None = None) -> None:
         """Report what has come so far. Only the first end counts."""
@@ -124,7 +128,7 @@ class ResponseBody:
             self.end(error)
             await close_inner(chunks)
             raise
-        self.end()
+        self.reach_end()
         await self.exchange.settled()
         if rest := self.complete():
             yield rest

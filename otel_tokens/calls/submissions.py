@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from otel_tokens.budgets import spend_estimates
 from otel_tokens.budgets.history import remember
-from otel_tokens.budgets.ledger import CALLS, NOTHING, USD, Account, Amounts, minus, plus
+from otel_tokens.budgets.late_bills import LateBill, name_of
+from otel_tokens.budgets.ledger import CALLS, Account
 from otel_tokens.budgets.reservation import Steps
 from otel_tokens.calls import batch_sizes
 from otel_tokens.calls.admission import Leeway, SignalledReservation
@@ -18,9 +19,9 @@ from otel_tokens.calls.routes import Match
 from otel_tokens.calls.uncounted import ONE_CALL, Uncounted, alert_for
 from otel_tokens.engine import Engine
 from otel_tokens.formats.batch_requests import source_of
-from otel_tokens.formats.batch_results import Outcome, id_of
-from otel_tokens.model import CallRecord, Endpoint, Json
-from otel_tokens.runtime.guard import LOCK, fault
+from otel_tokens.formats.batch_results import id_of
+from otel_tokens.model import Endpoint, Json
+from otel_tokens.runtime.guard import fault
 
 _UNSEEN = (
     "cannot tell what this batch may cost, because this process has not read its requests. Nothing was sent. Upload "
@@ -28,44 +29,8 @@ _UNSEEN = (
 )
 
 
-class AwaitedBatch:
-    """It is charged the greater of its worst case and the results so far, until all of them have been read."""
-
-    def __init__(self, reservation: SignalledReservation, worst: Amounts) -> None:
-        self._reservation = reservation
-        self._worst = self._charged = worst
-        self._billed, self._is_complete = NOTHING, False
-        self.lines = worst[CALLS]  # That its results have.
-
-    @property
-    def results(self) -> int:
-        return self._billed[CALLS]
-
-    def add(self, record: CallRecord) -> None:
-        usage = record.usage
-        cost = record.cost.total if record.cost else self._worst[USD] // max(1, self._worst[CALLS])
-        with LOCK:
-            self._billed = plus(self._billed, (usage.total_tokens, usage.input_tokens, usage.output_tokens, cost, 1))
-
-    def settle(self, is_complete: bool) -> None:
-        with LOCK:
-            self._is_complete |= is_complete
-            due = self._billed if self._is_complete else tuple(map(max, self._billed, self._worst))
-            change, self._charged = minus(due, self._charged), due
-        if any(change):
-            self._reservation.settle(change)
-
-
-class AwaitedBatches(dict[str, AwaitedBatch]):
-    """By the id of the batch, and by that of its results' file once that is known."""
-
-    def note(self, outcome: Outcome) -> None:
-        if batch := self.get(outcome.batch_id):
-            batch.lines = outcome.lines or batch.lines
-            if outcome.file_id and outcome.file_id not in self:
-                remember(self, outcome.file_id, batch)
-            if outcome.is_unbilled:
-                batch.settle(is_complete=True)
+class AdmittedBatches(dict[str, SignalledReservation]):
+    """By id. Their stores get the results, even from a reader that is inside no budget."""
 
 
 class _BatchReservation(SignalledReservation):
@@ -131,4 +96,7 @@ class Submission(Uncounted):
 
     def _await_results(self, body: Json) -> None:
         if self.reservation and (batch_id := id_of(body)):
-            remember(self.engine.state(AwaitedBatches), batch_id, AwaitedBatch(self.reservation, self.spend))
+            remember(self.engine.state(AdmittedBatches), batch_id, self.reservation)
+            self.reservation.settle_late(
+                LateBill((name_of(batch_id),), self.spend, self.spend[CALLS], is_estimate=True)
+            )

@@ -1,6 +1,7 @@
 """The results of batches: JSON Lines from OpenAI, Anthropic and Google, and results inlined in a Gemini batch."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from otel_tokens.formats import (
@@ -22,12 +23,12 @@ _OPENAI_OBJECTS: dict[str, Format] = {
     "list": openai_embeddings.FORMAT,
 }
 _OPENAI_ENDINGS = ("completed", "failed", "expired", "cancelled")
+_OPENAI_FILE_NAME = re.compile(r"\b(batch_[\w-]+)_output\.jsonl")
 
 
 class Outcome(NamedTuple):
     batch_id: str
     file_id: str  # Of its results.
-    lines: int  # In that file, or 0 if it has one for each request.
     is_unbilled: bool  # It has ended without a result.
 
 
@@ -56,6 +57,20 @@ def read_result(line: Json, position: int) -> Result | None:
     return None
 
 
+def is_unreadable(line: Json) -> bool:
+    """Whether a line in which `read_result` finds nothing was billed all the same."""
+    return "embedding" in mapping(line.get("response"))
+
+
+def batch_of(download_id: str, headers: Mapping[str, str]) -> str:
+    """Return the id of the batch whose results a download holds, as far as the download itself tells.
+
+    OpenAI has it in the file's name and Gemini in the file's id. Anthropic's results go by the batch's own id.
+    """
+    named = _OPENAI_FILE_NAME.search(headers.get("content-disposition", ""))
+    return named[1] if named else download_id.removeprefix("batch-")
+
+
 def inlined(operation: Json) -> list[Json]:
     """Return the lines of results that the description of a Gemini batch holds."""
     return mappings(mapping(_output(operation).get("inlinedResponses")).get("inlinedResponses"))
@@ -74,7 +89,7 @@ def read_outcomes(body: Json) -> Iterator[Outcome]:
         lines = count(mapping(batch.get("request_counts")).get("completed"))
         has_ended = batch.get("status") in _OPENAI_ENDINGS
         has_failed = text(mapping(batch.get("metadata")).get("state")) == "BATCH_STATE_FAILED"
-        yield Outcome(id_of(batch), file, lines, (has_ended or has_failed) and not (file or lines or inlined(batch)))
+        yield Outcome(id_of(batch), file, (has_ended or has_failed) and not (file or lines or inlined(batch)))
 
 
 def _output(operation: Json) -> Json:

@@ -7,6 +7,8 @@
 -- KEYS[at + 2] the limits that an operator has set, by field
 -- KEYS[at + 3] the tickets that were sent, scored by when they are charged, and after that by when they are forgotten.
 --              They have a key of their own, since the first release drops a lapsed hold and charges nothing.
+--              A charge that awaits a late bill is kept as that of a call which lapsed.
+-- KEYS[#KEYS]  the receipt of the first step, if that is a late bill. No later step is one.
 -- ARGV         the steps as JSON; then, in milliseconds, the leases of a hold and of a place in line, how long a lapsed
 --              call can be refunded, and how long it is recent
 --
@@ -106,7 +108,7 @@ end
 
 local function note_sent(account, ticket, guesses)
   local sent, lost = KEYS[account.at + 3], 0
-  if #guesses > 1 then lost = redis.call('ZCOUNT', sent, now + refund_span - recent_span, '+inf') end
+  if #guesses > 1 then lost = redis.call('ZCOUNT', sent, now + refund_span - recent_span, now + refund_span) end
   redis.call('HSET', KEYS[account.at], 'sent:' .. ticket, cjson.encode(guesses[math.min(lost + 1, #guesses)]))
   redis.call('ZADD', sent, now + hold_lease, ticket)
 end
@@ -190,6 +192,66 @@ local function restore(account, ledger, step)
   return missing ~= nil
 end
 
+-- Puts a late bill in place of what is charged under its ticket, if anything is. Returns the change.
+local function correct(account, step)
+  local key, field = KEYS[account.at], 'charged:' .. step.ticket
+  local before = redis.call('HGET', key, field)
+  if not before then return NOTHING end
+  before = cjson.decode(before)
+  local due, change, is_refund = { unpack(before) }, {}, false
+  for unit = 1, UNITS do
+    local rise = (step.spend[unit] - before[unit]) * MICRO + (unit == USD and step.spend[REST] - before[REST] or 0)
+    if rise > 0 or step.exact[unit] then
+      due[unit], is_refund = step.spend[unit], is_refund or rise < 0
+      if unit == USD then due[REST] = step.spend[REST] end
+    end
+  end
+  for index = 1, #FIELDS do change[index] = due[index] - before[index] end
+  add(key, 'used:', change, 1)
+  if is_refund then redis.call('HSET', key, 'resets', string.format('%d', now)) end
+  if step.is_final then
+    redis.call('HDEL', key, field)
+    redis.call('ZREM', KEYS[account.at + 3], step.ticket)
+  else
+    redis.call('HSET', key, field, cjson.encode(due))
+  end
+  return change
+end
+
+-- late_bills.py has the same for the other stores. Each standing ends with the change.
+local function take_late(step, is_new)
+  local applies, opening = is_new and step.spend, step.opening
+  if applies and step.ends_receipt and step.is_final then
+    redis.call('DEL', KEYS[#KEYS])
+  elseif applies and step.receipt then
+    -- Another reader may have opened it since this one looked.
+    if opening and not step.is_estimate and redis.call('EXISTS', KEYS[#KEYS]) == 1 then
+      opening = false
+    else
+      redis.call('SET', KEYS[#KEYS], step.receipt, 'EX', step.seconds)
+    end
+  end
+  local standings, changes = {}, {}
+  for a, account in ipairs(step.accounts) do
+    local key = KEYS[account.at]
+    local is_whole, ledger = pcall(load, account)
+    if is_whole and applies and not changes[key] then
+      if opening and a <= step.given then
+        redis.call('HSET', key, 'charged:' .. step.ticket, cjson.encode(opening))
+        redis.call('ZADD', KEYS[account.at + 3], now + step.seconds * 1000, step.ticket)
+        keep(account, redis.call('EXISTS', KEYS[account.at + 1]) * math.ceil(hold_lease / 1000))
+      end
+      changes[key] = correct(account, step)
+    end
+    standings[a] = DAMAGED
+    if is_whole then
+      local used, resets = raise_to(key, NOTHING), whole_number(redis.call('HGET', key, 'resets'), 0)
+      standings[a] = { used, ledger.held, false, false, ledger.overrides, resets, changes[key] or NOTHING }
+    end
+  end
+  return { false, standings }
+end
+
 -- One string is quicker for the client to read than nested arrays, and cjson would round to 14 digits.
 local function to_json(value)
   if type(value) == 'boolean' then return tostring(value) end
@@ -246,7 +308,8 @@ local answers = {}
 for index, step in ipairs(cjson.decode(ARGV[1])) do
   -- A batch that timed out can arrive after those that followed it. A renewal is stale once a later step is in.
   local is_renewal = step.kind == 'renew'
-  answers[index] = take(step, step.number > last or (is_renewal and step.number == last))
+  local taker = step.kind == 'late' and take_late or take
+  answers[index] = taker(step, step.number > last or (is_renewal and step.number == last))
   if step.number > last and not is_renewal then
     last = step.number
     redis.call('SET', KEYS[1], last, 'EX', WRITER_SECONDS)

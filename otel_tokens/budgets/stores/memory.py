@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from otel_tokens.budgets import periods
+from otel_tokens.budgets.late_bills import Corrections, LateBill, Receipt
 from otel_tokens.budgets.ledger import (
     FIRST,
     FITS,
@@ -30,6 +31,7 @@ from otel_tokens.budgets.ledger import (
 from otel_tokens.runtime.guard import LOCK, after_fork
 
 MAX_SHARED = 100_000  # Forgetting a live one would hand out its budget again, so a further one is refused.
+MAX_RECEIPTS = 10_000
 _SWEPT_AT_ONCE = 8
 _DENIED = Decision(False)
 
@@ -55,11 +57,14 @@ class SharedLedgers:
         self.store: Any = MEMORY
         self._by_id: dict[str, Ledger] = {}
         self._expiries: list[tuple[float, str]] = []  # A heap.
+        # Of every budget in memory, by name. Each comes with what its ledgers are charged, or None once that is final.
+        self.receipts: dict[str, tuple[Receipt, dict[Ledger, Amounts | None]]] = {}
 
     def find(self, account: Account) -> Ledger | None:
         ledger = self._by_id.get(account.id)
         if ledger and account.terms.ttl and ledger.has_expired(periods.now()):
-            ledger.used = NOTHING
+            expired, ledger = ledger, Ledger()  # A late bill for the old one must not come out of its spend.
+            ledger.expires, ledger.moved, self._by_id[account.id] = expired.expires, expired.moved, ledger
         return ledger
 
     def open(self, account: Account) -> Ledger | None:
@@ -160,8 +165,34 @@ class MemoryStore:
                     ledger.held = NOTHING if ledger.held is share else minus(ledger.held, share)
         return totals
 
+    def settle_late(self, accounts: Sequence[Account], bill: LateBill) -> Corrections:
+        home = current_ledgers()
+        receipts, changes = home.receipts if home else {}, {}
+        with LOCK:
+            own = [(account, account.ledger or _open(account) or Ledger()) for account in accounts]
+            found, charges = next(filter(None, map(receipts.get, reversed(bill.names))), (None, {}))
+            if (receipt := bill.receipt(found, [account.id for account in accounts])) is None:
+                return []
+            if bill.opens(found):
+                charges.update((ledger, bill.opening) for _, ledger in own)
+            exact, moved = bill.exact_units(receipt), dict[Any, list[Account]]()
+            for ledger, before in charges.items():
+                if ledger.moved:
+                    moved.setdefault(ledger.moved.store, []).append(ledger.moved)
+                if before is not None:
+                    changes[ledger] = minus(due := bill.due(before, exact), before)
+                    ledger.used, charges[ledger] = charged(ledger.used, changes[ledger]), None if all(exact) else due
+            for store, its_accounts in moved.items():
+                store.settle_late(its_accounts, bill._replace(is_owed=bill.opens(found)))
+            receipts[bill.names[0]] = receipt, charges
+            if bill.ends_receipt and all(exact):
+                del receipts[bill.names[0]]
+            elif len(receipts) > MAX_RECEIPTS:
+                del receipts[next(iter(receipts))]
+            return [(account, ledger.used, changes[ledger]) for account, ledger in own if ledger in changes]
+
     def move(self, accounts: Mapping[Ledger, Account]) -> None:
-        """Hand each ledger's spend and holds to its account in another store. The caller holds the lock."""
+        """Hand each ledger's spend, holds and receipts to its account in another store. The caller holds the lock."""
         self.moves += 1
         for ledger, new in accounts.items():
             ledger.moved = new
@@ -170,6 +201,11 @@ class MemoryStore:
             for ledger in hold.keys() & accounts.keys():
                 new = accounts[ledger]
                 new.store.reserve(f"{ticket}:{new.id}", [(new, NOTHING, hold[ledger])], FIRST, probable)
+        for name, (receipt, charges) in home.receipts.items() if (home := current_ledgers()) else ():
+            for ledger in charges.keys() & accounts.keys():
+                new, spend = accounts[ledger], charges[ledger]
+                bill = LateBill((name, receipt.ticket), spend or NOTHING, receipt.lines, is_estimate=True)
+                new.store.settle_late((new,), bill._replace(is_whole=spend is None))
 
     def drop_holds(self) -> None:
         for ticket in list(self._holds):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from otel_tokens.budgets.late_bills import Corrections, LateBill
 from otel_tokens.budgets.ledger import (
     Account,
     AccountTotals,
@@ -41,3 +42,6 @@ class BudgetStore(Protocol):
         self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts
     ) -> AccountTotals | Pending[AccountTotals]:
         """Drop the ticket's hold and its place in line, if it has them, and charge `spend`."""
+
+    def settle_late(self, accounts: Sequence[Account], bill: LateBill) -> Corrections | Pending[Corrections]:
+        """Correct every ledger on the bill's receipt. Report those that are among `accounts`."""

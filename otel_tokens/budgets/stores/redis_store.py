@@ -1,18 +1,21 @@
 """Budgets shared across machines, in Redis. `ledger.lua` takes each batch of steps atomically."""
 
 import hashlib
+import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any
 
 from pydantic_core import from_json, to_json
 from redis.exceptions import NoScriptError, ResponseError
 
 from otel_tokens.budgets import periods
+from otel_tokens.budgets.late_bills import LateBill
 from otel_tokens.budgets.ledger import (
     FIRST,
     NO_LIMITS,
@@ -29,7 +32,15 @@ from otel_tokens.budgets.ledger import (
 from otel_tokens.budgets.stores import remote
 from otel_tokens.budgets.stores.redis_link import CONNECT_SECONDS, RedisLink, text
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
-from otel_tokens.budgets.stores.stored import StoredLedger, declared_limits, place_name, read_limits, seconds_to_keep
+from otel_tokens.budgets.stores.stored import (
+    KEPT_SECONDS,
+    StoredLedger,
+    declared_limits,
+    place_name,
+    read_limits,
+    read_receipt,
+    seconds_to_keep,
+)
 from otel_tokens.runtime.guard import warn_once
 
 _SCRIPT = (files("otel_tokens.budgets.stores") / "ledger.lua").read_bytes()
@@ -86,16 +97,46 @@ class RedisStore(RemoteStore):
             return self.link.command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
 
     def apply(self, steps: Sequence[Step]) -> list[Any]:
+        # A script must be told its keys, so a late bill first reads its receipt, which an earlier step may write.
+        cuts = [at for at, step in enumerate(steps) if at and step.kind == "late"]
+        return [answer for start, end in pairwise((0, *cuts, None)) for answer in self._apply(steps[start:end])]
+
+    def _apply(self, steps: Sequence[Step]) -> list[Any]:
         def after_any_restoring() -> Any:
             if self._is_new_connection:
                 self._restore_if_lost()
                 self._is_new_connection = False
+            if steps and steps[0].kind == "late":
+                return self._take([self._with_receipt(steps[0]), *steps[1:]])
             return self._take(steps)
 
         answers = self.link.run(after_any_restoring)
         if steps and steps[-1].kind != "renew":
             self._last_step, self._last_answered = steps[-1].number, time.time()
         return [self._decode(step, *answer) for step, answer in zip(steps, answers, strict=True)]
+
+    def _with_receipt(self, step: Step) -> Step:
+        """Return a late bill's step as the script takes it. The ledgers that it was not given follow the others."""
+        bill: LateBill = step.detail
+        keys, own = [f"receipt:{name}" for name in dict.fromkeys(bill.names)], [account.id for account in step.accounts]
+        known = [read_receipt(self.link.command("GET", self.link.prefix + key)) for key in keys]
+        found = next(filter(None, reversed(known)), None)
+        if (receipt := bill.receipt(found, own)) is None:
+            return replace(step, detail=(keys[0], {}))
+        exact = bill.exact_units(receipt)
+        fields = {
+            "spend": _split(bill.spend),
+            "exact": exact,
+            "is_final": all(exact),
+            "opening": bill.opens(found) and _split(bill.opening),
+            "given": len(own),
+            "receipt": receipt != known[0] and json.dumps(receipt),
+            "is_estimate": bill.is_estimate,
+            "ends_receipt": bill.ends_receipt,
+            "seconds": KEPT_SECONDS,
+        }
+        others = [Account(NO_LIMITS, self, name) for name in receipt.ledgers if name not in own]
+        return replace(step, ticket=receipt.ticket, accounts=[*step.accounts, *others], detail=(keys[0], fields))
 
     def _restore_if_lost(self) -> None:
         """Put back the spend that this process saw, if the server has gone back in time, by a restart or a failover.
@@ -124,11 +165,16 @@ class RedisStore(RemoteStore):
             if account.id not in places:
                 places[account.id] = len(keys) + 1
                 keys += f"ledger:{account.id}", f"holds:{account.id}", f"limits:{account.series}", f"sent:{account.id}"
+        if steps and steps[0].kind == "late":
+            keys.append(steps[0].detail[0])
         spans = remote.LEASE_SECONDS, remote.PLACE_SECONDS, remote.REFUND_SECONDS, remote.RECENT_SECONDS
         arguments = to_json([_encode(step, places) for step in steps]), *(int(seconds * 1000) for seconds in spans)
         return from_json(self.run_script([self.link.prefix + key for key in keys], arguments))
 
     def _decode(self, step: Step, admitted: bool, stored: list[Any]) -> Any:
+        if step.kind == "late":
+            given = [(account, each) for account, each in zip(step.accounts, stored, strict=False) if each]
+            return [(account, self._standing(account, each[:-1]).used, _join(each[-1])) for account, each in given]
         standings = [self._standing(account, each) for account, each in zip(step.accounts, stored, strict=True)]
         if step.kind == "settle":
             return [(each.account, each.used) for each in standings if not each.error]
@@ -229,6 +275,8 @@ def _encode(step: Step, places: dict[str, int]) -> dict[str, Any]:
         encoded["guesses"] = [_split(guess) for guess in step.probable()]
     if step.kind == "settle":
         encoded["spend"] = _split(step.detail)
+    elif step.kind == "late":
+        encoded |= step.detail[1]
     elif step.kind == "restore":
         encoded |= {"spend": _split(step.detail.used), "resets": step.detail.resets}
     elif step.detail:

@@ -18,6 +18,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from otel_tokens.budgets.late_bills import Corrections, LateBill
 from otel_tokens.budgets.ledger import (
     FIRST,
     Account,
@@ -92,10 +93,10 @@ def running_loop() -> Any:
 
 @dataclass(slots=True)
 class Step:
-    kind: str  # reserve, renew, settle, look or restore
+    kind: str  # reserve, renew, settle, late, look or restore
     ticket: str
     accounts: Sequence[Account]
-    detail: Any  # In that order: the claims, the claims again, the amounts spent, nothing, a SeenLedger.
+    detail: Any  # In that order: the claims, the claims again, the amounts spent, a LateBill, nothing, a SeenLedger.
     place: Place = FIRST
     probable: Probable | None = None
     answer: Pending[Any] | None = None
@@ -140,6 +141,10 @@ class RemoteStore:
         """Return whether to give up on it, given how many batches it had answered when the wait began."""
         return self.answered == answered and (self.failing or time.monotonic() >= self.connecting_until)
 
+    def is_awaiting(self, answer: object) -> bool:
+        """Return whether the answer is still to come. One that a forked child has inherited never does."""
+        return answer in self._unanswered
+
     def _start_afresh(self) -> None:
         self.writer = os.urandom(8).hex()
         self.answered = 0
@@ -164,6 +169,9 @@ class RemoteStore:
 
     def settle(self, ticket: Ticket, accounts: Sequence[Account], spend: Amounts) -> Pending[AccountTotals]:
         return self._ask("settle", ticket, accounts, spend, FIRST)
+
+    def settle_late(self, accounts: Sequence[Account], bill: LateBill) -> Pending[Corrections]:
+        return self._ask("late", "", accounts, bill, FIRST)
 
     def _ask(
         self,
@@ -272,7 +280,7 @@ class RemoteStore:
             self._in_doubt.update(step.ticket for step in steps if step.kind == "reserve")
         fresh = steps[len(self._backlog) :] + [self._number(self._inbox.get()) for _ in range(self._inbox.qsize())]
         for step in fresh:
-            if step.kind == "settle":
+            if step.kind in ("settle", "late"):
                 # A hold that is never released is charged. Calls that were refused later in the outage have none.
                 may_hold = self._in_flight.pop(step.ticket, None) or step.ticket in self._in_doubt
                 if len(self._backlog) < (MAX_BACKLOG if may_hold or any(step.detail) else _MAX_BATCH // 2):

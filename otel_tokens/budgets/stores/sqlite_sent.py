@@ -1,5 +1,7 @@
 """What each call in flight is to be charged if its process dies. `ledger.lua` does the same for Redis.
 
+A charge that awaits a late bill is kept here too, as one that has been made and can be taken back.
+
 It is kept apart from the holds, since a process of the first release drops a lapsed hold and charges nothing.
 """
 
@@ -8,7 +10,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from otel_tokens.budgets.ledger import NOTHING, Amounts, plus
-from otel_tokens.budgets.stores import remote
+from otel_tokens.budgets.stores import remote, stored
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS otel_tokens_v1_sent (
@@ -27,10 +29,21 @@ class SentCalls:
         lost = 0
         if len(guesses) > 1:
             recent = self._now + remote.REFUND_SECONDS - remote.RECENT_SECONDS
-            query = "SELECT count(*) FROM otel_tokens_v1_sent WHERE id = ? AND due > ?"
-            (lost,) = self._run(query, (self._id, recent)).fetchone()
+            query = "SELECT count(*) FROM otel_tokens_v1_sent WHERE id = ? AND due > ? AND due <= ?"
+            (lost,) = self._run(query, (self._id, recent, self._now + remote.REFUND_SECONDS)).fetchone()
         spend, due = json.dumps(guesses[min(lost, len(guesses) - 1)]), self._now + remote.LEASE_SECONDS
         self._run("INSERT OR REPLACE INTO otel_tokens_v1_sent VALUES (?, ?, ?, ?, 0)", (self._id, ticket, spend, due))
+
+    def note_charged(self, ticket: str, spend: Amounts) -> None:
+        """Remember a charge for a late bill to replace."""
+        call, due = (self._id, ticket), self._now + stored.KEPT_SECONDS
+        self._run("INSERT OR IGNORE INTO otel_tokens_v1_sent VALUES (?, ?, '', ?, 1)", (*call, due))
+        self._run("UPDATE otel_tokens_v1_sent SET spend = ? WHERE id = ? AND ticket = ?", (json.dumps(spend), *call))
+
+    def charged(self, ticket: str) -> Amounts | None:
+        query = "SELECT spend FROM otel_tokens_v1_sent WHERE id = ? AND ticket = ?"
+        record = self._run(query, (self._id, ticket)).fetchone()
+        return plus(NOTHING, json.loads(record[0])) if record else None
 
     def drop(self, ticket: str) -> Amounts | None:
         """Forget a call whose process is alive. Return what it was charged, if it had been taken for dead."""

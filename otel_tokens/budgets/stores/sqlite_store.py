@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
+from otel_tokens.budgets.late_bills import Corrections, LateBill
 from otel_tokens.budgets.ledger import NOTHING, Account, Amounts, Standing, StoreError, charged, judge, minus, plus
-from otel_tokens.budgets.stores import remote, sqlite_sent
+from otel_tokens.budgets.stores import remote, sqlite_receipts, sqlite_sent
 from otel_tokens.budgets.stores.remote import RemoteStore, Step
 from otel_tokens.budgets.stores.stored import (
     StoredLedger,
@@ -97,6 +98,18 @@ class _Row:
         if not self.is_damaged and (estimate := self.sent.drop(ticket)):
             self.used, self.resets, self.has_refunded = minus(self.used, estimate), self.resets + 1, True
 
+    def correct(self, ticket: str, bill: LateBill, exact: Sequence[bool]) -> Amounts:
+        """Put the bill in place of what is charged under the ticket, if anything is. Return the change."""
+        if (before := self.sent.charged(ticket)) is None:
+            return NOTHING
+        change = minus(due := bill.due(before, exact), before)
+        if all(exact):
+            self.sent.drop(ticket)
+        else:
+            self.sent.note_charged(ticket, due)
+        self.used, self.resets = charged(self.used, change), self.resets + (min(change) < 0)
+        return change
+
     def leave(self, ticket: str) -> bool:
         """Drop the ticket's place in line, and return whether it had one."""
         places = [name for name in self.holds if name.startswith(_WAITING) and name.endswith(f":{ticket}")]
@@ -122,7 +135,12 @@ class SqliteStore(RemoteStore):
                     if not row.is_damaged:
                         self.losses.check(account, row.used, row.resets)
                 account.apply_overrides(_overrides(database, account.series))
-            answers = [self._take(step, [rows[account.id] for account in step.accounts], now) for step in steps]
+            answers = [
+                _settle_late(database, step, rows, now)
+                if step.kind == "late"
+                else self._take(step, [rows[account.id] for account in step.accounts], now)
+                for step in steps
+            ]
             written = [(row.changed_by, row) for row in rows.values() if row.changed_by and not row.is_damaged]
             for account, row in written:
                 _write(database, account, row, now)
@@ -215,8 +233,34 @@ class SqliteStore(RemoteStore):
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE))
             database = sqlite3.connect(path, timeout=self.patience - 1, isolation_level=None, check_same_thread=False)
             _connections[path] = database, _inode(path)
-            database.executescript(_SCHEMA + sqlite_sent.SCHEMA)
+            database.executescript(_SCHEMA + sqlite_sent.SCHEMA + sqlite_receipts.SCHEMA)
         return _connections[path][0]
+
+
+def _settle_late(database: sqlite3.Connection, step: Step, rows: dict[str, _Row], now: float) -> Corrections:
+    bill: LateBill = step.detail
+    receipts, own = sqlite_receipts.Receipts(database, now), {account.id: account for account in step.accounts}
+    known = [receipts.get(name) for name in bill.names]
+    found = next(filter(None, reversed(known)), None)
+    if (receipt := bill.receipt(found, list(own))) is None:
+        return []
+    exact, changes = bill.exact_units(receipt), {}
+    if bill.ends_receipt and all(exact):
+        receipts.drop(bill.names[0])
+    elif receipt != known[0]:
+        receipts.put(bill.names[0], receipt)
+    for name in receipt.ledgers:
+        row = rows[name] = rows.get(name) or _Row(database, name, now)
+        if row.is_damaged:
+            continue
+        if name in own and bill.opens(found):
+            row.sent.note_charged(receipt.ticket, bill.opening)
+            row.changed_by = own[name]
+        changes[name] = row.correct(receipt.ticket, bill, exact)
+        if any(changes[name]):  # The reader may know neither the ledger's limits nor when it expires.
+            database.execute("UPDATE otel_tokens_v1 SET used = ? WHERE id = ?", (json.dumps(row.used), name))
+            _write_notes(database, name, row.limits, row.resets)
+    return [(each, rows[each.id].used, changes[each.id]) for each in step.accounts if each.id in changes]
 
 
 def _inode(path: str) -> int:
@@ -236,6 +280,7 @@ def _overrides(database: sqlite3.Connection, series: str) -> dict[int, int]:
 
 
 def _forget_expired(database: sqlite3.Connection, now: float) -> None:
+    sqlite_receipts.forget_expired(database, now)
     expired = database.execute("SELECT id FROM otel_tokens_v1 WHERE expires < ?", (now,)).fetchall()
     for table in ("otel_tokens_v1", "otel_tokens_v1_notes", "otel_tokens_v1_sent") if expired else ():
         database.executemany(f"DELETE FROM {table} WHERE id = ?", expired)

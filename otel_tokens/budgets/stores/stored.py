@@ -6,14 +6,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from otel_tokens.budgets import periods
+from otel_tokens.budgets.late_bills import Receipt
 from otel_tokens.budgets.ledger import UNITS, Account, Amounts, Limit, Place
 
-_KEPT_SECONDS = 35 * 86400  # How long a ledger outlives its period: enough for a month's invoices.
+KEPT_SECONDS = 35 * 86400  # How long a ledger outlives its period, and a receipt lasts: enough for a month's invoices.
 
 
 def seconds_to_keep(account: Account) -> int:
     """0 is for ever."""
-    return max(0, int(account.ends - periods.now())) + _KEPT_SECONDS if account.ends else account.terms.ttl
+    return max(0, int(account.ends - periods.now())) + KEPT_SECONDS if account.ends else account.terms.ttl
 
 
 def place_name(ticket: str, place: Place) -> str:
@@ -26,6 +27,15 @@ class StoredLedger(NamedTuple):
     used: Amounts | None  # None if it is damaged.
     held: Amounts
     limits: dict[int, int]  # The code's, by unit, as of its latest call.
+
+
+def read_receipt(text: str | bytes | None) -> Receipt | None:
+    """Text that we did not write holds none."""
+    try:
+        ticket, ledgers, lines, *_ = json.loads(text or "")
+        return Receipt(str(ticket), list(map(str, ledgers)), int(lines))
+    except (ValueError, TypeError):
+        return None
 
 
 def write_limits(limits: Mapping[int, int]) -> str:

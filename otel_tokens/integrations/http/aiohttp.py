@@ -148,7 +148,7 @@ class _WatchedContent(_Content):
         if chunk:
             self.feed_data(self._watched.take(chunk))
             return
-        self._watched.end()
+        self._watched.reach_end()
         await self._watched.exchange.settled()
         self.feed_data(self._watched.complete())
         self.feed_eof()
