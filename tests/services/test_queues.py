@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import multiprocessing
+import pickle
 import queue
 import signal
 import threading
@@ -10,6 +11,7 @@ from abc import ABC
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from typing import Protocol
 from uuid import uuid4
 
 import pytest
@@ -182,6 +184,32 @@ def test_a_simple_queue_behaves_as_before(captured):
     assert [item for item in items if item != ("finalized", None)] == list(range(2000)) and len(items) == 4000
     with pytest.raises(queue.Empty):
         jobs.get(timeout=0)
+
+
+def test_a_subclass_of_a_simple_queue_can_implement_a_protocol(captured):
+    class Sink(Protocol):
+        def put(self, item): ...
+
+    class Jobs(queue.SimpleQueue, Sink):
+        pass
+
+    assert isinstance(Jobs(), queue.SimpleQueue) and not isinstance(queue.SimpleQueue(), Jobs)
+
+
+def test_a_subclass_from_before_the_patches_can_call_its_base_by_name(captured):
+    class Jobs(SIMPLE_QUEUE):
+        def put(self, item):
+            queue.SimpleQueue.put(self, item)
+
+    with otel_tokens.budget(calls=1):
+        (jobs := Jobs()).put("first")
+        jobs.put("second")
+    assert (jobs.get(), queue.SimpleQueue.get(jobs)) == ("first", "second")
+
+
+def test_what_we_put_in_place_is_pickled_by_its_public_name(captured):
+    for each in (queue.SimpleQueue, asyncio.wait_for):
+        assert pickle.loads(data := pickle.dumps(each)) is each and b"otel_tokens" not in data
 
 
 def test_a_signal_handler_can_put_while_its_thread_is_in_the_queue(captured):
