@@ -5,6 +5,7 @@ import copy
 import json
 import pickle
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import pytest
 from opentelemetry import trace
@@ -63,6 +64,18 @@ def test_a_decorated_agent_has_a_run_budget_for_each_call_of_it(server, ask):
             with pytest.raises(otel_tokens.BudgetExceeded):
                 asyncio.run(agent())
     assert len(server.bills) == 4
+
+
+def test_a_subclass_of_the_idle_tracer_keeps_spans_of_its_own_kind(captured, ask):
+    class Recording(trace.NoOpTracer):
+        def start_span(self, name, *args, **kwargs):
+            return own
+
+    own = Mock(spec=trace.Span, attributes={}, **{"get_span_context.return_value": trace.INVALID_SPAN_CONTEXT})
+    with Recording().start_span("invoke_agent lead") as span:
+        span.add_event("started")
+    own.add_event.assert_called_once_with("started")
+    own.end.assert_called_once()
 
 
 def test_attributes_name_an_agent_whose_span_has_another_name(captured, span, ask):

@@ -72,7 +72,7 @@ def _as_current(tracer: trace.Tracer, *args: Any, end_on_exit: bool = True, **kw
 
 def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpan | None:
     context = given.get("context")
-    if not engine.active or _is_followed(scope_name_of(tracer)):
+    if not (engine.active and isinstance(span, trace.Span)) or _is_followed(scope_name_of(tracer)):
         return None
     attributes = given.get("attributes") or {}
     operation, name = _operation_and_name(str(given["name"]), attributes)
@@ -81,7 +81,8 @@ def _adopt(span: trace.Span, tracer: Any, given: dict[str, Any]) -> FrameworkSpa
     _follow_contexts()
     context = otel_context.get_current() if context is None else context
     scope = AgentAdoption.scope_under(current.get(), context)
-    traced = None if isinstance(tracer, trace.NoOpTracer) else span
+    # A subclass of the tracer that does nothing may return a span of its own kind, which must still be ended.
+    traced = None if isinstance(tracer, trace.NoOpTracer) and isinstance(span, trace.NonRecordingSpan) else span
     adoption: Adoption
     if operation == "execute_tool":
         if is_same_tool(scope.run, name, context):
