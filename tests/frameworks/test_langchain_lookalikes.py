@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 import pytest
+from httpx2 import post
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -167,3 +168,50 @@ def test_the_first_calls_of_a_real_wrapper_overlap_and_none_is_refused(server, c
         outcomes = all_at_once(around(house_model(server, inner=chat_openai(server))), way)
     assert all(isinstance(each, AIMessage) for each in outcomes)
     assert sorted(counts(captured)) == sorted(billed(server))
+
+
+def guarded(server):
+    class Guarded(BaseChatModel):
+        _llm_type = property(lambda self: "guarded")
+        routes: dict[str, Any]
+
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            is_rude = messages[-1].content == "rude"
+            message = AIMessage("No.") if is_rude else self.routes["main"].invoke(messages)
+            return ChatResult(generations=[ChatGeneration(message=message)])
+
+        def _stream(self, messages, stop=None, run_manager=None, **kwargs):
+            yield ChatGenerationChunk(message=AIMessageChunk("One moment."))
+            yield from (ChatGenerationChunk(message=chunk) for chunk in self.routes["main"].stream(messages))
+
+    return Guarded(routes={"main": chat_openai(server)})
+
+
+def test_a_wrapper_whose_first_answer_is_its_own_is_not_refused(server, captured):
+    model = guarded(server)
+    with otel_tokens.budget(usd=1):
+        assert model.invoke("rude").content == "No."
+        model.invoke("hello")
+    assert counts(captured)[1:] == billed(server) and len(server.bills) == 1
+
+
+def test_a_wrappers_first_streams_can_take_turns_before_either_has_delegated(server, captured):
+    model = guarded(server)
+    with otel_tokens.budget(usd=1):
+        list(zip(model.stream("one"), model.stream("two"), strict=True))
+    assert sorted(counts(captured)) == sorted(billed(server)) and len(server.bills) == 2
+
+
+def test_a_wrapper_with_an_alias_is_known_by_the_package_of_what_it_calls(server, captured):
+    class Aliased(BaseChatModel):
+        _llm_type = property(lambda self: "aliased")
+        model_id: str = "smart"
+
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            post(url, json={"model": "gpt-4o", "messages": [{"role": "user", "content": "hi"}]})
+            return ChatResult(generations=[ChatGeneration(message=AIMessage("Done."))])
+
+    url = f"{server.url}/v1/chat/completions"
+    with otel_tokens.budget(usd=1):
+        Aliased().invoke("hello")
+    assert counts(captured) == billed(server) and len(server.bills) == 1

@@ -3,9 +3,11 @@
 import inspect
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from threading import get_ident
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,10 +17,12 @@ _SDK_PACKAGES = ("langchain_openai", "langchain_anthropic")
 _WORKING_METHODS = ("_generate", "_agenerate", "_stream", "_astream", "_call", "_acall")
 _CLIENT_MODULES = {"requests", "httpx", "httpx2", "aiohttp", "urlopen", "boto3", "openai", "anthropic", "litellm"}
 _CLIENT_NAMES = ("Client", "Session", "Resource", "Runnable")  # How the names of their base classes end.
+_MODEL_NAMES = ("BaseLanguageModel", "RunnableBinding")  # The second is what `bind_tools` returns.
 _MAX_MODELS = 256
 _TRIAL_SECONDS = 60
 
 ALWAYS, SOMETIMES, NEVER = "always", "sometimes", "never"
+PRESUMABLY = "presumably, since it holds another model"
 SOMETIMES_UNPRICED = "sometimes, and its own replies have no price"
 
 
@@ -70,15 +74,40 @@ def sits_on_sdk(model: Any) -> bool:
     return not packages.isdisjoint(_SDK_PACKAGES)
 
 
-def holds_client_or_model(model: Any) -> bool:
+def holds_model(model: Any) -> bool:
+    """Return whether one of its fields is another LangChain model."""
+    return any(kind.__name__ in _MODEL_NAMES for value in _fields(model) for kind in type(value).__mro__)
+
+
+def reaches_client(model: Any) -> bool:
     """Guess, before the model has ever run, from the types of what it and its methods can reach."""
-    held = [*vars(model).values(), *(getattr(model, "__pydantic_private__", None) or {}).values()]
+    held = _fields(model)
     for name in _WORKING_METHODS:
         if isinstance(method := inspect.unwrap(getattr(type(model), name, len)), FunctionType):
             if not _CLIENT_MODULES.isdisjoint(method.__code__.co_names):
                 return True
-            held += map(method.__globals__.get, method.__code__.co_names)
+            held += _with_items(map(method.__globals__.get, method.__code__.co_names))
             with suppress(ValueError):  # A cell that is still empty.
-                held += (cell.cell_contents for cell in method.__closure__ or ())
-    held += [item for value in held if type(value) in (list, tuple) for item in value[:1]]
-    return any(kind.__name__.endswith(_CLIENT_NAMES) for value in held for kind in type(value).__mro__)
+                held += _with_items(cell.cell_contents for cell in method.__closure__ or ())
+    return any(map(_is_client, held))
+
+
+def _fields(model: Any) -> list[Any]:
+    return _with_items([*vars(model).values(), *(getattr(model, "__pydantic_private__", None) or {}).values()])
+
+
+def _with_items(values: Iterable[Any]) -> list[Any]:
+    """Return the values, and the first item of each that is a list, a tuple or a dict."""
+    found = list(values)
+    for value in found.copy():
+        if type(value) in (list, tuple, dict):
+            found += islice(value.values() if type(value) is dict else value, 1)
+    return found
+
+
+def _is_client(value: Any) -> bool:
+    """It goes by types, since the value may be a lazy proxy that any question would set to work."""
+    kinds = type(value).__mro__
+    origin = value.__name__ if type(value) is ModuleType else value.__module__ if FunctionType in kinds else ""
+    packages = {str(name).partition(".")[0] for name in (origin, *(kind.__module__ for kind in kinds))}
+    return bool(packages & _CLIENT_MODULES) or any(kind.__name__.endswith(_CLIENT_NAMES) for kind in kinds)

@@ -15,16 +15,19 @@ from otel_tokens import engine as engines
 from otel_tokens.calls import driver
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.response_body import close_inner
-from otel_tokens.formats import langchain_messages, openai_completions
-from otel_tokens.formats.values import as_text, count, mapping, mappings, sequence, text
+from otel_tokens.formats import langchain_messages
+from otel_tokens.formats.values import as_text, count, mappings
 from otel_tokens.integrations.frameworks.hooks import has_budget
 from otel_tokens.integrations.frameworks.langchain_delegation import (
     ALWAYS,
     NEVER,
+    PRESUMABLY,
     SOMETIMES,
     Habits,
-    holds_client_or_model,
+    holds_model,
+    reaches_client,
 )
+from otel_tokens.integrations.frameworks.langchain_requests import read_call
 from otel_tokens.model import Endpoint, Json, Reply, Request
 from otel_tokens.runtime import finalizers
 from otel_tokens.runtime.guard import fault
@@ -32,16 +35,6 @@ from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 from otel_tokens.scope.lazy_streams import stepped
 
-_PROVIDERS = {  # LangChain's names, where the conventions have another.
-    "amazon_bedrock": "aws.bedrock",
-    "anthropic-bedrock": "aws.bedrock",
-    "azure": "azure.ai.inference",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
 _CAP_FIELDS = (
     *("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "max_tokens_to_sample"),
     *("max_gen_len", "num_predict", "n_predict", "tokens_to_generate"),
@@ -65,15 +58,15 @@ class FallbackCall(driver.Adapter):
         self._name, self._created = "", time.monotonic()
         try:
             if engines.active:
-                is_chat = hasattr(model, "_generate_with_cache")
-                self._request, self._endpoint = _read(model, is_chat, is_stream, args, kwargs)
+                self._request, self._endpoint = read_call(model, is_stream, args, kwargs)
                 self._name = self._request.model
         except Exception:
             fault("reading a request")
 
     @property
     def habit(self) -> str | None:
-        return self._habits.of(type(self._model), self._name)
+        """One that holds another model needs no trial, whose outcome could be a guard's or a cache's answer."""
+        return self._habits.of(type(self._model), self._name) or (PRESUMABLY if self._holds_model else None)
 
     def learn(self, delegates: bool) -> None:
         self._habits.learn(type(self._model), self._name, delegates)
@@ -81,11 +74,15 @@ class FallbackCall(driver.Adapter):
             self.end_trial()
 
     @cached_property
-    def _looks_like_wrapper(self) -> bool:
-        return holds_client_or_model(self._model)
+    def _holds_model(self) -> bool:
+        return holds_model(self._model)
+
+    @cached_property
+    def _reaches_client(self) -> bool:
+        return reaches_client(self._model)
 
     def _may_be_wrapper(self) -> bool:
-        return self._name == type(self._model).__name__ or self._looks_like_wrapper
+        return self._name == type(self._model).__name__ or self._reaches_client
 
     def _must_wait(self, is_async: bool) -> bool:
         """A limit may not hold for a model that is taken for a wrapper, so one such guess is tried at a time."""
@@ -116,7 +113,7 @@ class FallbackCall(driver.Adapter):
             if exchange:
                 if exchange.lacks_price():
                     self._habits.learn_unpriced(type(self._model), self._name)
-                if self.may_be_unpriced or self._is_guess:
+                if (self.may_be_unpriced or self._is_guess) and self.habit != PRESUMABLY:
                     exchange.raise_if_unchecked(result)
                 exchange.raise_if_cut_short()
         finally:
@@ -128,12 +125,12 @@ class FallbackCall(driver.Adapter):
     def describe(self, match: object) -> Request | None:
         # A wrapper has no price of its own. The call inside it has, and is admitted in its turn.
         habit = self.habit or (None if self._is_trusted else NEVER)
-        self.may_be_unpriced = habit in (ALWAYS, SOMETIMES) if habit else self._may_be_wrapper()
+        self.may_be_unpriced = habit in (ALWAYS, SOMETIMES, PRESUMABLY) if habit else self._may_be_wrapper()
         self.needs_admission = habit != ALWAYS
         self._cap_field = next((name for name in _CAP_FIELDS if name in vars(self._model)), "")
         # A wrapper's client can cap the call, so it holds what a capped call would. If the guess is wrong, that
         # still keeps a second reply from passing the limit.
-        self._is_guess = not self._cap_field and (habit != NEVER if habit else self._looks_like_wrapper)
+        self._is_guess = not self._cap_field and (habit != NEVER if habit else self._reaches_client)
         self.can_change_body = bool(self._cap_field) or self._is_guess
         return self._request
 
@@ -268,49 +265,13 @@ class _ModelFrame(Frame):
         except Exception:
             fault("reading a LangChain reply")
             reply = Reply()
-        if reply.final and self._call.habit not in (None, NEVER) and not reply.usage and self.room > 0:
+        habit, may_be_free = self._call.habit, not reply.usage and self.room > 0
+        if reply.final and may_be_free and habit not in (None, NEVER, PRESUMABLY):
             self._exchange.withdraw()  # A wrapper that answered by itself this time, as a guard or a cache does.
             return
-        if reply.final or (self._body and self._call.habit is None):  # An app may leave every stream early.
+        is_telling = reply.final or (self._body and habit is None)  # An app may leave every stream early.
+        if is_telling and not (may_be_free and habit == PRESUMABLY):
             self._call.learn(delegates=False)
         if reply.final:
             reply.finish_reasons = reply.finish_reasons or ("stop",)
         self._exchange.replied(reply, error)
-
-
-def _read(model: Any, is_chat: bool, stream: bool, args: Any, kwargs: Json) -> tuple[Request, Endpoint]:
-    given = args[0] if args else kwargs.get("messages") or kwargs.get("prompts") or kwargs.get("prompt")
-    options = {
-        key: value for key, value in kwargs.items() if key not in ("messages", "prompts", "prompt", "run_manager")
-    }
-    try:
-        described = mapping(model._get_ls_params(**options))
-    except Exception:  # The model's own code, which LangChain calls with other options.
-        described = {}
-    body = {
-        **options,
-        "model": text(described.get("ls_model_name")) or text(vars(model).get("model_id")) or type(model).__name__,
-        "temperature": described.get("ls_temperature"),
-        "max_tokens": described.get("ls_max_tokens"),
-        "stream": stream,
-    }
-    if is_chat:
-        body["messages"] = [langchain_messages.plain(message) for message in given or ()]
-        body["tools"] = [_definition(tool) for tool in sequence(options.get("tools"))]
-        request = langchain_messages.read_request(body)
-    else:
-        request = openai_completions.read_request(body | {"prompt": given})
-    provider = text(described.get("ls_provider")) or type(model).__name__.lower()
-    return request, Endpoint(_PROVIDERS.get(provider, provider))
-
-
-def _definition(tool: Any) -> Any:
-    """A model may be bound to tool objects, and convert them itself."""
-    if isinstance(tool, dict):
-        return tool
-    from langchain_core.utils.function_calling import convert_to_openai_tool
-
-    try:
-        return convert_to_openai_tool(tool)
-    except Exception:  # A provider's own kind of tool.
-        return {"name": type(tool).__name__, "description": str(tool)}
