@@ -9,7 +9,7 @@ from opentelemetry.metrics import Meter
 
 from otel_tokens.telemetry.series import Labels
 
-_NO_TRACE = Context({"otel_tokens.untraced": True})  # An empty one would stand for the current context.
+_NO_TRACE = Context({"untraced": True})  # An empty one would stand for the current context.
 
 
 class Histogram:
