@@ -32,6 +32,7 @@ TARGETS = {
     "report": ("report", "report telemetry formats"),
     "records": ("records", "telemetry conversations"),
     "trajectories": ("trajectories", "report/sources formats"),
+    "batch": ("batch", "formats"),
     "carrier": ("carrier", "scope budgets"),
     "times": ("times", "cli"),
     "prices": ("prices", "pricing"),

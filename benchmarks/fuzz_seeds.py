@@ -233,6 +233,16 @@ def trajectories():
     return [[trajectory(1)], [trajectory(2)], [responses], [[responses, responses]]]
 
 
+def batch():
+    body = {"model": "gpt-4o", "messages": _history(), "max_tokens": 9, "n": 2}
+    return [
+        [{"url": "/v1/chat/completions", "body": body}, {"url": "/v1/embeddings", "body": {"input": ["Why?"]}}],
+        [{"url": "/v1/responses", "body": {"model": "gpt-5", "input": "Why?", "tools": [{"type": "web_search"}]}}],
+        [{"params": body | {"model": "claude-sonnet-4-5", "fallbacks": [{"model": "claude-haiku-4-5"}]}}],
+        [{"request": {"contents": [{"parts": [{"text": "Why?"}]}], "generationConfig": {"maxOutputTokens": 9}}}],
+    ]
+
+
 def carrier():
     with tempfile.TemporaryDirectory() as folder, capture():
         stored = otel_tokens.budget(usd=5, key="acme", per="day", wait=0, store=f"sqlite:///{folder}/budgets.db")

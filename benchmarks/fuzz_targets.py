@@ -16,7 +16,7 @@ import otel_tokens
 from benchmarks.direct import Direct
 from benchmarks.fuzz_seeds import recorded_spans
 from otel_tokens import engine
-from otel_tokens.calls import driver
+from otel_tokens.calls import batch_sizes, driver
 from otel_tokens.calls.framings import aws_event_stream, json_lines, server_sent_events
 from otel_tokens.calls.reply_reader import ReplyReader, StreamReader
 from otel_tokens.cli.times import parse_time
@@ -185,6 +185,14 @@ def http(case, folder):
     (folder / "spans.jsonl").write_bytes(b"")
     if request.url.is_absolute_url:
         assert post([data]) == post(_pieces(data, size)), "the bill depends on how the bytes arrive"
+
+
+def batch(case, folder):
+    endpoint = Endpoint("openai", "api.openai.com", 443, "https://api.openai.com/v1")
+    lines = [line for line in case if isinstance(line, dict)]
+    if (size := batch_sizes.size_of(engine.active, endpoint, lines)) is not None:
+        expected = batch_sizes.bound_of(engine.active, endpoint, size, "").expected
+        assert all(0 <= amount < math.inf for amount in expected.amounts(expected.most)), "not a bound"
 
 
 def carrier(case, folder):

@@ -122,9 +122,8 @@ def _from_its_start(content: Any) -> Iterator[Any]:
 
 
 def _lines_of(file: Any) -> Iterator[Json]:
-    while line := file.readline(_MAX_LINE_BYTES):
-        if line.strip():
-            yield parse_object(line)
+    while lines := _as_bytes(file.readline(_MAX_LINE_BYTES)):
+        yield from map(parse_object, filter(bytes.strip, lines.splitlines()))  # A line may end in CR alone.
 
 
 def _as_bytes(data: bytes | str) -> bytes:

@@ -134,6 +134,14 @@ def test_a_file_on_disk_is_sent_whole_and_need_not_last(server, tmp_path, kind, 
     assert (budget.used.output_tokens, any(data in sent for sent in server.sent)) == (500, True)
 
 
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r", b"\n \n"])
+def test_every_request_counts_however_the_lines_end(server, ending):
+    provider = OpenAI(server)
+    with otel_tokens.budget(usd=1) as budget:
+        provider.create(provider.upload(("in.jsonl", jsonl(provider.requests(5, 100)).replace(b"\n", ending))))
+    assert budget.used.output_tokens == 500
+
+
 def test_a_file_that_cannot_seek_is_sent_unread(server):
     class Pipe(io.BytesIO):
         def tell(self, *_):
