@@ -48,7 +48,7 @@ class CallHold(Reservation):
             self._add([_cannot_hold(account) for account in self.active.strict])
 
     async def make(self, context: int, doubtful: int, may_compact: bool) -> None:
-        """Raises BudgetExceeded.
+        """Reserve the call and its further passes, or raise BudgetExceeded.
 
         `context` is the input as Claude Code counts it beforehand. The bill may lack the `doubtful` tokens of that.
         """
@@ -61,19 +61,17 @@ class CallHold(Reservation):
             self.stop = max(self.floor, context - doubtful + self.passes * self.output - self.output // 4)
 
     async def _add_passes(self) -> None:
-        """Further passes are rare, so they take no more than half of what is free."""
+        """Add further passes to the estimate. They are rare, so they take no more than half of what is free."""
         expected, extra = self.expected, NOTHING
         standings = [each for each in await self._standings() if each.account.terms.strict]
-        for self.passes in range(1, _PASSES):
-            sent = expected.input + self.passes * expected.most
+        for passes in range(1, _PASSES):
+            sent = expected.input + passes * expected.most
             cost = expected.input_cost * sent // expected.input + expected.rate * expected.most
             more = plus(extra, (sent + expected.most, sent, expected.most, cost, 1))
             if limit := _first_without_room(standings, plus(expected.amounts(expected.most), plus(more, more))):
-                self._limit = limit
+                self.passes, self._limit = passes, limit
                 break
             extra = more
-        else:
-            self.passes = _PASSES
         expected.extra = expected.seen_extra = extra
 
     async def _standings(self) -> list[Standing]:

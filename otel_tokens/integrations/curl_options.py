@@ -12,7 +12,7 @@ _COUNTED_USERS = ("tornado.", "curl_cffi.requests.")
 
 
 def note(curl: Any, option: int, value: Any = None) -> bool:
-    """Like `forget`, this is a light hook's test, and never asks for an adapter."""
+    """Remember an option. Like `forget`, it returns False, which tells the hook in `clients` to pass the call on."""
     if option in _METHODS or option in (_URL, _METHOD):
         known = dict(getattr(curl, _OPTIONS, ()))  # A duplicated handle may share them.
         if option == _URL and sys._getframe(2).f_globals["__name__"].startswith(_COUNTED_USERS):

@@ -55,7 +55,9 @@ def _spawned(greenlet: Any) -> None:
 def _add_callback(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     carried = scope.current.get()
     if carried.budgets:
-        args, kwargs = _changed(args, kwargs, 0, "fn", lambda callback: partial(_within, carried, callback))
+        args, kwargs = _with_argument_changed(
+            args, kwargs, 0, "fn", lambda callback: partial(_within, carried, callback)
+        )
     return wrapped(*args, **kwargs)
 
 
@@ -63,10 +65,12 @@ def bind_helpers(method: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """Bind the arguments that a `multiprocessing` pool's own threads run: callbacks, and the items of `imap`."""
     carried = scope.current.get()
     if carried is not scope.EMPTY and method.startswith("imap"):
-        return _changed(args, kwargs, 1, "iterable", partial(_items_within, carried))
+        return _with_argument_changed(args, kwargs, 1, "iterable", partial(_items_within, carried))
     if carried is not scope.EMPTY and method.endswith("_async"):
         for position, name in ((3, "callback"), (4, "error_callback")):
-            args, kwargs = _changed(args, kwargs, position, name, lambda callback: partial(_within, carried, callback))
+            args, kwargs = _with_argument_changed(
+                args, kwargs, position, name, lambda callback: partial(_within, carried, callback)
+            )
     return args, kwargs
 
 
@@ -76,7 +80,9 @@ def _items_within(carried: scope.Scope, items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _changed(args: Any, kwargs: Any, position: int, name: str, change: Callable[[Any], Any]) -> tuple[Any, Any]:
+def _with_argument_changed(
+    args: Any, kwargs: Any, position: int, name: str, change: Callable[[Any], Any]
+) -> tuple[Any, Any]:
     """Return the arguments with one of them changed, however it was passed, unless it is absent or None."""
     if len(args) > position and args[position] is not None:
         return (*args[:position], change(args[position]), *args[position + 1 :]), kwargs

@@ -24,13 +24,13 @@ def scope_for_budget(scope: Scope, budget: BudgetState) -> Scope:
     earlier = []
     for block in scope.blocks:
         for other in block.own_budgets():
-            if _is_another_tenants(other, budget):
+            if _is_for_other_tenant(other, budget):
                 has_same_limits = other.terms.limits == budget.terms.limits
                 is_parents = block.mark.worker == _PARENT and has_same_limits
                 if not (block.has_ended or is_parents or (_UNSEEN_QUEUE in block.fed and not block.is_here())):
                     return scope
                 earlier.append(block)
-            elif _is_same_tenants(other, budget) and not block.is_here() and _UNSEEN_QUEUE not in block.fed:
+            elif _is_for_same_tenant(other, budget) and not block.is_here() and _UNSEEN_QUEUE not in block.fed:
                 block.fed += (_UNSEEN_QUEUE,)  # Only code that opens each job's budget would open this one again.
     return scope if any(map(_is_reentry, scope.blocks)) else _without_requests(scope, earlier)
 
@@ -41,8 +41,8 @@ def scope_for_carrier(scope: Scope, carried: Sequence[BudgetState]) -> Scope:
         block
         for block in scope.blocks
         for other in block.own_budgets()
-        if any(_is_another_tenants(other, budget) for budget in carried)
-        and not any(_is_same_tenants(other, budget) for budget in carried)
+        if any(_is_for_other_tenant(other, budget) for budget in carried)
+        and not any(_is_for_same_tenant(other, budget) for budget in carried)
         and not block.is_here()
     ]
     scope = _without_requests(scope, earlier)
@@ -70,11 +70,11 @@ def _is_reentry(block: WithBlock) -> bool:
     return is_empty and not block.has_ended and block.mark.worker != _PARENT
 
 
-def _is_same_tenants(one: BudgetState, other: BudgetState) -> bool:
+def _is_for_same_tenant(one: BudgetState, other: BudgetState) -> bool:
     return (one.name, one.terms.per, one.terms.key) == (other.name, other.terms.per, other.terms.key)
 
 
-def _is_another_tenants(one: BudgetState, other: BudgetState) -> bool:
+def _is_for_other_tenant(one: BudgetState, other: BudgetState) -> bool:
     ours, theirs = one.terms, other.terms
     # Two budgets that nobody named may be an organisation's and its user's.
     is_same_kind = (ours.name, ours.per) == (theirs.name, theirs.per) and (

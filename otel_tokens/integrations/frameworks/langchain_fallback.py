@@ -65,7 +65,7 @@ class FallbackCall(driver.Adapter):
 
     @property
     def habit(self) -> str | None:
-        """One that holds another model needs no trial, whose outcome could be a guard's or a cache's answer."""
+        """How often the model delegates. One that holds a model gets no trial, which its guard could answer."""
         return self._habits.of(type(self._model), self._name) or (PRESUMABLY if self._holds_model else None)
 
     def learn(self, delegates: bool) -> None:
@@ -107,7 +107,7 @@ class FallbackCall(driver.Adapter):
         return driver.send(self)
 
     def conclude(self, result: Any = None) -> None:
-        """Raises BudgetExceeded, once."""
+        """Raise BudgetExceeded, once, if the reply was cut short or a limit did not hold for it."""
         exchange, self._exchange = self._exchange, None
         try:
             if exchange:

@@ -126,7 +126,7 @@ class _Process:
                 if agent.is_due:
                     agent.is_due = False
                     added = mapping(message.get("message")).get("content")
-                    self._query.spawn_task(self._obey(partial(self._limits.admit, agent, added)))
+                    self._query.spawn_task(self._admit_or_stop(partial(self._limits.admit, agent, added)))
         except Exception:
             fault("reading a message of Claude Code's")
 
@@ -136,12 +136,12 @@ class _Process:
             self._query.spawn_task(self._stop(refusal))
 
     async def _on_hook(self, given: Any, *_: Any) -> Json:
-        await self._obey(partial(self._limits.on_hook, mapping(given)))
+        await self._admit_or_stop(partial(self._limits.on_hook, mapping(given)))
         if self._refusal:
             await anyio.sleep_forever()  # An answer would let it go on. Closing cancels this.
         return {}
 
-    async def _obey(self, admit: Callable[[], Awaitable[None]]) -> None:
+    async def _admit_or_stop(self, admit: Callable[[], Awaitable[None]]) -> None:
         try:
             if engine.active and not self._refusal:
                 await admit()

@@ -99,7 +99,7 @@ class Limits:
         if given.get("tool_name") in _TOOLS_WITH_A_MODEL:
             # The agent's next call follows the tool in any case, so without room for that the tool need not run.
             await self.finish_call(agent, _REPLY_SECONDS)
-            (await _held(agent, "", _REMINDERS, self._controls, math.inf)).release()
+            (await _make_hold(agent, "", _REMINDERS, self._controls, math.inf)).release()
         elif not self._session.has_log and agent.holds:
             self._spawn(self._await_bill(agent, _REPLY_SECONDS))
 
@@ -152,12 +152,12 @@ class Limits:
                     await self._steer(agent, None)
                 return
             # A capped call has nearly all that is left. To wait for it here does not use up the budget's `wait`.
-            await _until(lambda: not any(hold.tightest for hold in self._session.holds))
+            await _wait_until(lambda: not any(hold.tightest for hold in self._session.holds))
             await self.catch_up()
             compacts_at = min(self._compacts_at, agent.window - _KEPT_FREE if agent.window else math.inf)
-            hold = await _held(agent, added, unseen, self._controls, compacts_at, is_certain)
+            hold = await _make_hold(agent, added, unseen, self._controls, compacts_at, is_certain)
             agent.holds.append(hold)
-            await _until(lambda: _can_run_together(self._session.holds))
+            await _wait_until(lambda: _can_run_together(self._session.holds))
             await self._steer(agent, hold)
             hold.is_sent = not self._controls.is_halted
 
@@ -185,7 +185,7 @@ def _has_budget(agent: AgentCalls) -> bool:
     return bool(engine.active) and has_budget(agent.frame.scope)
 
 
-async def _held(
+async def _make_hold(
     agent: AgentCalls, added: object, unseen: int, controls: Controls, compacts_at: float, is_certain: bool = True
 ) -> CallHold:
     least = controls.lowest_cap(agent.model) if controls.is_steerable else 0
@@ -206,7 +206,7 @@ def _can_run_together(holds: list[CallHold]) -> bool:
     return len(holds) < 2 or (floor <= stop and not any(hold.tightest for hold in holds))
 
 
-async def _until(is_ready: Callable[[], bool]) -> None:
+async def _wait_until(is_ready: Callable[[], bool]) -> None:
     with anyio.move_on_after(_REPLY_SECONDS):
         while not is_ready():
             await anyio.sleep(0.01)
