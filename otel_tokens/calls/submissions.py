@@ -24,8 +24,9 @@ from otel_tokens.model import Endpoint, Json
 from otel_tokens.runtime.guard import fault
 
 _UNSEEN = (
-    "cannot tell what this batch may cost, because this process has not read its requests. Nothing was sent. Upload "
-    "its file inside the budget, with the provider's SDK, or set strict=False."
+    "cannot tell what this batch may cost, because this process has not read its requests, or a line of its file "
+    "is not a request. Nothing was sent. Upload the file inside the budget, with the provider's SDK, or set "
+    "strict=False."
 )
 
 
