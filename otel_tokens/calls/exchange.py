@@ -33,6 +33,7 @@ class Exchange:
     is_answered = False  # A reply has begun.
     has_more = False  # The app has not read the response's body to its end.
     url = ""  # Where the request goes, if no route says so.
+    unread: Any = None  # The HTTP client's response, while it is left to an SDK to read.
     sender = 0  # The thread that is sending it now.
     _deferred: tuple[Callable[[], object], ...] = ()
 

@@ -8,13 +8,14 @@ so an app that never calls a model pays for neither. That is also why these are 
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from otel_tokens.calls import routes
 from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.integrations import curl_options
+from otel_tokens.integrations.stand_ins import StandInType
 from otel_tokens.runtime.marks import OWN_SPAN
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
@@ -51,6 +52,10 @@ def _httpx(client: Any, request: Any, *_: Any, **__: Any) -> bool:
         return True
     url = request.url
     return _is_of_interest(request.method, url.host, url.path, request.headers)
+
+
+def _is_unread_reply(response: Any, **_: Any) -> bool:
+    return getattr(in_flight.get(), "unread", None) is response
 
 
 def _aiohttp(session: Any, method: str, url: Any, headers: Any = None, **_: Any) -> bool:
@@ -147,6 +152,7 @@ class _Hook(NamedTuple):
 _HTTPX = (
     _Hook("Client._send_handling_auth", _httpx, "http.httpx.send"),
     _Hook("AsyncClient._send_handling_auth", _httpx, "http.httpx.send_async"),
+    _Hook("Response.json", _is_unread_reply, "http.httpx.parse"),
 )
 _CURL = (
     _Hook("Curl.setopt Curl.setopt_string Curl.unsetopt", curl_options.note, ""),
@@ -231,7 +237,9 @@ def patch(module: ModuleType) -> None:
 def _make_patchable(module: Any, name: str) -> None:
     """Put a subclass in the place of a class that is written in C, whose methods cannot be replaced."""
     original = getattr(module, name)
-    subclass = type(name, (original,), {"__slots__": (), "__module__": module.__name__})
+    subclass = StandInType(
+        name, (original,), {"__slots__": (), "__module__": module.__name__, "__doc__": original.__doc__}
+    )
     _applied[subclass] = module, name, original
     setattr(module, name, subclass)
 
@@ -241,19 +249,22 @@ def restore() -> None:
     bedrock_signers.clear()
     while _applied:
         hooked, (holder, name, original) = _applied.popitem()
-        if vars(holder).get(name) is hooked:
+        if vars(holder).get(name) is hooked and original is None:
+            delattr(holder, name)
+        elif vars(holder).get(name) is hooked:
             setattr(holder, name, original)
 
 
 def _follow_subclasses(holder: Any, name: str, hook: _Hook) -> None:
     def follow(kind: type, /, **options: Any) -> None:
         super(holder, kind).__init_subclass__(**options)
-        if name in vars(kind) and getattr(holder, name) in _applied:
+        if isinstance(vars(kind).get(name), FunctionType) and getattr(holder, name) in _applied:
             _apply(kind, name, hook)
 
     for kind in holder.__subclasses__():
         follow(kind)
-    holder.__init_subclass__ = classmethod(follow)
+    hooked: Any = classmethod(follow)
+    holder.__init_subclass__, _applied[hooked] = hooked, (holder, "__init_subclass__", None)
 
 
 def _apply(holder: Any, name: str, hook: _Hook) -> None:

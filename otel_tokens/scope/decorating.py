@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -48,7 +49,8 @@ def stepping_async(function: Callable[..., Any], open_frame: Opener) -> Callable
         finalizers.watch()
         generator = function(*args, **kwargs)
         frame = open_frame(*args, **kwargs)
-        advance, sent = generator.asend, None
+        advance: Any = functools.partial(_first_step, generator)
+        sent = None
         try:
             while True:
                 with frame:
@@ -68,6 +70,16 @@ def stepping_async(function: Callable[..., Any], open_frame: Opener) -> Callable
             raise
 
     return steps
+
+
+def _first_step(generator: Any, sent: None) -> Any:
+    """Keep the event loop from closing the generator too. It would do so while we do, and log an error."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(sent)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 def _continued(work: Any, frame: Frame) -> Any:

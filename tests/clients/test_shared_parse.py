@@ -1,5 +1,6 @@
 """Beneath an SDK, a reply is parsed once, and the app cannot tell."""
 
+import copy
 import pickle
 
 import httpx2
@@ -35,3 +36,17 @@ def test_nothing_of_ours_stays_on_the_response(server, captured):
     assert [pickle.loads(pickle.dumps(each)).json()["model"] for each in responses] == ["gpt-4o"] * 2
     assert not any("json" in vars(each) for each in responses)
     assert len(captured.calls) == 2
+
+
+def test_a_client_can_cache_or_rewrite_the_response(server, captured):
+    class Rewriting(httpx2.Client):
+        def send(self, *args, **kwargs):
+            response = super().send(*args, **kwargs)
+            pickle.dumps(response)
+            rewritten = copy.copy(response)
+            rewritten._content = response.content.replace(b"forty-two", b"hidden")
+            return rewritten
+
+    reply = server.openai().with_options(http_client=Rewriting()).chat.completions.create(**BODY)
+    assert "hidden" in reply.choices[0].message.content
+    assert [call.usage.input_tokens for call in captured.calls] == [server.bills[0].input]

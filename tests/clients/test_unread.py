@@ -159,6 +159,6 @@ def test_pycurl_beneath_tornado_is_counted_once(server, captured):
 def test_pycurl_gets_its_own_classes_back():
     own = pycurl().Curl
     otel_tokens.instrument()
-    assert isinstance(pycurl().Curl(), own)
+    assert isinstance(pycurl().Curl(), own) and isinstance(own(), pycurl().Curl)
     otel_tokens.uninstrument()
     assert pycurl().Curl is own

@@ -10,6 +10,7 @@ from typing import Any
 
 from otel_tokens.calls import response_body
 from otel_tokens.calls.exchange import Exchange
+from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.response_body import ResponseBody
 from otel_tokens.integrations.http import lengths, outgoing, taps, uploads
 from otel_tokens.model import Reply
@@ -28,6 +29,16 @@ def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if _is_remote(client):
         return outgoing.send_async(_AsyncRequest(wrapped, args, kwargs))
     return wrapped(*args, **kwargs)
+
+
+def parse(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    """An SDK is parsing its reply. We read that at once, which saves a second parse, and before anyone can edit it."""
+    parsed = wrapped(*args, **kwargs)
+    try:
+        _observe_unread(in_flight.get(), None if kwargs else parsed)
+    except Exception:
+        fault("reading a response")
+    return parsed
 
 
 def _is_remote(client: Any) -> bool:
@@ -80,7 +91,10 @@ class _Request(outgoing.Outgoing):
         if response.status_code >= 300:
             exchange.rejected(response.status_code)
         elif self.is_beneath_sdk and not (exchange.is_streamed or exchange.needs_whole_reply):
-            exchange.once_sent(_SdkReading(response, exchange).report)
+            if exchange.unread is not None:  # Of an earlier attempt.
+                _observe_unread(exchange)
+            exchange.unread = response
+            exchange.once_sent(partial(_observe_unread, exchange))  # By then an SDK has read it, as a rule.
         else:
             _observe_body(response, exchange)
 
@@ -93,29 +107,10 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
         super().observe(response, exchange)
 
 
-class _SdkReading:
-    """Leaves a reply to the SDK to read, and reports it with the SDK's own parse, or else once the SDK has returned."""
-
-    __slots__ = ("_response", "_exchange")
-
-    def __init__(self, response: Any, exchange: Exchange) -> None:
-        self._response = response
-        self._exchange: Exchange | None = exchange
-        response.json = self._json
-
-    def _json(self, **options: Any) -> Any:
-        parsed = type(self._response).json(self._response, **options)
-        try:
-            self.report(None if options else parsed)
-        except Exception:
-            fault("reading a response")
-        return parsed
-
-    def report(self, parsed: object = None) -> None:
-        if exchange := self._exchange:
-            self._exchange = None
-            vars(self._response).pop("json", None)
-            _observe_body(self._response, exchange, parsed)
+def _observe_unread(exchange: Exchange, parsed: object = None) -> None:
+    response, exchange.unread = exchange.unread, None
+    if response is not None:
+        _observe_body(response, exchange, parsed)
 
 
 def _observe_body(response: Any, exchange: Exchange, parsed: object = None) -> None:
