@@ -114,10 +114,12 @@ class App:
             if fate in WHOLE + ABANDONED:
                 self.surprises[f"{api}, {fate}: {error!r}"[:200]] += 1
 
-    def ignored(self, error, message=""):
+    def ignored(self, error, message="", finalized=None):
         """An exception in a finalizer or a forgotten task, which is ours if it passed through our code."""
         frames = traceback.extract_tb(error.__traceback__) if error else []
         places = [frame.filename for frame in frames]
+        if code := getattr(finalized, "ag_code", None):
+            places = [code.co_filename]  # The traceback has only the frame that the collector happened to interrupt.
         where = f"{error or message!r} in {'/'.join(places[-1].split('/')[-2:]) if places else 'a task'}"
         is_ours = any(place.startswith(otel_tokens.__path__[0]) for place in places)
         (self.surprises if is_ours else self.noise)[where] += 1
@@ -150,7 +152,7 @@ class App:
     def run(self):
         faults = Counter()
         guard.fault_listeners.append(lambda stage, error: faults.update([f"{stage}: {error!r}"]))
-        sys.unraisablehook = lambda unraisable: self.ignored(unraisable.exc_value)
+        sys.unraisablehook = lambda unraisable: self.ignored(unraisable.exc_value, finalized=unraisable.object)
         otel_tokens.instrument(save=f"{self.folder}/spans.jsonl")
         clients = Clients(self.urls)
         gc.freeze()  # The collections that we force need not go through every library again.

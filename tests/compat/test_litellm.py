@@ -130,6 +130,14 @@ def test_a_refusal_takes_no_deployment_out_of_a_router(server, captured, target)
     check_counts(server, captured, app)
 
 
+def test_a_router_does_not_retry_a_reply_that_was_cut_short(server, captured, target):
+    router = litellm.Router([{"model_name": "main", "litellm_params": target}], num_retries=2)
+    server.script(output=5000)
+    with otel_tokens.budget(output_tokens=50), pytest.raises(otel_tokens.BudgetExceeded) as refusal:
+        router.completion("main", MESSAGES)
+    assert refusal.value.reason == "cut_short"
+
+
 def test_an_error_after_a_refusal_is_not_taken_for_it(server, captured, target):
     server.script(status=400)
     try:

@@ -57,6 +57,8 @@ def _keep_refusal(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(error, BaseException) or (depth and not _caught_by_provider_code(error)):
             break
         if isinstance(error, BudgetExceeded):
+            if error.reason != "store_unavailable":
+                vars(error)["num_retries"] = 0  # The router obeys this, and would otherwise wait and ask again.
             return error
         error = error.__context__
     return wrapped(*args, **kwargs)
