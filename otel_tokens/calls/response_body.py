@@ -22,6 +22,8 @@ from otel_tokens.runtime.guard import fault
 
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _MAX_KEPT_BYTES = 2**21  # A longer stream is read into its reply piece by piece.
+_CHUNKS_BETWEEN_CHECKS = 256
+_CHUNK_OVERHEAD = sys.getsizeof(b"")
 # An event's other fields may follow its data. Left behind, they would make an event that has none.
 _UNENDED_EVENT = re.compile(rb".*\n(?:(?:id|event|retry)?:.*\n)*")
 _EVENT_WITH_USAGE = re.compile(rb"data:%b(?:\r?\n)?" % _UNENDED_EVENT.pattern)
@@ -57,10 +59,13 @@ class ResponseBody:
         self.exchange, self._reader, exchange.has_more = exchange, reader, True
         # Held weakly: libraries avoid cycles so that a dropped stream is closed at once, and so must we.
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
-        self._kept, self._room = bytearray(), 0
-        self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer)
+        self._kept: list[bytes] = []  # A buffer that grows with each chunk costs twice as much.
+        self._checked = self._checked_bytes = 0  # The first so many chunks, and the memory that they take.
+        self._next_check = 0  # Once more chunks than this are kept.
+        is_framed = isinstance(self, _FramedBody)
+        self._filters = exchange.is_streamed and bool(exchange.hides_usage or exchange.trailer) and not is_framed
         # Every chunk has to be looked at, and not only those with usage.
-        self._is_alert = exchange.is_capped or isinstance(self, _FramedBody)
+        self._is_alert = exchange.is_capped or is_framed
         self._part_line = bytearray()
         self._withholds = False
         self._open = [True]
@@ -69,11 +74,12 @@ class ResponseBody:
 
     def take(self, chunk: bytes) -> bytes:
         """Note a chunk, and return what the app gets now, which may be nothing."""
-        kept = self._kept
-        kept += chunk
-        if len(kept) > self._room:
+        if not chunk:
+            return chunk
+        self._kept.append(bytes(chunk))  # A library may use its buffer again.
+        if len(self._kept) > self._next_check:
             self._make_room()
-        if self._filters and chunk and (self._is_alert or chunk[-1] != _NEWLINE or chunk.find(USAGE_MARKER) >= 0):
+        if self._filters and (self._is_alert or chunk[-1] != _NEWLINE or chunk.find(USAGE_MARKER) >= 0):
             return self._filter(chunk)
         return chunk
 
@@ -105,13 +111,13 @@ class ResponseBody:
         kept, room, filters = self._kept, 0, self._filters
         try:
             for chunk in chunks:
-                if len(kept) < room and not (filters and (chunk[-1:] != b"\n" or chunk.find(USAGE_MARKER) >= 0)):
-                    kept += chunk
+                if len(kept) < room and (not filters or chunk.partition(USAGE_MARKER)[0].endswith(b"\n")):
+                    kept.append(chunk)
                     yield chunk
                     continue
                 if chunk := self.take(chunk):
                     yield chunk
-                room = 0 if self._is_alert else self._room
+                room = 0 if self._is_alert else self._next_check
         except BaseException as error:
             self.end(error)
             raise
@@ -160,23 +166,28 @@ class ResponseBody:
         return chunk
 
     def _make_room(self) -> None:
-        """Runs on the first chunk, and then whenever too much has piled up."""
+        """Runs on the first chunk, and then every so often."""
+        kept = self._kept
         if not self._open:
-            self._kept.clear()
+            kept.clear()
             return
-        self.exchange.first_chunk()
-        if self._kept.startswith(_GZIP):  # The app does its own decompressing.
+        if not self._next_check:
+            self.exchange.first_chunk()
+        unchecked = kept[self._checked :]
+        self._checked_bytes += sum(map(len, unchecked)) + _CHUNK_OVERHEAD * len(unchecked)
+        if kept[0].startswith(_GZIP):  # The app does its own decompressing.
             self._filters = False
-        elif self._reader.streamed and len(self._kept) > _MAX_KEPT_BYTES:
+        elif self._reader.streamed and self._checked_bytes > _MAX_KEPT_BYTES:
             try:
-                self._reader.feed(bytes(self._kept))
+                self._reader.feed(b"".join(kept))
             except Exception:
                 fault("reading a stream")
-            self._kept.clear()
-        self._room = len(self._kept) + _MAX_KEPT_BYTES
+            kept.clear()
+            self._checked_bytes = 0
+        self._checked, self._next_check = len(kept), len(kept) + _CHUNKS_BETWEEN_CHECKS
 
     def _report(self, error: BaseException | None, dropped: bool) -> None:
-        data = bytes(self._kept)
+        data = b"".join(self._kept)
         self._kept.clear()
         reply = _reply_in(self._reader, data)
         reply.dropped = dropped
@@ -194,14 +205,11 @@ class _FramedBody(ResponseBody):
     _is_ending = False
 
     def take(self, chunk: bytes) -> bytes:
-        kept = self._kept
-        kept += chunk
-        if len(kept) > self._room:
-            self._make_room()
+        chunk = super().take(chunk)
         for marker in _LAST_FRAME:
             if chunk.find(marker) >= 0:
                 self._is_ending = True
-        if self._is_ending and frame_edges(kept)[-1] == len(kept):
+        if self._is_ending and frame_edges(data := b"".join(self._kept))[-1] == len(data):
             self.end()
         return chunk
 
