@@ -35,10 +35,12 @@ from otel_tokens.model import (
 _ENVELOPE = frozenset(
     ("id", "model", "usage", "service_tier", "system_fingerprint", "error", "usage_breakdown", "provider_metadata")
 )
+# Each choice has its usual case first, and is written as a branch, since `re` is slow at optional groups.
 _ONLY_TEXT = re.compile(
-    rb'delta": ?\{(?:"role": ?"assistant", ?)?"content": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"\}'
-    rb'(?!(?:, ?"logprobs": ?null)?, ?"finish_reason": ?")'
+    rb'delta": ?\{(?:|"role": ?"assistant", ?)"content": ?"([^"\\\n]*+|(?:[^"\\\n]++|\\.)++)"\}'
+    rb'(?!, ?"(?:|logprobs": ?null, ?")finish_reason": ?")'
 )
+_EVENT = re.compile(rb"\ndata:")
 
 
 def read_request(body: Json) -> Request:
@@ -182,7 +184,7 @@ def _numbered(items: list[Json], piece: Json) -> Json:
 def join_text(events: bytes) -> bytes:
     """An event that has more than text, or that ends the reply, does not fit the pattern."""
     pieces = _ONLY_TEXT.findall(events)
-    if not pieces or len(pieces) != events.count(b"\ndata:") + events.startswith(b"data:"):
+    if not pieces or len(pieces) != len(_EVENT.findall(events)) + events.startswith(b"data:"):
         return events
     return b'data: {"choices":[{"delta":{"content":"%b"}}]}' % b"".join(pieces)
 

@@ -23,7 +23,8 @@ def stream_of(rng):
     deltas = [{"role": "assistant"} | delta if rng.random() < 0.2 else delta for delta in deltas]
     if rng.random() < 0.3:
         deltas.insert(rng.randrange(len(deltas) + 1), rng.choice(OTHERS))
-    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    between = rng.choice([{}, {"logprobs": None}])
+    choices = [{"index": 0, "delta": delta, **between, "finish_reason": None} for delta in deltas]
     if choices and rng.random() < 0.8:
         choices[rng.choice([-1, len(choices) // 2])]["finish_reason"] = "stop"
     style = {"separators": rng.choice([(",", ":"), None]), "ensure_ascii": rng.random() < 0.5}
