@@ -111,7 +111,10 @@ class ResponseBody:
         kept, room, filters = self._kept, 0, self._filters
         try:
             for chunk in chunks:
-                if len(kept) < room and (not filters or chunk.partition(USAGE_MARKER)[0].endswith(b"\n")):
+                # What comes before a usage field ends within a line, as does a chunk that is cut off.
+                if len(kept) < room and (
+                    not filters or ((head := chunk.partition(USAGE_MARKER)[0]) and head[-1] == _NEWLINE)
+                ):
                     kept.append(chunk)
                     yield chunk
                     continue
