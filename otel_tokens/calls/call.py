@@ -24,7 +24,7 @@ from otel_tokens.telemetry.agents import add_labels
 from otel_tokens.telemetry.metrics import CallMeasurements
 from otel_tokens.telemetry.spans import Attributes, OpenSpan
 
-_CLIENT = SpanKind.CLIENT
+_CLIENT = SpanKind.CLIENT  # Looking up an enum's member is slow.
 
 
 class Call:

@@ -56,7 +56,8 @@ class ResponseBody:
     interruption: BaseException | None = None  # What cancelled the last read, if the app could still read on.
 
     def __init__(self, exchange: Exchange, reader: Reader, owner: object) -> None:
-        self.exchange, self._reader, exchange.has_more = exchange, reader, True
+        self.exchange, self._reader = exchange, reader
+        exchange.has_more = True
         # Held weakly: libraries avoid cycles so that a dropped stream is closed at once, and so must we.
         self.owner: weakref.ref[Any] = weakref.ref(owner, lambda _: self.end(GeneratorExit()))
         self._kept: list[bytes] = []  # A buffer that grows with each chunk costs twice as much.

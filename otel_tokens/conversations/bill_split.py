@@ -165,7 +165,7 @@ def _deduct(totals: dict[str, int], blocks: Sequence[Block]) -> None:
 
 
 def _starts_anew(aligned: Alignment) -> bool:
-    """What the provider added is likely to come again while the tools and the end of the history are still there."""
+    """Return whether a tool or the history's end was dropped. What the provider added is then unlikely to recur."""
     return any(block.category == TOOL_DEFINITIONS or block is aligned.base.blocks[-1] for block in aligned.dropped)
 
 
