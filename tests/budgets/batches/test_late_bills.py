@@ -21,18 +21,6 @@ FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture
-def captured():
-    with capture() as recording:
-        yield recording
-
-
-@pytest.fixture
-def server(captured):
-    with BatchServer() as running:
-        yield running
-
-
-@pytest.fixture
 def tenant(outside_store, name):
     return partial(otel_tokens.budget, usd=5, name=name, key="acme", store=outside_store)
 

@@ -8,22 +8,9 @@ import pytest
 
 import otel_tokens
 from otel_tokens.calls import batch_files
-from otel_tokens.testing import capture
-from tests.support.batches import PROVIDERS, Anthropic, BatchServer, GeminiFile, OpenAI, jsonl
+from tests.support.batches import PROVIDERS, Anthropic, GeminiFile, OpenAI, jsonl
 from tests.support.gemini import gemini_client
 from tests.support.providers import ProviderServer
-
-
-@pytest.fixture
-def captured():
-    with capture() as recording:
-        yield recording
-
-
-@pytest.fixture
-def server(captured):
-    with BatchServer() as running:
-        yield running
 
 
 @pytest.mark.parametrize("is_async", [False, True])
