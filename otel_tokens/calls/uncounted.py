@@ -34,6 +34,12 @@ def looks_billed(body: Json) -> bool:
     return any(map(body.get, _MODELS)) and any(map(body.get, _PROMPTS))
 
 
+def claimed(adapter: object) -> Exchange | None:
+    """Return the exchange for a request on no route, if the framework's model that is running takes it for its own."""
+    claim = getattr(current.get().on_call, "claim", None)
+    return claim(adapter) if claim else None
+
+
 class WarnedBudgets(dict[tuple[object, str], bool]):
     """By an account's identity and the name of a request whose cost it has been told that it misses."""
 
