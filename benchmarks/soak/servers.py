@@ -8,10 +8,12 @@ from types import SimpleNamespace
 from benchmarks.soak.fates import ABANDONED, fate_of
 from tests.export.receiver import Receiver
 from tests.support.gemini import GeminiServer
-from tests.support.model_server import ModelServer, Script
+from tests.support.model_server import ModelServer, Script, _Handler
 from tests.support.providers import ProviderServer
 
 _SLOW = SimpleNamespace(wait=lambda _: time.sleep(0.5))
+# No provider stalls for ever. Until a connection ends, aiohttp keeps a response that the app has dropped.
+_HANG_UP_SECONDS = 30
 
 
 def _number(body):
@@ -68,7 +70,7 @@ class _StallingReceiver(Receiver):
 
 def serve(pipe, protocol):
     """Sends its addresses, stalls the receiver for each number of seconds that it is sent, and reports on None."""
-    log = _Log()
+    log, _Handler.timeout = _Log(), _HANG_UP_SECONDS
     with (
         ModelServer() as models,
         GeminiServer() as gemini,
