@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from otel_tokens import integrations
@@ -49,7 +50,9 @@ def instrument(options: Mapping[str, Any]) -> None:
         _apply(setup)
         _catch_signals()
     _watch()
-    integrations.load_for_event_loops()
+    # The price list imports pydantic, over which a later `eventlet.monkey_patch()` prints a traceback.
+    if not ("eventlet" in sys.modules or find_spec("eventlet")):
+        integrations.load_for_event_loops()
 
 
 def instrument_from_variables(options: Mapping[str, Any] = {}) -> None:
