@@ -27,38 +27,39 @@ class CallHold(Reservation):
     passes = _PASSES  # The replies that it has room for.
     bills = 0
     is_sent = False
-    is_quiet = False  # The call may not be made after all, so a refusal is no news yet.
+    is_tentative = False  # The call may not be made after all, so a refusal is no news yet.
     answer: Json | None = None  # The latest reply, so far.
-    # Claude Code's limit on the context lets the call through from `floor`, and stops its unheld passes up to `stop`.
-    floor: float = 0
-    stop: float = math.inf
+    # Between these, Claude Code's limit on the context lets the call through and stops the passes that are not held.
+    min_context_limit: float = 0
+    max_context_limit: float = math.inf
     _limit: LimitStatus | None = None  # The one that has no room for every pass.
 
-    def __init__(self, engine: Engine, call: CallAccounting, frame: Frame, least: int) -> None:
-        """`least` is the lowest cap that the request can have, or 0 if Claude Code can be neither capped nor held."""
+    def __init__(self, engine: Engine, call: CallAccounting, frame: Frame, lowest_cap: int) -> None:
+        """`lowest_cap` is 0 if Claude Code can be neither capped nor held."""
         budgets = budgets_over(engine, frame.scope)
-        leeway = Leeway(can_cap=True, is_soft=not least, may_be_unpriced=not least)
+        leeway = Leeway(can_cap=True, is_soft=not lowest_cap, may_be_unpriced=not lowest_cap)
         super().__init__(engine, budgets, call, leeway, (frame.scope.run, frame.context), time.time_ns() // 1000)
-        self.model = call.request.model
+        self._model = call.request.model
         self.hold.task = None  # It ends by itself, whatever the task that sent the prompt goes on to do.
-        if least:
+        if lowest_cap:
             self.output = self.expected.most = call.request.max_output
-            self.expected.least = min(least, self.output)
+            self.expected.least = min(lowest_cap, self.output)
         else:
             self._add([_cannot_hold(account) for account in self.active.strict])
 
-    async def make(self, context: int, doubtful: int, may_compact: bool) -> None:
+    async def reserve_with_passes(self, context: int, doubtful: int, may_compact: bool) -> None:
         """Reserve the call and its further passes, or raise BudgetExceeded.
 
         `context` is the input as Claude Code counts it beforehand. The bill may lack the `doubtful` tokens of that.
         """
         await self._add_passes()
-        await self.reserve_async(self.model)
+        await self.reserve_async(self._model)
         if self.tightest:
             self.passes, self._limit = 1, self.tightest
-        self.floor = math.inf if may_compact else context + min(self.output // 4, _CONTEXT_MARGIN)
+        self.min_context_limit = math.inf if may_compact else context + min(self.output // 4, _CONTEXT_MARGIN)
         if self.passes < _PASSES and not may_compact:
-            self.stop = max(self.floor, context - doubtful + self.passes * self.output - self.output // 4)
+            after_passes = context - doubtful + self.passes * self.output
+            self.max_context_limit = max(self.min_context_limit, after_passes - self.output // 4)
 
     async def _add_passes(self) -> None:
         """Add further passes to the estimate. They are rare, so they take no more than half of what is free."""
@@ -94,18 +95,18 @@ class CallHold(Reservation):
 
     def release(self, is_lost: bool = False) -> None:
         """A call that `is_lost` was broken off before any of its reply was seen, and is charged its likely cost."""
-        is_billed = is_lost and self.is_sent and not (self.answer or self.is_quiet)
+        is_billed = is_lost and self.is_sent and not (self.answer or self.is_tentative)
         self.settle(self.expected.amounts(min(self.expected.likely, self.output)) if is_billed else NOTHING)
 
     def announce(self, alert: BudgetAlert) -> None:
-        if not self.is_quiet:
+        if not self.is_tentative:
             super().announce(alert)
 
     def refusal(self, is_steerable: bool = True) -> BudgetExceeded:
         """Announce why Claude Code has to be stopped, and return the error."""
         if not is_steerable:
             self._add([_cannot_hold(account) for account in self.active.strict])
-        limit, self.is_quiet = self._limit, False
+        limit, self.is_tentative = self._limit, False
         alert = next((each for each in self._alerts if each.account.terms.blocks), None)
         if alert is None:
             assert limit

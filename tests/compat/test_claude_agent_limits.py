@@ -270,7 +270,7 @@ def test_a_context_is_still_compacted_under_a_small_budget(server, captured, opt
     assert budget.used.tokens == tokens(server)
 
 
-@pytest.mark.parametrize("lacks", ["get_usage", "apply_flag_settings"])
+@pytest.mark.parametrize("lacks", ["get_usage", "get_context_usage", "apply_flag_settings"])
 def test_a_release_that_cannot_be_capped_is_refused_unless_the_budget_is_lenient(
     server, captured, other_release, lacks
 ):
@@ -323,3 +323,43 @@ def test_a_session_that_was_stopped_can_be_resumed(server, captured, options):
         query(replace(options, resume=session))
     assert not query(replace(options, resume=session))[-1].is_error
     assert caps(server)[-1] == 32_000 and captured.usage.total_tokens == tokens(server)
+
+
+@pytest.mark.parametrize("during", ["get_usage", "get_context_usage", "apply_flag_settings"])
+def test_a_prompt_that_is_cancelled_before_it_is_sent_leaves_nothing_behind(server, captured, other_release, during):
+    class Cancelling(Relay):
+        async def write(self, data):
+            await super().write(data)
+            if during in data and asyncio.current_task().get_name() == "cancelled":
+                asyncio.current_task().cancel()
+
+    async def app():
+        async with sdk.ClaudeSDKClient(other_release, Cancelling(other_release)) as client:
+            with otel_tokens.budget(tokens=10_000) as first, pytest.raises(asyncio.CancelledError):
+                await asyncio.create_task(client.query("One."), name="cancelled")
+            with otel_tokens.budget(calls=9) as second:
+                await turn(client, "Two.")
+            assert (first.used.calls, first.balance().held.calls, second.used.calls) == (0, 0, 1)
+
+    asyncio.run(app())
+    assert caps(server) == [32_000]
+
+
+def test_a_process_that_has_died_gives_the_sdks_own_error(server, captured, options):
+    async def app():
+        async with sdk.ClaudeSDKClient(options) as client:
+            await turn(client, "One.")
+            client._transport._process.kill()
+            await client._transport._process.wait()
+            for _ in range(2):
+                with otel_tokens.budget(calls=9), pytest.raises(sdk.CLIConnectionError):
+                    await client.query("Two.")
+
+    asyncio.run(app())
+
+
+def test_a_transport_keeps_the_methods_that_the_app_gave_it(server, captured, other_release):
+    transport = Relay(other_release)
+    transport.write = write = transport.inner.write
+    query(other_release, transport=transport)
+    assert vars(transport) == {"inner": transport.inner, "lacks": "", "write": write}

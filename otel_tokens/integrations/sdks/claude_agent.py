@@ -18,7 +18,7 @@ from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.calls.endpoints import endpoint_at
 from otel_tokens.formats.values import mapping, text
 from otel_tokens.integrations.frameworks.hooks import has_budget
-from otel_tokens.integrations.sdks.claude_agent_controls import HOOK_SECONDS, Controls, is_on
+from otel_tokens.integrations.sdks.claude_agent_controls import HOOK_SECONDS, Controls, Declined, Disconnected, is_on
 from otel_tokens.integrations.sdks.claude_agent_limits import EVENTS, Limits
 from otel_tokens.integrations.sdks.claude_agent_session import Session
 from otel_tokens.model import Endpoint, Json
@@ -29,6 +29,7 @@ _MIRROR = "--session-mirror"
 _LINES_PER_MESSAGE = 32  # A mirrored message holds many lines, so the SDK's limit on a message's size must grow.
 _BILL_SECONDS = 0.5  # How long the log may lag.
 _HALT_SECONDS = 2
+_METHODS = ("write", "read_messages", "close")  # Of a transport.
 _CLOUDS = {"CLAUDE_CODE_USE_BEDROCK": "aws.bedrock", "CLAUDE_CODE_USE_VERTEX": "gcp.vertex_ai"}
 
 
@@ -78,9 +79,9 @@ class _Process:
         if has_budget() or not isinstance(getattr(transport, "_prompt", None), str):
             ours = {"matcher": None, "hooks": [self._on_hook], "timeout": HOOK_SECONDS}
             query.hooks = query.hooks | {event: [*query.hooks.get(event, ()), ours] for event in EVENTS}
-        transport.write = partial(self._write, transport.write)
-        transport.read_messages = partial(self._read, transport.read_messages)
-        transport.close = partial(self._close, transport.close)
+        self._own_methods = {name: vars(transport)[name] for name in _METHODS if name in vars(transport)}
+        for name, wrapper in zip(_METHODS, (self._write, self._read, self._close), strict=True):
+            setattr(transport, name, partial(wrapper, getattr(transport, name)))
 
     async def _write(self, write: Callable[[str], Awaitable[None]], data: str) -> None:
         if self._refusal and not data.startswith('{"type": "control_request"'):
@@ -96,10 +97,15 @@ class _Process:
             if _is_in_background():
                 await self._stop(refusal)
             else:
-                self._session.refuse_prompt(refusal)
+                self._session.drop_prompt(refusal)
             raise
+        except Disconnected:
+            pass
         except Exception:
             fault("reading a prompt")
+        except BaseException as cancellation:  # The next prompt may come from another run and budget.
+            self._session.drop_prompt(cancellation)
+            raise
         await write(data)
 
     async def _read(self, read: Callable[[], Any]) -> AsyncIterator[Json]:
@@ -148,6 +154,8 @@ class _Process:
         except BudgetExceeded as refusal:
             if not self._refusal:
                 await self._stop(refusal)
+        except Disconnected:
+            pass
         except Exception:
             if not self._controls.is_halted:  # Else it has lost its process.
                 fault("admitting a call of Claude Code's")
@@ -164,7 +172,7 @@ class _Process:
             with suppress(ProcessLookupError):
                 process.terminate()
         else:  # A transport may only close the input, after which Claude Code would finish its turn.
-            with suppress(Exception):
+            with suppress(Declined, Disconnected):
                 await self._controls.ask("interrupt", _HALT_SECONDS)
             await self._transport.close()
 
@@ -174,8 +182,9 @@ class _Process:
                 await self._limits.halt(0)  # The SDK lets it go on for some seconds, and reads no answer any more.
         finally:
             self._end(self._refusal)
-            for name in ("write", "read_messages", "close"):  # The app may connect its own transport again.
+            for name in _METHODS:  # The app may connect its own transport again.
                 vars(self._transport).pop(name, None)
+            vars(self._transport).update(self._own_methods)
             await close()
 
     def _end(self, error: BaseException | None) -> None:

@@ -12,6 +12,7 @@ from otel_tokens.calls.claude_code_holds import CallHold
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.formats import anthropic_messages
 from otel_tokens.formats.values import mapping, mappings, sequence, text
+from otel_tokens.integrations.sdks.claude_agent_totals import SessionTotals
 from otel_tokens.model import SERVER, SYSTEM, TOOL_DEFINITIONS, Endpoint, Fixed, Json, Part, Reply, Request
 from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.frames import Frame
@@ -52,7 +53,7 @@ class _Answer:
 class AgentCalls:
     """Takes the lines of an agent's log, or its live messages, which lack the final output count."""
 
-    def __init__(self, frame: Frame, endpoint: Endpoint, model: str, is_resumed: bool, counted: list[Reply]) -> None:
+    def __init__(self, frame: Frame, endpoint: Endpoint, model: str, is_resumed: bool, totals: SessionTotals) -> None:
         self.frame, self.model = frame, model
         self.holds: deque[CallHold] = deque()
         self.rounds: deque[Json] = deque(maxlen=_MAX_REMEMBERED)  # Its latest tool calls and results, to find loops in.
@@ -62,7 +63,7 @@ class AgentCalls:
         self._turn_output = 0
         self.is_due = True  # Its next call is still to be admitted.
         self.has_answered = False  # Its latest reply asks for no tool.
-        self._endpoint, self._is_resumed, self._counted = endpoint, is_resumed, counted
+        self._endpoint, self._is_resumed, self._totals = endpoint, is_resumed, totals
         self._history: list[Json] = []
         self._answers: dict[str, _Answer] = {}
         self._system: list[Part] = []
@@ -75,7 +76,7 @@ class AgentCalls:
 
     @property
     def awaits_bill(self) -> bool:
-        return self.has_open_reply or any(hold.is_sent and not (hold.bills or hold.is_quiet) for hold in self.holds)
+        return self.has_open_reply or any(hold.is_sent and not (hold.bills or hold.is_tentative) for hold in self.holds)
 
     def start_prompt(self) -> None:
         self.rounds.clear()
@@ -91,7 +92,7 @@ class AgentCalls:
         self.rounds += ({"role": "assistant", "content": uses}, {"role": "user", "content": results})
         return results
 
-    def next_call(self, added: object, unseen: int, longest: int, least: int) -> tuple[CallHold, int]:
+    def next_call(self, added: object, unseen: int, longest: int, lowest_cap: int) -> tuple[CallHold, int]:
         """Return the hold to make for a call that adds this content, and the size of the context with it."""
         active, scope, self.is_due = engine.active, self.frame.scope, False
         assert active
@@ -103,7 +104,7 @@ class AgentCalls:
         call = self._accounting(active, request)
         context = self.context_tokens + call.size_of(Reply(output=[{"role": "user", "content": added}]))
         call.estimate = context + unseen
-        return CallHold(active, call, self.frame, least), context
+        return CallHold(active, call, self.frame, lowest_cap), context
 
     def release(self, is_lost: bool = False) -> None:
         while self.holds:
@@ -194,7 +195,7 @@ class AgentCalls:
         reply = anthropic_messages.read_reply(answer.body)
         reply.final = bool(reply.finish_reasons)
         self.has_answered = reply.final and not reply.called
-        self._counted.append(reply)
+        self._totals.add(reply)
         request = Request(anthropic_messages.FORMAT, reply.model, prompt, stream=True, hidden_input=self._is_resumed)
         request.preamble = self._preamble = self._preamble or self._first_preamble(request, reply)
         with Frame(self.frame.scope, self.frame.context):

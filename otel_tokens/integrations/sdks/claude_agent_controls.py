@@ -6,6 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from claude_agent_sdk import ClaudeSDKError  # type: ignore[import-not-found, unused-ignore]
+
 from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.model import Json
 
@@ -27,15 +29,25 @@ def is_on(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on")
 
 
+class Declined(Exception):
+    """Claude Code turned a request down, or did not answer it in time."""
+
+
+class Disconnected(Exception):
+    """The process is gone. The SDK tells the app so by itself."""
+
+
 class Controls:
     is_steerable: bool | None = None  # Not known until `connect`.
     is_subscription = False  # Asking for its totals also makes it ask Anthropic for the plan's limits.
     is_halted = False
-    may_go_on = False  # Something may answer the end of a turn with a further call.
+    _is_in_doubt = False  # Whether the latest settings were applied, since the wait for the answer was broken off.
 
     def __init__(self, query: Any) -> None:
         self._query, self._options = query, getattr(query.transport, "_options", None)
-        self.may_go_on = any(map(query.hooks.get, STOP_EVENTS)) or bool(getattr(self._options, "output_format", None))
+        has_schema = bool(getattr(self._options, "output_format", None))
+        # Something may answer the end of a turn with a further call.
+        self.may_extend_turn = has_schema or any(map(query.hooks.get, STOP_EVENTS))
         self.variables: Json = {**os.environ, **getattr(self._options, "env", {})}  # The app's own.
         self._settings: Json = {}
         self._longest: dict[str, int] = {}  # By model.
@@ -46,17 +58,23 @@ class Controls:
         return mapping(self._query._initialization_result)
 
     async def ask(self, subtype: str, seconds: float = HOOK_SECONDS, **fields: object) -> Json:
-        return mapping(await self._query._send_control_request({"subtype": subtype, **fields}, timeout=seconds))
+        try:
+            return mapping(await self._query._send_control_request({"subtype": subtype, **fields}, timeout=seconds))
+        except ClaudeSDKError as error:
+            raise Disconnected from error
+        except Exception as error:  # The SDK raises nothing narrower.
+            raise Declined from error
 
     async def connect(self) -> Json:
         """Find out whether this release can be steered. Return its totals by model, if it can."""
-        self.is_steerable = False
         if "claude_code_version" not in self.greeting:  # Releases from before that ignore some requests.
+            self.is_steerable = False
             return {}
         try:
             totals = await self.totals(_FIRST_ANSWER_SECONDS)
             self._settings = mapping((await self.ask("get_settings", _FIRST_ANSWER_SECONDS)).get("effective"))
-        except Exception:  # The SDK raises nothing narrower.
+        except Declined:
+            self.is_steerable = False
             return {}
         self.is_steerable = self.greeting.get("hooks_applied") is not False
         variables = mapping(self._settings.get("env"))
@@ -65,7 +83,7 @@ class Controls:
         self.variables |= variables
         hooks = mapping(self._settings.get("hooks"))
         plugins = self._settings.get("enabledPlugins") or getattr(self._options, "plugins", None)
-        self.may_go_on |= any(map(hooks.get, STOP_EVENTS)) or bool(plugins)
+        self.may_extend_turn |= any(map(hooks.get, STOP_EVENTS)) or bool(plugins)
         return totals
 
     async def totals(self, seconds: float = HOOK_SECONDS) -> Json:
@@ -74,6 +92,13 @@ class Controls:
         totals = mapping(mapping(answer.get("session")).get("model_usage"))
         self._longest = {model: count(mapping(counts).get("maxOutputTokens")) for model, counts in totals.items()}
         return totals
+
+    async def context_usage(self) -> Json:
+        try:
+            return await self.ask("get_context_usage", detail="summary")  # It asks no server for this.
+        except Declined:  # A call of unknown size cannot be kept within a limit.
+            self.is_steerable = False
+            return {}
 
     def model_for(self, agent_type: str, asked: str) -> str:
         """Return the model that a sub-agent will use, or nothing if it is its parent's."""
@@ -136,12 +161,13 @@ class Controls:
         """Keep every agent from making a further call, even once our hooks are gone. Wait so long for the answer."""
         was_halted, self.is_halted = self.is_halted, True
         if self.is_steerable and not was_halted:
-            with suppress(Exception):
+            with suppress(Declined, Disconnected):
                 settings = {"env": {_CONTEXT_LIMIT: "1", _NO_COMPACTION: "1"}}
                 await self.ask("apply_flag_settings", seconds, settings=settings)
 
     async def _apply(self, wanted: dict[str, str]) -> None:
-        if wanted != self._applied and not self.is_halted:
+        if (wanted != self._applied or self._is_in_doubt) and not self.is_halted:
             own = {name: self.variables.get(name, "") for name in _VARIABLES}  # One that is left out keeps its value.
+            self._is_in_doubt = True
             await self.ask("apply_flag_settings", settings={"env": own | wanted})
-            self._applied = wanted
+            self._applied, self._is_in_doubt = wanted, False

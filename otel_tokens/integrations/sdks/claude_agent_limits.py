@@ -12,7 +12,7 @@ from otel_tokens.calls.claude_code_holds import CallHold
 from otel_tokens.formats.values import count, mapping, mappings, text
 from otel_tokens.integrations.frameworks.hooks import has_budget
 from otel_tokens.integrations.sdks.claude_agent_calls import AgentCalls
-from otel_tokens.integrations.sdks.claude_agent_controls import STOP_EVENTS, Controls
+from otel_tokens.integrations.sdks.claude_agent_controls import STOP_EVENTS, Controls, Declined
 from otel_tokens.integrations.sdks.claude_agent_session import Session
 from otel_tokens.model import Json
 
@@ -22,6 +22,7 @@ _AT_CONTEXT_LIMIT = "Prompt is too long"
 _LOG_SECONDS = 3  # How long the log may lag behind a reply that has ended.
 _REPLY_SECONDS = 600
 _TOTALS_INTERVAL = 0.1
+_MAX_DELEGATIONS = 200
 _FIRST_REMINDERS, _REMINDERS = 1_000, 200  # Tokens that Claude Code adds to an agent's first request, and to others.
 _KEPT_FREE = 33_000  # Claude Code compacts a context that is this close to the window.
 
@@ -53,10 +54,11 @@ class Limits:
         await self.admit(main, prompt, _FIRST_REMINDERS)
 
     async def _measure(self, main: AgentCalls) -> None:
-        usage = await self._controls.ask("get_context_usage", detail="summary")  # It asks no server for this.
+        if not (usage := await self._controls.context_usage()):
+            return
         main.model, main.context_tokens = text(usage.get("model")) or main.model, count(usage.get("totalTokens"))
         messages = (
-            count(each.get("tokens")) for each in mappings(usage.get("categories")) if each["name"] == "Messages"
+            count(each.get("tokens")) for each in mappings(usage.get("categories")) if each.get("name") == "Messages"
         )
         self._preamble = max(0, main.context_tokens - sum(messages))
         self._compacts_at = count(usage.get("autoCompactThreshold")) or math.inf
@@ -85,7 +87,7 @@ class Limits:
             agent.release()
             agent.context_tokens = self._preamble
             await self.admit(agent, given.get("compact_summary"), _FIRST_REMINDERS)
-        elif self._controls.may_go_on or given.get("stop_hook_active"):
+        elif self._controls.may_extend_turn or given.get("stop_hook_active"):
             await self.finish_call(agent)
             await self.admit(agent, "", is_certain=False)
         elif not self._session.has_log:
@@ -96,6 +98,8 @@ class Limits:
             await self._controls.lift_cap()  # The tool and the check of its permission may ask other models.
         if "prompt" in (arguments := mapping(given.get("tool_input"))):
             self._delegations[text(given.get("tool_use_id"))] = arguments
+            if len(self._delegations) > _MAX_DELEGATIONS:  # Other tools take a prompt too, and start no sub-agent.
+                del self._delegations[next(iter(self._delegations))]
         if given.get("tool_name") in _TOOLS_WITH_A_MODEL:
             # The agent's next call follows the tool in any case, so without room for that the tool need not run.
             await self.finish_call(agent, _REPLY_SECONDS)
@@ -162,13 +166,13 @@ class Limits:
             hold.is_sent = not self._controls.is_halted
 
     async def _steer(self, agent: AgentCalls, hold: CallHold | None) -> None:
-        stopper = min(self._session.holds, key=lambda each: each.stop, default=None)
-        self._stopper = stopper if stopper and stopper.stop < math.inf else None
+        stopper = min(self._session.holds, key=lambda each: each.max_context_limit, default=None)
+        self._stopper = stopper if stopper and stopper.max_context_limit < math.inf else None
         cap = hold.output if hold and hold.tightest else 0
         self._capped = agent if cap else None
         try:
-            await self._controls.steer(agent.model, cap, int(self._stopper.stop) if self._stopper else 0)
-        except Exception:  # It has turned the settings down, as a policy can make it do.
+            await self._controls.steer(agent.model, cap, int(self._stopper.max_context_limit) if self._stopper else 0)
+        except Declined:  # A policy can forbid the settings.
             if hold and (cap or self._stopper is hold):
                 raise hold.refusal(is_steerable=False) from None
 
@@ -188,22 +192,24 @@ def _has_budget(agent: AgentCalls) -> bool:
 async def _make_hold(
     agent: AgentCalls, added: object, unseen: int, controls: Controls, compacts_at: float, is_certain: bool = True
 ) -> CallHold:
-    least = controls.lowest_cap(agent.model) if controls.is_steerable else 0
-    hold, context = agent.next_call(added, unseen, controls.longest_reply(agent.model), least)
-    hold.is_quiet = not is_certain
+    lowest_cap = controls.lowest_cap(agent.model) if controls.is_steerable else 0
+    hold, context = agent.next_call(added, unseen, controls.longest_reply(agent.model), lowest_cap)
+    hold.is_tentative = not is_certain
     try:
-        await hold.make(context, agent.doubtful_tokens, may_compact=context > 0.9 * compacts_at)
+        await hold.reserve_with_passes(context, agent.doubtful_tokens, may_compact=context > 0.9 * compacts_at)
     except BudgetExceeded:
         if is_certain:
             raise
-        hold.floor = hold.stop = 1  # If the call does come, Claude Code will not send it.
+        hold.min_context_limit = hold.max_context_limit = 1  # If the call does come, Claude Code will not send it.
     return hold
 
 
 def _can_run_together(holds: list[CallHold]) -> bool:
     """The cap and the limit on the context are the same for all of a process's agents."""
-    floor, stop = max((hold.floor for hold in holds), default=0), min((hold.stop for hold in holds), default=0)
-    return len(holds) < 2 or (floor <= stop and not any(hold.tightest for hold in holds))
+    return len(holds) < 2 or (
+        max(hold.min_context_limit for hold in holds) <= min(hold.max_context_limit for hold in holds)
+        and not any(hold.tightest for hold in holds)
+    )
 
 
 async def _wait_until(is_ready: Callable[[], bool]) -> None:

@@ -26,7 +26,7 @@ class Session:
     def __init__(self, endpoint: Endpoint, model: str, is_resumed: bool) -> None:
         self._endpoint, self.totals = endpoint, SessionTotals(is_resumed)
         self._caller = Frame(current.get(), otel_context.get_current())  # Where the latest prompt came from.
-        self.main = AgentCalls(self._caller, endpoint, model, is_resumed, self.totals.counted)
+        self.main = AgentCalls(self._caller, endpoint, model, is_resumed, self.totals)
         self._turn: Frame | None = None
         self._sub_agents: dict[str, AgentCalls] = {}  # By their ids.
         self._finished: set[str] = set()  # Those of them that only wait for their last bill.
@@ -60,9 +60,10 @@ class Session:
         self.is_working = True
         self._take_live(message)
 
-    def refuse_prompt(self, refusal: BaseException) -> None:
+    def drop_prompt(self, error: BaseException) -> None:
+        """End the run of a prompt that will not be sent, unless it shares that with one that was."""
         if not self.is_working:
-            self.end_turn(refusal)
+            self.end_turn(error)
 
     def agent(self, identity: str = "", name: str = "", tool_call: str = "") -> AgentCalls:
         """Return the main agent or a sub-agent, with its run open."""
@@ -77,7 +78,7 @@ class Session:
             above = self._tools.get(tool_call) or self._turn
             scope = above.scope._replace(conversation_id=self._turn.scope.conversation_id)
             frame = Run(as_name(name) or "sub-agent").open(scope, above.context)
-            self._sub_agents[identity] = AgentCalls(frame, self._endpoint, self.main.model, False, self.totals.counted)
+            self._sub_agents[identity] = AgentCalls(frame, self._endpoint, self.main.model, False, self.totals)
         return self._sub_agents[identity] if identity else self.main
 
     def _name_conversation(self) -> None:

@@ -11,7 +11,8 @@ _FIELDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "o
 
 class SessionTotals:
     def __init__(self, is_resumed: bool) -> None:
-        self.counted: list[Reply] = []  # Since the latest totals.
+        self._counted: dict[str, Counter[str]] = {}  # Since the latest totals, by the model that answered.
+        self._is_exact = True  # Every reply in that had its final counts.
         # A resumed session's totals start from what was spent before.
         self._before: dict[str, Counter[str]] | None = None if is_resumed else {}
 
@@ -19,17 +20,22 @@ class SessionTotals:
     def has_start(self) -> bool:
         return self._before is not None
 
+    def add(self, reply: Reply) -> None:
+        """Note a call that has been counted, so that its part of the totals is not counted again."""
+        self._counted.setdefault(reply.model, Counter()).update(_counts_of(reply.usage) if reply.usage else ())
+        self._is_exact &= reply.final
+
     def start_from(self, totals: Json) -> None:
         """Take the totals from before the first prompt."""
-        if self._before is None and not self.counted:
+        if self._before is None and not self._counted:
             self._before = _read(totals)
 
     def output_of(self, reply: Reply, totals: Json) -> int | None:
         """Return the output of a reply that is not counted yet, or None if the totals do not tell."""
-        if not (reply.usage and all(each.final for each in self.counted)):
+        if not (reply.usage and self._is_exact):
             return None
         left = self._left(totals)
-        for model in _names_of(reply, left):
+        for model in _names_of(reply.model, left):
             if not _counts_of(reply.usage) - left[model] - Counter(outputTokens=reply.usage.output_tokens):
                 return left[model]["outputTokens"]
         return None
@@ -40,7 +46,7 @@ class SessionTotals:
     def unseen(self, totals: Json) -> Iterator[Reply]:
         """Take the running totals by model. Yield a reply for each model whose bill is more than we counted."""
         left, self._before = self._left(totals), _read(totals)
-        self.counted.clear()
+        self._counted, self._is_exact = {}, True
         for model, counts in left.items():
             plain, read, written, output, searches = (counts[field] for field in _FIELDS)
             if sent := plain + read + written:
@@ -51,10 +57,9 @@ class SessionTotals:
         if (before := self._before) is None:
             return {}
         left = {model: counts - before.get(model, Counter()) for model, counts in _read(totals).items()}
-        for reply in self.counted:
-            for model in _names_of(reply, left):
-                if reply.usage:
-                    left[model] -= _counts_of(reply.usage)
+        for answered, counts in self._counted.items():
+            for model in _names_of(answered, left):
+                left[model] -= counts
         return left
 
 
@@ -65,9 +70,9 @@ def _read(totals: Json) -> dict[str, Counter[str]]:
     }
 
 
-def _names_of(reply: Reply, models: Collection[str]) -> list[str]:
+def _names_of(answered: str, models: Collection[str]) -> list[str]:
     """The totals go by the name that was asked for, and a reply by the name that answered."""
-    return [model for model in models if _plain(reply.model) in model or _plain(model) in reply.model] or list(models)
+    return [model for model in models if _plain(answered) in model or _plain(model) in answered] or list(models)
 
 
 def _plain(model: str) -> str:
