@@ -73,15 +73,16 @@ class _Process:
         is_resumed = not options or bool(options.resume or options.continue_conversation)
         self._controls = controls = Controls(query)
         self._session = Session(_endpoint(controls.variables), text(options and options.model), is_resumed)
-        self._limits = Limits(self._session, controls, query.spawn_task)
+        self._limits = Limits(self._session, controls, self._spawn)
         self._refusal: BudgetExceeded | None = None
         # After a single prompt no budget can be opened around it, so without one Claude Code need not wait for us.
         if has_budget() or not isinstance(getattr(transport, "_prompt", None), str):
             ours = {"matcher": None, "hooks": [self._on_hook], "timeout": HOOK_SECONDS}
             query.hooks = query.hooks | {event: [*query.hooks.get(event, ()), ours] for event in EVENTS}
         self._own_methods = {name: vars(transport)[name] for name in _METHODS if name in vars(transport)}
-        for name, wrapper in zip(_METHODS, (self._write, self._read, self._close), strict=True):
-            setattr(transport, name, partial(wrapper, getattr(transport, name)))
+        transport.write = partial(self._write, transport.write)
+        transport.read_messages = partial(self._read, transport.read_messages)
+        transport.close = partial(self._close, transport.close)
 
     async def _write(self, write: Callable[[str], Awaitable[None]], data: str) -> None:
         if self._refusal and not data.startswith('{"type": "control_request"'):
@@ -132,9 +133,12 @@ class _Process:
                 if agent.is_due:
                     agent.is_due = False
                     added = mapping(message.get("message")).get("content")
-                    self._query.spawn_task(self._admit_or_stop(partial(self._limits.admit, agent, added)))
+                    self._spawn(partial(self._limits.admit, agent, added))
         except Exception:
             fault("reading a message of Claude Code's")
+
+    def _spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._query.spawn_task(self._admit_or_stop(work))
 
     def _stop_at_limit(self, message: Json) -> None:
         if not self._refusal and (refusal := self._limits.refusal_in(message)):

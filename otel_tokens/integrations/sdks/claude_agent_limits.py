@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import anyio
@@ -105,7 +106,7 @@ class Limits:
             await self.finish_call(agent, _REPLY_SECONDS)
             (await _make_hold(agent, "", _REMINDERS, self._controls, math.inf)).release()
         elif not self._session.has_log and agent.holds:
-            self._spawn(self._await_bill(agent, _REPLY_SECONDS))
+            self._spawn(partial(self._await_bill, agent, _REPLY_SECONDS))
 
     async def _before_sub_agent(self, agent: AgentCalls, agent_type: str) -> None:
         arguments, main = self._delegations.pop(agent.started_by, {}), self._session.main
