@@ -129,7 +129,7 @@ class Call:
         span = emitter.start(name, self._context, self._opening, _CLIENT, self._started, self._is_exported)
         self._span = span
         try:
-            self._is_recorded = span.is_sampled or bool(span.sinks)
+            self._is_recorded = bool(span.sampled_as or span.sinks)
             if self._is_recorded or emitter.content_in_events:
                 run_id, agent = (run.id, run.name) if run else ("", "")
                 self._attributes = call_spans.requested(
@@ -227,7 +227,7 @@ class Call:
             agent=run.name if run else "",
             labels=self._labels,
             label_keys=self.engine.settings.metric_labels,
-            context=span.context if span.is_sampled else None,
+            ids=span.sampled_as,
             seconds=duration,
             error=failure,
             first_chunk=self.first_chunk,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from msgspec import Struct
-from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
+from opentelemetry.trace import SpanContext
 
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.histograms import Histogram, Measurement
@@ -34,7 +34,7 @@ TIMED_OPERATIONS: dict[object, _Metric] = {
 
 class OperationDuration(Struct):
     opening: Attributes  # Those that its span started with.
-    context: Context | None  # Of its span, if that was sampled.
+    ids: SpanContext | None  # Of its span, if that was sampled.
     seconds: float
     error: str
 
@@ -59,4 +59,4 @@ class Durations:
                 labels[names.ERROR_TYPE] = error if has_room else "_OTHER"
             if has_room:
                 self._series[series] = labels
-        return self._histograms[operation], measured.seconds, labels, measured.context
+        return self._histograms[operation], measured.seconds, labels, measured.ids

@@ -73,7 +73,8 @@ class Emitter:
                 adopted.set_attributes(attributes)
             elif exported:
                 opened.span = self.tracer.start_span(opened.name, parent, kind, attributes, None, opened.start_time)
-            opened.is_sampled = opened.span.is_recording()
+            if opened.span.is_recording():
+                opened.sampled_as = opened.span.get_span_context()
             if self.on_start:
                 self.on_start(opened, exported)
             if exported:
@@ -84,7 +85,7 @@ class Emitter:
 
     def _measure(self, span: OpenSpan, error: str, end_time: int) -> None:
         seconds = max(end_time - span.start_time, 0) / 1e9
-        self.metrics.add(OperationDuration(span.attributes, span.context if span.is_sampled else None, seconds, error))
+        self.metrics.add(OperationDuration(span.attributes, span.sampled_as, seconds, error))
 
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs

@@ -6,7 +6,9 @@ from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
+from opentelemetry.trace import NonRecordingSpan, SpanContext, set_span_in_context
 
+from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry.series import Labels
 
 _NO_TRACE = Context({"untraced": True})  # An empty one would stand for the current context.
@@ -20,17 +22,20 @@ class Histogram:
         )
 
 
-# The context is that of the measurement's span, if it was sampled.
-Measurement = tuple[Histogram, float, Labels, Context | None]
+# The ids are those of the measurement's span, if it was sampled. The span itself is not kept waiting.
+Measurement = tuple[Histogram, float, Labels, SpanContext | None]
 
 
 def record(measurements: Sequence[Measurement]) -> None:
     """A bucket keeps only its last exemplar, so the others are not offered. That saves a fifth of the time."""
     last_in_bucket = {
-        (histogram, id(labels), bisect_left(histogram.bounds, value)): place
-        for place, (histogram, value, labels, context) in enumerate(measurements)
-        if context
+        (histogram, id(labels), bisect_left(histogram.bounds, value)): (place, ids)
+        for place, (histogram, value, labels, ids) in enumerate(measurements)
+        if ids
     }
-    exemplars = set(last_in_bucket.values())
-    for place, (histogram, value, labels, context) in enumerate(measurements):
-        histogram.instrument.record(value, labels, context if place in exemplars else _NO_TRACE)
+    contexts = {place: set_span_in_context(NonRecordingSpan(ids), _NO_TRACE) for place, ids in last_in_bucket.values()}
+    for place, (histogram, value, labels, _) in enumerate(measurements):
+        try:
+            histogram.instrument.record(value, labels, contexts.get(place, _NO_TRACE))
+        except Exception:
+            fault("recording metrics")

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
-from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
+from opentelemetry.trace import SpanContext
 
 from otel_tokens.model import CATEGORIES, PICO, CallRecord, Usage
 from otel_tokens.runtime.guard import LOCK, fault
@@ -34,7 +34,7 @@ class CallMeasurements(Struct):
     agent: str
     labels: Mapping[str, str]
     label_keys: tuple[str, ...]  # Those of `labels` that go on metrics.
-    context: Context | None  # Of its span, if that was sampled.
+    ids: SpanContext | None  # Of its span, if that was sampled.
     seconds: float
     error: str
     first_chunk: float | None
@@ -93,36 +93,34 @@ class Metrics(PerMeter):
 
     def _record_waiting(self) -> None:
         measurements: list[Measurement] = []
-        try:
-            for _ in range(len(self._waiting)):
-                try:
-                    measured = self._waiting.popleft()
-                except IndexError:  # Another thread has taken the rest.
-                    break
+        for _ in range(len(self._waiting)):
+            try:
+                measured = self._waiting.popleft()
+            except IndexError:  # Another thread has taken the rest.
+                break
+            try:
                 if isinstance(measured, CallMeasurements):
                     self._count(measured, measurements.append)
                 else:
                     measurements.append(self._operations.measurement(measured))
-            histograms.record(measurements)
-        except Exception:
-            fault("recording metrics")
+            except Exception:
+                fault("recording metrics")
+        histograms.record(measurements)
 
     def _count(self, call: CallMeasurements, measure: Callable[[Measurement], None]) -> None:
         """Add a call to the totals, and pass on what the histograms get of it."""
         chosen = _chosen(call.labels, call.label_keys) if call.label_keys else ()
         series = self._series.find(call.opening, call.response_model, call.agent, chosen)
-        context, turn, labels = call.context, call.billed, series.histogram_labels
-        measure(
-            (self._duration, call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, context)
-        )
+        ids, turn, labels = call.ids, call.billed, series.histogram_labels
+        measure((self._duration, call.seconds, labels | {names.ERROR_TYPE: call.error} if call.error else labels, ids))
         if turn is None or turn.pending:
             return
         if call.reported and call.reported.input_tokens:
-            measure((self._tokens, turn.usage.input_tokens, series.input_labels, context))
+            measure((self._tokens, turn.usage.input_tokens, series.input_labels, ids))
         if call.reported and call.is_final and turn.operation != "embeddings":
-            measure((self._tokens, turn.usage.output_tokens, series.output_labels, context))
+            measure((self._tokens, turn.usage.output_tokens, series.output_labels, ids))
         if call.first_chunk is not None:
-            measure((self._first_chunk, call.first_chunk, labels, context))
+            measure((self._first_chunk, call.first_chunk, labels, ids))
         with LOCK:
             series.totals.add(turn)
             if turn.window:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 from opentelemetry.context import Context
-from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
+from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, SpanKind, StatusCode
 
 from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry import names
@@ -27,7 +27,7 @@ class OpenSpan(Struct, eq=False, weakref=True):
     start_time: int = 0
     span: Span = INVALID_SPAN
     is_suppressed: bool = False
-    is_sampled: bool = False  # The provider recorded it when it started.
+    sampled_as: SpanContext | None = None  # Its ids, if the provider recorded it when it started.
     sinks: "Sequence[Callable[[OpenSpan], None]]" = ()
     on_end: "Callable[[OpenSpan, str, int], None] | None" = None  # Told the error's type and the time, even unsampled.
     failure: str = ""  # The type of an error that a framework reported, or turned into a result.
