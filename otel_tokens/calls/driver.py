@@ -9,7 +9,7 @@ from otel_tokens.calls.call import Call
 from otel_tokens.calls.counted import CountedExchange
 from otel_tokens.calls.exchange import Exchange
 from otel_tokens.calls.hosts import provider_at
-from otel_tokens.calls.uncounted import Uncounted, looks_billed
+from otel_tokens.calls.uncounted import Uncounted, claimed, looks_billed
 from otel_tokens.formats.hosted_agents import only_stops_work
 from otel_tokens.model import Endpoint, Json, Request
 from otel_tokens.runtime.guard import fault
@@ -140,7 +140,7 @@ def _open(adapter: Adapter) -> Exchange | None:
         elif found:
             exchange = Uncounted(engine, found)
         else:
-            return None
+            return claimed(adapter)
         exchange.awaits_http, exchange.url = adapter.is_sdk, adapter.url
     except Exception:
         fault("reading a request")

@@ -22,6 +22,9 @@ def patch(module: ModuleType) -> None:
         case "gevent":
             module.Greenlet.add_spawn_callback(_spawned)
             undo.append(partial(module.Greenlet.remove_spawn_callback, _spawned))
+        case "eventlet.greenthread":
+            wrap(module, "GreenThread.__init__", _make_green_thread)
+            wrap(module, "_spawn_n", _spawn_plain_greenlet)
 
 
 def _within(carried: scope.Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -50,6 +53,17 @@ def _spawned(greenlet: Any) -> None:
     if carried is not scope.EMPTY and greenlet.gr_context is None:
         greenlet.gr_context = Context()
         greenlet.gr_context.run(scope.current.set, carried)
+
+
+def _make_green_thread(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    _spawned(thread)
+
+
+def _spawn_plain_greenlet(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    timer_and_greenlet = wrapped(*args, **kwargs)
+    _spawned(timer_and_greenlet[1])
+    return timer_and_greenlet
 
 
 def _add_callback(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -26,7 +26,9 @@ def after_fork(reset: Callable[[], None]) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+    # The lock is looked up at each fork, since `eventlet.monkey_patch()` replaces it.
+    os.register_at_fork(before=lambda: LOCK.acquire(), after_in_parent=lambda: LOCK.release())
+after_fork(lambda: LOCK._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 def warn_once(message: str) -> None:
