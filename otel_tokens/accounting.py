@@ -97,9 +97,7 @@ class CallAccounting(Struct):
         return record
 
     def _estimated_usage(self, reply: Reply) -> Usage:
-        usage = Usage()
-        if reply.usage:
-            usage.add(reply.usage)
+        usage = reply.usage.copy() if reply.usage else Usage()
         usage.input_tokens = usage.input_tokens or self.estimate
         if not (reply.usage and reply.final):
             usage.output_tokens = max(usage.output_tokens, self.size_of(reply))

@@ -127,6 +127,16 @@ class Usage:
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def copy(self) -> "Usage":
+        return Usage(
+            self.input_tokens,
+            self.output_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+            self.reasoning_tokens,
+            self.details.copy(),
+        )
+
     def add(self, other: "Usage", sign: int = 1) -> None:
         self.input_tokens += sign * other.input_tokens
         self.output_tokens += sign * other.output_tokens
@@ -266,7 +276,7 @@ class Echo(NamedTuple):
     tokens: int
 
 
-class ContextDelta(Struct, frozen=True):
+class ContextDelta(Struct, frozen=True, gc=False):
     """How one call's context differs from the one before it."""
 
     conversation: str
@@ -283,7 +293,7 @@ class ContextDelta(Struct, frozen=True):
     echoes: Sequence[Echo] | None = None  # None where no lines of a result were compared.
 
 
-class CallRecord(Struct):
+class CallRecord(Struct, gc=False):
     """One billed call. All analysis works on these, whether they come from a live run or from saved spans."""
 
     operation: str
@@ -359,15 +369,13 @@ class Totals:
         return None if self.unpriced_calls else self.known_cost / PICO
 
     def copy(self) -> "Totals":
-        usage = Usage()
-        usage.add(self.usage)
         return Totals(
             self.calls,
             self.estimated_calls,
             self.unpriced_calls,
             self.known_cost,
-            usage,
-            dict(self.categories),
+            self.usage.copy(),
+            self.categories.copy(),
             self.partial_calls,
         )
 

@@ -75,10 +75,12 @@ def summary_line(totals: Totals, findings: Sequence[Finding]) -> str:
     if totals.categories and usage.input_tokens:
         largest = max(totals.categories, key=totals.categories.__getitem__)
         line += f"; {totals.categories[largest] / usage.input_tokens:.0%} of input is {largest}"
+    return f"{line}; could save {saving}" if findings and (saving := _sure_saving(findings)) else line
+
+
+def _sure_saving(findings: Sequence[Finding]) -> str:
     sure = [finding for finding in findings if finding.risk == SURE]
-    if saving := saving_text(sum(each.saving_tokens for each in sure), sum(each.saving_cost or 0 for each in sure)):
-        line += f"; could save {saving}"
-    return line
+    return saving_text(sum(each.saving_tokens for each in sure), sum(each.saving_cost or 0 for each in sure))
 
 
 def finding_line(finding: Finding) -> str:

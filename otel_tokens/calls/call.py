@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from copy import copy
 
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
@@ -203,7 +202,7 @@ class Call:
 
     def _probable_record(self, reservation: Reservation, reply: Reply, duration: float, has_failed: bool) -> CallRecord:
         """Account for a reply that broke off or never came, with the output that was probably billed."""
-        usage = copy(reply.usage) if reply.usage else Usage()
+        usage = reply.usage.copy() if reply.usage else Usage()
         received = max(usage.output_tokens, self._accounting.size_of(reply))
         usage.output_tokens = reservation.probable_output(received, has_failed, duration)
         probable = replace(reply, usage=usage, final=False)

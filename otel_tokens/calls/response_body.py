@@ -105,7 +105,7 @@ class ResponseBody:
         error = self.interruption or error
         # A library closes the response while its own generator is being discarded.
         dropped = isinstance(error or sys.exception(), GeneratorExit)
-        finalizers.run_safely(lambda: self._report(None if dropped else error, dropped))
+        finalizers.run_safely(self._report, None if dropped else error, dropped)
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
         """A call of `take` costs more than all else on a chunk, so chunks that need nothing go round it."""

@@ -31,7 +31,7 @@ class Block(Struct, eq=False, gc=False):
     sections: tuple[tuple[str, float], ...] = ()  # The share of it that each named section has.
 
 
-class ContextState(Struct, eq=False):
+class ContextState(Struct, eq=False, gc=False):
     """One call's context. It never changes, so threads and branches can share it."""
 
     items: list[Any] = field(default_factory=list)  # Our copy of the tools, preamble and messages, in that order.

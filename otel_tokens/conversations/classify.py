@@ -99,7 +99,7 @@ class Classifier:
         if call and (arguments or block.category == COMMAND_OUTPUT) and not self._by_name(block.tool).moves_on:
             for key in () if block.category == TOOL_RESULTS else _REMARK_KEYS:
                 arguments.pop(key, None)
-            block.target = _serial((block.tool, hash(_in_sorted_json(arguments))), seen)
+            block.target = _serial(block.tool, _in_sorted_json(arguments), seen)
 
     def _label_user_text(self, block: Block, reply: str | None, seen: dict[Any, int]) -> str:
         """If it is a tool's output, return the action that it answers."""
@@ -107,7 +107,7 @@ class Classifier:
             return ""
         block.category, block.tool = result.category, result.tool
         if result.action:
-            block.target = _serial((result.tool, hash(result.action)), seen)
+            block.target = _serial(result.tool, result.action, seen)
         return result.action
 
     def _category(self, tool: str, arguments: dict[str, Any]) -> str:
@@ -133,8 +133,8 @@ class Classifier:
         return _Name(mapped or category, reads, bool(words & _MOVING_ON), bool(mapped))
 
 
-def _serial(key: Any, seen: dict[Any, int]) -> int:
-    return seen.get(key) or seen.setdefault(key, next_serial())
+def _serial(tool: str, request: str | bytes, seen: dict[Any, int]) -> int:
+    return seen.get(key := hash((tool, request))) or seen.setdefault(key, next_serial())
 
 
 def _calls_in(blocks: Sequence[Block]) -> dict[str, Block]:

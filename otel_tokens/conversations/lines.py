@@ -35,7 +35,7 @@ class LineIndex:
 
     def __init__(self) -> None:
         self._sources: dict[int, int] = {}
-        self._waiting: list[Block] = []
+        self._waiting: Sequence[Block] = ()
         self._waiting_size = 0
         self.weight = 0  # Roughly the bytes that it keeps alive.
 
@@ -47,13 +47,12 @@ class LineIndex:
 
     def trace(self, fresh: Sequence[Block], allowance: int) -> list[Echo] | None:
         """Read new blocks in order, up to `allowance` characters. Return None if no result had lines to compare."""
-        queue = self._waiting + [
-            block
-            for block in fresh
-            if len(text := block.part.text) >= _SHORTEST_BLOCK
-            and block.category in _TRACED
-            and ("\n" in text or text[0] in "{[")  # One line makes no echo, and is the source of none.
-        ]
+        queue = list(self._waiting)
+        for block in fresh:
+            text = block.part.text
+            # One line makes no echo, and is the source of none.
+            if len(text) >= _SHORTEST_BLOCK and block.category in _TRACED and ("\n" in text or text[0] in "{["):
+                queue.append(block)
         if not queue:
             return None
         echoes: list[Echo] = []
@@ -74,11 +73,8 @@ class LineIndex:
 
     def quotes_in(self, reply: Sequence[Part]) -> list[Echo]:
         """For a last reply, which no later prompt may bring."""
-        texts = (part.text[:CHARACTERS_PER_CALL] for part in reply if part.category == ASSISTANT)
+        texts = (part.text[:CHARACTERS_PER_CALL] for part in reply if part.category == ASSISTANT and self._sources)
         return [echo for text in texts for echo in self._echoes(0, set(map(hash, _long_lines(text))), 0)]
-
-    def __bool__(self) -> bool:
-        return bool(self._sources)
 
     def _add(self, block: Block, lines: list[str]) -> Sequence[Echo]:
         sources, keys = self._sources, dict.fromkeys(map(hash, lines), block.id)

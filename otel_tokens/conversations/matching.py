@@ -50,8 +50,9 @@ def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
 
     Those last are the end of the longest text, the tools, and the model, in the order in which to try them.
     """
+    model, tool_count = prompt.request.model, len(prompt.tools)
     system, first, longest = [], None, ""
-    for index in range(len(prompt.tools), len(prompt.items)):
+    for index in range(tool_count, len(prompt.items)):
         for part in prompt.parts(index, prompt.items[index]):
             if len(part.text) > len(longest):
                 longest = part.text
@@ -62,14 +63,13 @@ def lasting_keys(prompt: Prompt, given_id: str) -> list[Hashable]:
                 break
         if first:
             break
-    set_up = hash((prompt.request.model, len(prompt.tools), *system))
-    opening = first and ("opening", end_key(given_id, first))
+    set_up = hash((model, tool_count, *system))
+    opening = first and hash(("opening", given_id, fingerprint(first.text), first.call_id))
     # A compaction may move the instructions that follow the first ones.
-    with_id = given_id and ("id", given_id, prompt.request.model, len(prompt.tools), *system[:1])
-    tools = len(prompt.tools) and ("tools", prompt.request.model, len(prompt.tools))
+    with_id = given_id and hash(("id", given_id, model, tool_count, *system[:1]))
+    tools = tool_count and hash(("tools", model, tool_count))
     if len(longest) < _LONG_OPENING:
         return [set_up, opening, with_id, tools]
-    model = prompt.request.model
     return [set_up, opening, with_id, hash((model, longest[-100:])), tools, ("long opening", model)]
 
 

@@ -18,7 +18,7 @@ _OPENING = STATIC | {USER}
 _part_of = attrgetter("part")
 
 
-class Comparison(Struct, frozen=True):
+class Comparison(Struct, frozen=True, gc=False):
     shared: int  # The tokens before the first difference.
     change: PrefixChange | None  # Given if a cache could have served more than those.
 

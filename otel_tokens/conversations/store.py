@@ -2,12 +2,13 @@
 
 import random
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from itertools import islice
 from typing import Any
 
 from otel_tokens.conversations.blocks import ContextState
 from otel_tokens.conversations.lines import LineIndex
+from otel_tokens.model import EMPTY
 from otel_tokens.runtime.guard import LOCK, after_fork
 
 MAX_CONVERSATIONS = 2000
@@ -56,7 +57,10 @@ class Conversation:
         self.lines = lines
         self.keys: list[Hashable] = []  # Its index entries that last.
         self.recent: list[Hashable] = []  # Those of its latest calls.
-        self.replies: dict[str, ContextState] = {}  # By the id of the reply that a server-side history would name.
+        self.replies: Mapping[str, ContextState] = EMPTY  # By the id that a server-side history would name.
+
+    def note_reply(self, reply_id: str, state: ContextState) -> None:
+        self.replies = dict([*self.replies.items(), (reply_id, state)][-_RECENT_KEYS:])
 
 
 class ConversationStore:
@@ -101,10 +105,8 @@ class ConversationStore:
 
         state = conversation.state
         weight = state.weight + state.reply_weight + 100 * len(conversation.seen) + conversation.lines.weight
-        if replies := conversation.replies:
-            if len(replies) > _RECENT_KEYS:
-                del replies[next(iter(replies))]
-            for earlier in replies.values():  # Each keeps its own reply, and what has since been dropped.
+        if conversation.replies is not EMPTY:
+            for earlier in conversation.replies.values():  # Each keeps its own reply, and what has since been dropped.
                 if earlier is not state:
                     weight += earlier.reply_weight + max(0, earlier.weight - state.weight)
         self._weight += weight - conversation.weight
@@ -132,7 +134,7 @@ class ConversationStore:
     def _forget(self, conversation: Conversation) -> None:
         """A run may still point at it, which must not keep its text alive."""
         self._remove(conversation)
-        conversation.state, conversation.replies, conversation.seen = FORGOTTEN, {}, {}
+        conversation.state, conversation.replies, conversation.seen = FORGOTTEN, EMPTY, {}
         conversation.lines = LineIndex()
 
     def _unlink(self, key: Hashable, conversation: Conversation) -> None:

@@ -179,7 +179,7 @@ class ConversationTracker:
     def _trace(self, plan: PromptPlan, lines: LineIndex, reply: Reply) -> list[Echo] | None:
         """A first call's text waits for a second call, so that a conversation of one call costs nothing here."""
         echoes = lines.trace(plan.aligned.fresh, self._max_traced if plan.parent else 0)
-        if not reply.called and lines:
+        if lines.weight and not reply.called:
             read = plan.aligned.prompt.request.format.message_parts
             if quotes := lines.quotes_in([part for item in reply.output for part in read(item)]):
                 return [*(echoes or ()), *quotes]
@@ -199,11 +199,11 @@ class ConversationTracker:
             else:
                 conversation = Conversation(plan.owner, plan.given_id, seen.copy() if parent else seen, lines)
                 conversation.family = plan.family or conversation.id
-                keys = [key for key in plan.keys or matching.lasting_keys(prompt, plan.given_id) if key]
+                keys = list(filter(None, plan.keys or matching.lasting_keys(prompt, plan.given_id)))
                 if request.conversation_id:
                     keys.append(("held", request.conversation_id))
             if request.stored and reply.id:
-                conversation.replies[reply.id] = state
+                conversation.note_reply(reply.id, state)
                 recent.append(("reply", reply.id))
             whole = conversation is not parent or conversation.owner is not plan.owner
             conversation.state, conversation.owner, plan.owner.last = state, plan.owner, conversation

@@ -9,7 +9,7 @@ import atexit
 import gc
 from collections import deque
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from otel_tokens.runtime.guard import after_fork, fault
 
@@ -34,12 +34,12 @@ def unwatch() -> None:
     watch.cache_clear()
 
 
-def run_safely(work: Work) -> None:
+def run_safely(work: Callable[..., object], *args: object) -> None:
     """Do `work` now, unless the garbage collector is what called us."""
     if _collecting_thread == _thread.get_ident():
-        pending.append(work)
+        pending.append(partial(work, *args))
     else:
-        work()
+        work(*args)
 
 
 def drain() -> None:

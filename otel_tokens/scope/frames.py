@@ -53,7 +53,7 @@ class Frame:
             self.block.has_ended = True
         try:
             with outside_sandbox():
-                finalizers.run_safely(lambda: self.end(None if isinstance(error, GeneratorExit) else error, result))
+                finalizers.run_safely(self.end, None if isinstance(error, GeneratorExit) else error, result)
         except Exception:
             fault("ending a span")
 

@@ -210,8 +210,7 @@ class Run(RunState, Scoped):
         is_quick = len(analysis.turns) <= QUICK_CALLS and self._blocks <= QUICK_BLOCKS
         with LOCK:
             attributes, totals = agents.run_totals(self.totals, self.own), self.totals.copy()
-        agents.add_outcome(attributes, self._outcome)
-        agents.add_open_streams(attributes, len(self.streams))
+        agents.add_outcome(attributes, self._outcome, len(self.streams))
         if is_quick:
             return attributes | analysis_attributes(self.id, analysis, totals), None
         return attributes, LateAttributes(
@@ -238,7 +237,7 @@ class _RunFrame(Frame):
 
     def end_span(self, error: BaseException | None = None) -> None:
         info = self.run.described[self.run.id]
-        info.duration, info.outcome = time.time() - info.start, self.run.outcome or ""
+        info.duration, info.outcome = time.time() - info.start, self.run._outcome or ""
         attributes, late = Attributes(), None
         try:
             if self.span.is_recording():

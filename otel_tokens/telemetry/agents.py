@@ -18,6 +18,7 @@ ANALYSIS_KEYS = frozenset(
     )
 )
 _TOP_CATEGORIES = 4
+_tokens_in = itemgetter(1)
 _RUN_CATEGORY = {category: f"{names.RUN}tokens.{category}" for category in names.CATEGORY}
 
 
@@ -41,9 +42,11 @@ def add_labels(attributes: Attributes, labels: Mapping[str, str]) -> None:
         attributes[names.RUN_LABEL + key] = value
 
 
-def add_outcome(attributes: Attributes, outcome: str | None) -> None:
+def add_outcome(attributes: Attributes, outcome: str | None, open_streams: int) -> None:
     if outcome:
-        attributes[names.RUN + "outcome"] = outcome
+        attributes["otel_tokens.run.outcome"] = outcome
+    if open_streams:
+        attributes["otel_tokens.run.open_streams"] = open_streams
 
 
 def run_summary(summary: str) -> Attributes:
@@ -91,22 +94,23 @@ def run_totals(totals: Totals, own: Totals) -> Attributes:
 def _breakdown(totals: Totals) -> str:
     """What ate the input, as a small table. Jaeger sorts tags by name and shows about ten, so this one comes first."""
     sent = totals.usage.input_tokens
-    rows = sorted(totals.categories.items(), key=itemgetter(1), reverse=True)[:_TOP_CATEGORIES]
-    rows.append(("the rest", sent - sum(tokens for _, tokens in rows)))
-    about = "~" if totals.estimated_calls else ""
-    heading = f"{about}{sent:,} tokens in, {about}{totals.usage.output_tokens:,} out. The input was:"
-    width = len(f"{sent:,}")
-    return "\n".join([heading, *(f"{n:>{width},} {n / sent:4.0%}  {name}" for name, n in rows if n > 0)])
+    total, about = f"{sent:,}", "~" if totals.estimated_calls else ""
+    lines = [f"{about}{total} tokens in, {about}{totals.usage.output_tokens:,} out. The input was:"]
+    rows = sorted(totals.categories.items(), key=_tokens_in, reverse=True)[:_TOP_CATEGORIES]
+    for name, tokens in (*rows, ("the rest", sent - sum(map(_tokens_in, rows)))):
+        if tokens > 0:
+            lines.append(f"{f'{tokens:,}'.rjust(len(total))} {round(100 * tokens / sent):3}%  {name}")
+    return "\n".join(lines)
 
 
 def add_growth(
     attributes: Attributes, growth: float, output_ratio: float, peak: int, fullest: float | None, turns_left: int | None
 ) -> None:
-    attributes["otel_tokens.run.input_growth"] = round(growth, 2)
-    attributes["otel_tokens.run.output_ratio"] = round(output_ratio, 4)
+    attributes["otel_tokens.run.input_growth"] = round(growth * 100) / 100
+    attributes["otel_tokens.run.output_ratio"] = round(output_ratio * 10_000) / 10_000
     attributes["otel_tokens.run.peak_context"] = peak
     if fullest is not None:
-        attributes["otel_tokens.run.peak_utilization"] = round(fullest, 4)
+        attributes["otel_tokens.run.peak_utilization"] = round(fullest * 10_000) / 10_000
     if turns_left is not None:
         attributes["otel_tokens.run.turns_left"] = turns_left
 
@@ -123,11 +127,6 @@ def add_findings(
         attributes[f"{names.RUN}finding.{place}"] = line
     if partial:
         attributes["otel_tokens.run.partial"] = True
-
-
-def add_open_streams(attributes: Attributes, count: int) -> None:
-    if count:
-        attributes["otel_tokens.run.open_streams"] = count
 
 
 def tool_opening(name: str, call_id: str, agent: str, conversation_id: str, kind: str) -> tuple[str, Attributes]:

@@ -53,17 +53,10 @@ class Emitter:
 
         `adopted` is a span that a framework has started for the same work. It takes the place of a new one.
         """
-        opened = OpenSpan(
-            name=name if name.isascii() else encodable(name),
-            parent=context,
-            context=context,
-            attributes=attributes,
-            kind=kind,
-            start_time=start_time or time.time_ns(),
-            span=adopted or trace.INVALID_SPAN,
-            is_suppressed=is_suppressed(context),
-        )
-        if opened.is_suppressed:
+        name, start_time = name if name.isascii() else encodable(name), start_time or time.time_ns()
+        opened = OpenSpan(name, context, context, attributes, kind, start_time, adopted or trace.INVALID_SPAN)
+        if is_suppressed(context):
+            opened.is_suppressed = True
             return opened
         try:
             parent = context
@@ -72,7 +65,7 @@ class Emitter:
             if adopted:
                 adopted.set_attributes(attributes)
             elif exported:
-                opened.span = self.tracer.start_span(opened.name, parent, kind, attributes, None, opened.start_time)
+                opened.span = self.tracer.start_span(name, parent, kind, attributes, None, start_time)
             if opened.span.is_recording():
                 opened.sampled_as = opened.span.get_span_context()
             if self.on_start:
