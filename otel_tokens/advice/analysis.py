@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from otel_tokens.advice.findings import Finding, find
 from otel_tokens.advice.lazy import lazy
@@ -28,7 +27,7 @@ class ToolUse:
     cost: float | None = 0.0
 
 
-class Growth(Struct, frozen=True):
+class Growth(NamedTuple):
     first_input: int
     last_input: int
     peak_context: int
