@@ -19,7 +19,8 @@ _MAX_DOLLARS = 1e6
 
 
 def read_headers(reply: Reply, headers: Mapping[str, str]) -> None:
-    for name in _HEADERS.intersection(map(str.lower, headers)):
+    raw = getattr(headers, "raw", None)  # httpx would decode the names one by one, in Python.
+    for name in _HEADERS.intersection(map(str.lower, map(bytes.decode, dict(raw)) if raw else headers)):
         value = headers[name].strip()
         if name in _MODEL_HEADERS:
             reply.model = value or reply.model

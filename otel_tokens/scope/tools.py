@@ -80,10 +80,8 @@ class ToolFrame(SpanFrame):
         span_name, opening = agents.tool_opening(name, call_id, run.name if run else "", current.conversation_id, kind)
         if server := server_of(run.tool_names.get(name, name) if run else name):
             opening[names.MCP_SERVER] = server
-        super().__init__(current, span_name, opening | (attributes or {}), adopted)
-        self.context = otel_context.set_value(TOOL_OF, run, self.context)
-        if by_framework:
-            self.context = otel_context.set_value(ANNOUNCED, name, self.context)
+        super().__init__(current, span_name, opening | attributes if attributes else opening, adopted)
+        self.context = Context(self.context | ({TOOL_OF: run, ANNOUNCED: name} if by_framework else {TOOL_OF: run}))
 
     def content(self, result: Any) -> Attributes:
         return content.tool_attributes(self.arguments, result)

@@ -116,7 +116,8 @@ def _observe_unread(exchange: Exchange, parsed: object = None) -> None:
 def _observe_body(response: Any, exchange: Exchange, parsed: object = None) -> None:
     if hasattr(response, "_content"):
         response._content = response_body.read_whole(exchange, response.headers, response._content, parsed)
-        lengths.correct(exchange, response.headers, response._content)
+        if exchange.hides_usage:
+            lengths.correct(exchange, response.headers, response._content)
     elif response.is_closed:  # Reading it failed.
         exchange.answered().replied(Reply(final=False))
     elif body := response_body.watch(exchange, response.headers, response):
