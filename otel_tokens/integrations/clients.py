@@ -15,7 +15,7 @@ from otel_tokens.calls import routes
 from otel_tokens.calls.hosts import api_of_client, host_and_path, provider_at
 from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.integrations import curl_options
-from otel_tokens.integrations.stand_ins import StandInType
+from otel_tokens.integrations.c_types import set_method
 from otel_tokens.runtime.marks import OWN_SPAN
 
 _COROUTINE_FLAG = 0x80  # inspect.CO_COROUTINE, without the import.
@@ -218,9 +218,6 @@ _applied: dict[Callable[..., Any], tuple[type, str, Any]] = {}  # Each hook's cl
 
 def patch(module: ModuleType) -> None:
     ending = next(ending for ending in _HOOKS if module.__name__.endswith(ending))
-    if ending == "pycurl":
-        _make_patchable(module, "Curl")
-        _make_patchable(module, "CurlMulti")
     for hook in _HOOKS[ending]:
         for number, path in enumerate(hook.methods.split()):
             class_name, _, name = path.partition(".")
@@ -234,16 +231,6 @@ def patch(module: ModuleType) -> None:
                 warn_of_missing(f"{module.__name__}.{path}")
 
 
-def _make_patchable(module: Any, name: str) -> None:
-    """Put a subclass in the place of a class that is written in C, whose methods cannot be replaced."""
-    original = getattr(module, name)
-    subclass = StandInType(
-        name, (original,), {"__slots__": (), "__module__": module.__name__, "__doc__": original.__doc__}
-    )
-    _applied[subclass] = module, name, original
-    setattr(module, name, subclass)
-
-
 def restore() -> None:
     """Take the hooks back. One that another library has wrapped since stays, and passes calls through."""
     bedrock_signers.clear()
@@ -252,7 +239,7 @@ def restore() -> None:
         if vars(holder).get(name) is hooked and original is None:
             delattr(holder, name)
         elif vars(holder).get(name) is hooked:
-            setattr(holder, name, original)
+            set_method(holder, name, original)
 
 
 def _follow_subclasses(holder: Any, name: str, hook: _Hook) -> None:
@@ -287,7 +274,7 @@ def _apply(holder: Any, name: str, hook: _Hook) -> None:
     is_async = getattr(getattr(original, "__code__", None), "co_flags", 0) & _COROUTINE_FLAG
     hooked = wraps(original, updated=())(send_async if is_async else send)
     _applied[hooked] = holder, name, vars(holder).get(name, original)
-    setattr(holder, name, hooked)
+    set_method(holder, name, hooked)
 
 
 def load_adapters(module_name: str) -> None:

@@ -1,24 +1,27 @@
 """Tells `scope.queued_jobs` who put each item on a queue of the standard library, and who has taken it."""
 
 import _queue
+import _thread
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from types import CoroutineType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from otel_tokens import engine
-from otel_tokens.integrations.stand_ins import StandInType
+from otel_tokens.integrations.c_types import set_method
 from otel_tokens.runtime.guard import fault
 from otel_tokens.runtime.patching import undo, wrap
 from otel_tokens.scope.current import current
 from otel_tokens.scope.queued_jobs import Sender, is_in_block_or_job, note_get, note_put
 
-# Pools carry the scope with each job, and our own queues hold no jobs, so these keep the quicker C type.
+# Pools carry the scope with each job, and our own queues hold no jobs, so these are not followed.
 _OWN_THEIR_QUEUES = ("concurrent.futures.", "multiprocessing.", "otel_tokens.")
+_MAX_INTERRUPTIONS = 8  # Of a `put` or a `get`, by finalizers and signal handlers that call one too.
 # Where a helper task leaves what it has taken, for the worker that waits for it.
 _handed_over: ContextVar[list[tuple[object, Sender | None]] | None] = ContextVar("otel_tokens.taken", default=None)
 
@@ -31,7 +34,8 @@ def patch(module: ModuleType) -> None:
         wrap(module, f"{kind}._put", _put)
         wrap(module, f"{kind}._get", _get)
     if module.__name__ == "queue":
-        _replace(module, "SimpleQueue", _queue.SimpleQueue, SimpleQueue)
+        for name, follow in _SIMPLE_QUEUE.items():
+            _patch_simple_queue(name, follow)
     elif sys.version_info < (3, 12):
         tasks = import_module("asyncio.tasks")
         original = tasks.wait_for
@@ -50,12 +54,30 @@ def _replace(module: ModuleType, name: str, original: object, ours: object) -> N
     undo.append(partial(swap, ours, original))
 
 
+def _patch_simple_queue(name: str, follow: Callable[[Any], Any]) -> None:
+    kind = _queue.SimpleQueue
+    original = vars(kind)[name]
+    ours = wraps(original)(follow(original))
+    ours.__module__ = "queue"  # For pickle.
+    set_method(kind, name, ours)
+    undo.append(partial(set_method, kind, name, original))
+
+
 class _Jobs:
     """The senders of one queue's waiting items, by the item's id."""
 
     def __init__(self) -> None:
         self.mark = object()
         self.senders: dict[int, deque[Sender | None]] = {}
+
+    def take_sender(self, key: int) -> Sender | None:
+        try:
+            sender = (senders := self.senders[key]).popleft()
+        except LookupError:
+            return None
+        if not senders and (senders := self.senders.pop(key, senders)):  # The same item has been put meanwhile.
+            self.senders.setdefault(key, senders)
+        return sender
 
 
 class _Queues(weakref.WeakKeyDictionary[Any, _Jobs]):
@@ -64,40 +86,86 @@ class _Queues(weakref.WeakKeyDictionary[Any, _Jobs]):
 
 def _put(wrapped: Any, queue: Any, args: Any, kwargs: Any) -> Any:
     result = wrapped(*args, **kwargs)
-    try:
-        if engine.active and args and type(queue).__hash__ is not None:
-            _note_sender(engine.active.state(_Queues), queue, args[0])
-    except Exception:
-        fault("following a queue")
+    if args:
+        _note_sender(queue, args[0])
     return result
 
 
-def _note_sender(queues: _Queues, queue: Any, item: object) -> None:
-    scope, jobs = current.get(), queues.get(queue)
-    if jobs is None:
-        if not scope.blocks:
-            return
-        jobs = queues[queue] = _Jobs()
-    if len(jobs.senders) > len(queue._queue if hasattr(queue, "_queue") else queue.queue):
-        jobs.senders.clear()  # The app has taken items out by other means.
-    jobs.senders.setdefault(id(item), deque()).append(note_put(jobs.mark, scope))
-
-
 def _get(wrapped: Any, queue: Any, args: Any, kwargs: Any) -> Any:
-    item = wrapped(*args, **kwargs)
+    _note_taker(queue, item := wrapped(*args, **kwargs))
+    return item
+
+
+def _simple_put(original: Any) -> Any:
+    """A SimpleQueue has no lock that we could share, and must get none: finalizers and signal handlers call it."""
+    is_finalizing = sys.is_finalizing  # They do so even after this module's names have been cleared.
+
+    def put(queue: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (args or "item" in kwargs) and not is_finalizing():
+            _note_sender(queue, args[0] if args else kwargs["item"])
+        return original(queue, *args, **kwargs)
+
+    return put
+
+
+def _simple_get(original: Any) -> Any:
+    is_finalizing = sys.is_finalizing
+
+    def get(queue: Any, /, *args: Any, **kwargs: Any) -> Any:
+        item = original(queue, *args, **kwargs)
+        if not is_finalizing():
+            _note_taker(queue, item)
+        return item
+
+    return get
+
+
+_SIMPLE_QUEUE = {"put": _simple_put, "put_nowait": _simple_put, "get": _simple_get, "get_nowait": _simple_get}
+
+
+def _note_sender(queue: Any, item: object) -> None:
     try:
-        if engine.active and type(queue).__hash__ is not None and (jobs := engine.active.state(_Queues).get(queue)):
-            senders = jobs.senders.get(id(item))
-            sender = senders.popleft() if senders else None
-            if not senders:
-                jobs.senders.pop(id(item), None)
+        if not (active := engine.active) or type(queue).__hash__ is None:
+            return
+        scope, queues = current.get(), active.state(_Queues)
+        if not (queues or scope.blocks):
+            return
+        if (jobs := queues.get(queue)) is None:
+            if not scope.blocks or _is_kept_by_its_user(queue):
+                return
+            jobs = queues.setdefault(queue, _Jobs())
+        if len(jobs.senders) > _most_items(queue):
+            jobs.senders.clear()  # The app has taken items out by other means.
+        senders = jobs.senders.setdefault(id(item), deque())
+        senders.append(note_put(jobs.mark, scope))
+        jobs.senders.setdefault(id(item), senders)  # A taker may have found it empty meanwhile.
+    except Exception:
+        fault("following a queue")
+
+
+def _is_kept_by_its_user(queue: Any) -> bool:
+    if type(queue) is not _queue.SimpleQueue or not (user := sys._getframe(2).f_back):
+        return False
+    return str(user.f_globals.get("__name__")).startswith(_OWN_THEIR_QUEUES)
+
+
+def _most_items(queue: Any) -> int:
+    if isinstance(queue, _queue.SimpleQueue):  # Each thread may be in the middle of a `put` or a `get`.
+        return _queue.SimpleQueue.qsize(queue) + _thread._count() + _MAX_INTERRUPTIONS
+    return len(queue._queue if hasattr(queue, "_queue") else queue.queue)
+
+
+def _note_taker(queue: Any, item: object) -> None:
+    try:
+        queues = engine.active and engine.active.state(_Queues)
+        if queues and type(queue).__hash__ is not None and (jobs := queues.get(queue)):
+            sender = jobs.take_sender(id(item))
             if (taken := _handed_over.get()) is None:
                 note_get(jobs.mark, sender)
             else:
                 taken.append((jobs.mark, sender))
     except Exception:
         fault("following a queue")
-    return item
 
 
 def _wait_for(get: Any, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -118,48 +186,3 @@ async def _get_through_helper(wait: Any) -> Any:
     for mark, sender in taken:
         note_get(mark, sender)
     return item
-
-
-class _Envelope(NamedTuple):
-    item: object
-    sender: Sender | None
-
-
-class SimpleQueue(_queue.SimpleQueue, metaclass=StandInType):  # type: ignore[type-arg]
-    """Stands in for the C type. It takes no lock, so a finalizer can still call `put`.
-
-    A subclass of the C type may call these methods as its base's. Its queues have no mark, and get no envelopes.
-    """
-
-    __module__ = "queue"
-    _otel_tokens_mark: object = None  # Set once the queue has been fed inside a block.
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_plain = cls is SimpleQueue and str(sys._getframe(1).f_globals.get("__name__")).startswith(_OWN_THEIR_QUEUES)
-        return _queue.SimpleQueue.__new__(_queue.SimpleQueue if is_plain else cls, *args, **kwargs)
-
-    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        try:
-            scope = current.get()
-            if engine.active and SimpleQueue in type(self).__mro__ and (scope.blocks or self._otel_tokens_mark):
-                item = _Envelope(item, note_put(vars(self).setdefault("_otel_tokens_mark", object()), scope))
-        except Exception:
-            fault("following a queue")
-        _queue.SimpleQueue.put(self, item)
-
-    def put_nowait(self, item: Any) -> None:
-        SimpleQueue.put(self, item)
-
-    def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        item, sender = _queue.SimpleQueue.get(self, block, timeout), None
-        if type(item) is _Envelope:
-            item, sender = item
-        try:
-            if engine.active and (mark := getattr(self, "_otel_tokens_mark", None)):
-                note_get(mark, sender)
-        except Exception:
-            fault("following a queue")
-        return item
-
-    def get_nowait(self) -> Any:
-        return SimpleQueue.get(self, False)

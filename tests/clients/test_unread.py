@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import otel_tokens
+from otel_tokens.testing import capture
 from tests.support.model_server import Script
 
 PATH = "/v1/chat/completions"
@@ -156,9 +157,21 @@ def test_pycurl_beneath_tornado_is_counted_once(server, captured):
     assert (len(captured.calls), captured.named("uncounted call")) == (3, [])
 
 
-def test_pycurl_gets_its_own_classes_back():
-    own = pycurl().Curl
-    otel_tokens.instrument()
-    assert isinstance(pycurl().Curl(), own) and isinstance(own(), pycurl().Curl)
-    otel_tokens.uninstrument()
-    assert pycurl().Curl is own
+def test_pycurl_is_seen_through_what_was_made_before_and_gets_its_own_methods_back(server):
+    own, perform = pycurl().Curl, pycurl().Curl.perform
+
+    class Earlier(own):
+        pass
+
+    kinds = [own, Earlier, lambda handle=own(): handle]  # noqa: B008
+    for _ in range(100):  # The interpreter has cached the methods.
+        handle_for(server.url + PATH, BODY, own)
+    with capture(), otel_tokens.budget(calls=9) as budget:
+
+        class Later(pycurl().Curl, metaclass=type("Registered", (type,), {})):
+            pass
+
+        for kind in (*kinds, Later):
+            by_pycurl(server.url + PATH, BODY, kind)
+        assert budget.used.calls == len(server.bills) == 4
+    assert pycurl().Curl is own and own.perform is perform

@@ -6,10 +6,11 @@ import multiprocessing
 import pickle
 import queue
 import signal
+import subprocess
+import sys
 import threading
 from abc import ABC
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Protocol
 from uuid import uuid4
@@ -21,7 +22,8 @@ from otel_tokens.testing import capture
 from tests.budgets.support import eventually
 from tests.test_scope import sent
 
-SIMPLE_QUEUE = queue.SimpleQueue
+SIMPLE_QUEUE, SIMPLE_PUT = queue.SimpleQueue, queue.SimpleQueue.put
+EARLIER_QUEUE = SIMPLE_QUEUE()
 
 
 @pytest.fixture
@@ -137,9 +139,9 @@ def test_a_thread_keeps_an_organisations_budget_when_it_opens_a_users(ask):
 
 
 @pytest.mark.parametrize("still_open", [False, True])
-@pytest.mark.parametrize("kind", ["Queue", "SimpleQueue"])
+@pytest.mark.parametrize("kind", [queue.Queue, SIMPLE_QUEUE, lambda: EARLIER_QUEUE])
 def test_a_worker_that_opens_no_budget_charges_each_job_to_its_sender(ask, tenant, kind, still_open):
-    jobs, go, served = getattr(queue, kind)(), threading.Event(), []
+    jobs, go, served = kind(), threading.Event(), []
 
     def later_requests():
         for key in "bbca":
@@ -196,6 +198,15 @@ def test_a_subclass_of_a_simple_queue_can_implement_a_protocol(captured):
     assert isinstance(Jobs(), queue.SimpleQueue) and not isinstance(queue.SimpleQueue(), Jobs)
 
 
+def test_a_subclass_of_a_simple_queue_can_have_a_metaclass(captured):
+    class Jobs(queue.SimpleQueue, metaclass=type("Registered", (type,), {})):
+        pass
+
+    with otel_tokens.budget(calls=1):
+        (jobs := Jobs()).put("job")
+    assert jobs.get() == "job"
+
+
 def test_a_subclass_from_before_the_patches_can_call_its_base_by_name(captured):
     class Jobs(SIMPLE_QUEUE):
         def put(self, item):
@@ -208,7 +219,7 @@ def test_a_subclass_from_before_the_patches_can_call_its_base_by_name(captured):
 
 
 def test_what_we_put_in_place_is_pickled_by_its_public_name(captured):
-    for each in (queue.SimpleQueue, asyncio.wait_for):
+    for each in (queue.SimpleQueue, queue.SimpleQueue.put, asyncio.wait_for):
         assert pickle.loads(data := pickle.dumps(each)) is each and b"otel_tokens" not in data
 
 
@@ -227,20 +238,33 @@ def test_a_signal_handler_can_put_while_its_thread_is_in_the_queue(captured):
     assert jobs.qsize() == len(signals)
 
 
-def test_a_pool_keeps_the_c_type_and_a_subclass_its_arguments(captured):
+def test_a_simple_queue_keeps_its_type_and_a_subclass_its_arguments(captured):
     class Named(queue.SimpleQueue):
         def __init__(self, name):
             self.name = name
 
-    with ThreadPoolExecutor() as pool:
-        assert type(pool._work_queue) is SIMPLE_QUEUE
+    assert type(queue.SimpleQueue()) is SIMPLE_QUEUE
     assert Named("jobs").name == "jobs"
+
+
+def test_a_finalizer_can_use_a_simple_queue_at_the_very_end_of_the_process():
+    program = """
+import os, queue, sys, otel_tokens
+otel_tokens.instrument()
+class Late:
+    def __del__(self, jobs=queue.SimpleQueue(), write=os.write):
+        jobs.put(b"done")
+        write(1, jobs.get())
+sys.late, sys.kept = Late(), list(sys.modules.values())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (done.stdout, done.stderr) == (b"done", b"")
 
 
 def test_a_simple_queue_outlives_the_patches():
     with capture(), otel_tokens.budget(calls=1):
         (jobs := queue.SimpleQueue()).put("job")
-    assert (jobs.get(), queue.SimpleQueue) == ("job", SIMPLE_QUEUE)
+    assert (jobs.get(), queue.SimpleQueue.put) == ("job", SIMPLE_PUT)
 
 
 @pytest.mark.parametrize("opens_budget", [False, True])
