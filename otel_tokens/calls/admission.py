@@ -87,6 +87,7 @@ class SpentCheck(SignalledReservation):
 
     def _begin(self, model: str) -> Steps:
         standings: Standings = {}
+        self._screen(model, self.active.accounts)
         yield from self._look(LAST, standings)
         self._judge_errors(list(standings.values()))
         rooms = [Room(each._replace(held=NOTHING), NO_HOLDS) for each in standings.values() if not each.error]

@@ -1,12 +1,30 @@
-"""Judges, once it is billed, a call that was admitted on the guess that the real one would start inside it."""
+"""Judges a call that was let through on the guess that the real one would start inside it, when none does."""
 
-from otel_tokens.budgets import alerts
+import time
+
+from otel_tokens.budgets import alerts, spend_estimates
 from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.budgets.ledger import LimitStatus
 from otel_tokens.budgets.screening import dollar_limits
-from otel_tokens.calls.admission import Reservation
+from otel_tokens.calls.admission import Reservation, SpentCheck, budgets_over
+from otel_tokens.calls.uncounted import warn_budgets
+from otel_tokens.engine import Engine
 from otel_tokens.model import CallRecord
+from otel_tokens.scope.current import Scope
+from otel_tokens.scope.run_state import context_under
+
+
+def check_of(engine: Engine, scope: Scope, is_priced: bool = True) -> SpentCheck:
+    """Return the check to make before such a call sends a request that we cannot count."""
+    expected, place = spend_estimates.uncounted(), (scope.run, context_under(scope.run))
+    expected.priced = is_priced
+    return SpentCheck(engine, budgets_over(engine, scope), expected, place, time.time_ns() // 1000)
+
+
+def warn_of(engine: Engine, scope: Scope, name: str) -> None:
+    """Tell the budgets of something that may have been billed, and that they were not charged for."""
+    warn_budgets(engine, check_of(engine, scope), name, is_one_call=False)
 
 
 def refusal_of(reservation: Reservation, record: CallRecord, model: str) -> BudgetExceeded | None:

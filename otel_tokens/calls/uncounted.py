@@ -148,7 +148,7 @@ class Uncounted(Exchange):
             if self.reservation:
                 self.reservation.settle(self.spend if is_billed else NOTHING)
                 if is_billed and self.spend is ONE_CALL:
-                    self._warn_budgets(self.reservation)
+                    warn_budgets(self.engine, self.reservation, self._name, is_one_call=True)
             if self._name and is_billed:
                 self._report()
         except Exception:
@@ -158,16 +158,6 @@ class Uncounted(Exchange):
         if self.reservation:
             await self.reservation.written()
 
-    def _warn_budgets(self, reservation: SignalledReservation) -> None:
-        """Tell each budget that limits tokens or dollars, once for each kind of request."""
-        warned = self.engine.state(WarnedBudgets)
-        for account in reservation.active.accounts:
-            limits = [limit for limit in account.limits if limit.unit != CALLS]
-            if limits and (account.identity, self._name) not in warned:
-                remember(warned, (account.identity, self._name), True)
-                text = f"does not cover what is billed for {self._name}. Only a limit on `calls` bounds that."
-                reservation.announce(alert_for(account, limits[-1], "warning", UNCOUNTED, text))
-
     def _report(self) -> None:
         run, settings, emitter = current.get().run, self.engine.settings, self.engine.emitter
         context = context_under(run)
@@ -176,6 +166,17 @@ class Uncounted(Exchange):
         emitter.metrics.add_uncounted(self._name, agent, labels, settings.metric_labels)
         if run:
             run.note_uncounted(self._name, labels)
+
+
+def warn_budgets(engine: Engine, reservation: SignalledReservation, name: str, is_one_call: bool) -> None:
+    """Tell each budget, once for each name, that it misses a cost. `is_one_call`: a limit on calls does cover it."""
+    warned = engine.state(WarnedBudgets)
+    for account in reservation.active.accounts:
+        limits = [limit for limit in account.limits if limit.unit != CALLS or not is_one_call]
+        if limits and (account.identity, name) not in warned:
+            remember(warned, (account.identity, name), True)
+            text = f"does not cover what is billed for {name}." + is_one_call * " Only a limit on `calls` bounds that."
+            reservation.announce(alert_for(account, limits[-1], "warning", UNCOUNTED, text))
 
 
 def alert_for(account: Account, limit: Limit, kind: str, reason: str, text: str) -> BudgetAlert:

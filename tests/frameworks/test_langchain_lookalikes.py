@@ -192,7 +192,7 @@ def test_a_wrapper_whose_first_answer_is_its_own_is_not_refused(server, captured
     with otel_tokens.budget(usd=1):
         assert model.invoke("rude").content == "No."
         model.invoke("hello")
-    assert counts(captured)[1:] == billed(server) and len(server.bills) == 1
+    assert counts(captured) == billed(server) and len(server.bills) == 1
 
 
 def test_a_wrappers_first_streams_can_take_turns_before_either_has_delegated(server, captured):

@@ -297,7 +297,10 @@ def test_a_wrapper_that_streams_is_counted_once(server, captured):
 
 
 def test_a_model_that_only_looks_like_a_wrapper_is_charged_and_then_admitted(server, captured):
-    model = wrapper_of(lambda self, messages: "my own answer", inner=chat_openai(server))
+    class Named(ChatLocal):
+        spare: Any = None
+
+    model = Named(usage=None, spare=chat_openai(server))
     with otel_tokens.budget(calls=1):
         model.invoke("hello")
         with pytest.raises(otel_tokens.BudgetExceeded):

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from threading import get_ident
 from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from otel_tokens.budgets.history import remember
 from otel_tokens.runtime.guard import LOCK
 
 _SDK_PACKAGES = ("langchain_openai", "langchain_anthropic")
@@ -18,53 +20,97 @@ _WORKING_METHODS = ("_generate", "_agenerate", "_stream", "_astream", "_call", "
 _CLIENT_MODULES = {"requests", "httpx", "httpx2", "aiohttp", "urlopen", "boto3", "openai", "anthropic", "litellm"}
 _CLIENT_NAMES = ("Client", "Session", "Resource", "Runnable")  # How the names of their base classes end.
 _MODEL_NAMES = ("BaseLanguageModel", "RunnableBinding")  # The second is what `bind_tools` returns.
-_MAX_MODELS = 256
+_RUN_IDS = ("lc_run-", "run-")  # LangChain gives a reply such an id once a model has returned it.
+_MAX_FACTS = 512
 _TRIAL_SECONDS = 60
+TRIAL_POLL = 0.005
 
 ALWAYS, SOMETIMES, NEVER = "always", "sometimes", "never"
 PRESUMABLY = "presumably, since it holds another model"
-SOMETIMES_UNPRICED = "sometimes, and its own replies have no price"
+# What a host is to a wrapper that sends it the prompt: a check before it delegates, or the source of its own replies.
+CHECK, PRICED, UNPRICED = "check", "priced", "unpriced"
+UNSEEN = ""  # In place of the host, for replies whose request we did not see.
 
 
 class Habits:
-    """How often each model has been seen to delegate, by class and name. A model that has not run yet is on trial.
-
-    Under a budget, one trial runs at a time. A wrapper's ends as soon as the call inside it starts.
-    """
+    """What an engine has learnt of the models."""
 
     def __init__(self) -> None:
-        self._seen: WeakKeyDictionary[type, dict[str, str]] = WeakKeyDictionary()
-        self._trial: tuple[int, int, int] | None = None  # The ids of its call, process and thread.
+        # By class, and then by name: how often it delegates. By name and host: the host's role.
+        self.seen: WeakKeyDictionary[type, dict[str | tuple[str, str], str]] = WeakKeyDictionary()
+        self.passed_on: dict[str, bool] = {}  # The ids of the latest replies that wrappers got from other models.
+        self.trial: tuple[int, int, int] | None = None  # The ids of its Habit, process and thread.
 
-    def of(self, kind: type, name: str) -> str | None:
-        return self._seen.get(kind, {}).get(name)
 
-    def learn(self, kind: type, name: str, delegates: bool) -> None:
-        seen = self._seen.setdefault(kind, {})
-        if len(seen) >= _MAX_MODELS:
-            seen.clear()
-        habit = ALWAYS if delegates else NEVER
-        if seen.setdefault(name, habit) not in (habit, SOMETIMES_UNPRICED):
-            seen[name] = SOMETIMES
+class Habit:
+    """What is known of the model of one call, and that call's turn at a trial.
 
-    def learn_unpriced(self, kind: type, name: str) -> None:
-        if self.of(kind, name) == SOMETIMES:
-            self._seen[kind][name] = SOMETIMES_UNPRICED
+    A limit may not hold for a call that is a guess, so under a budget one such trial runs at a time.
+    """
 
-    def start_trial(self, call: object) -> bool:
+    def __init__(self, habits: Habits, model: Any, name: str) -> None:
+        self._habits, self._model, self.name = habits, model, name
+        self._seen = habits.seen.setdefault(type(model), {})
+
+    @property
+    def delegates(self) -> str | None:
+        """None until the model has run. One that holds a model gets no trial, which its guard could answer."""
+        return self._seen.get(self.name) or self._presumed
+
+    @cached_property
+    def _presumed(self) -> str | None:
+        return PRESUMABLY if holds_model(self._model) else None
+
+    @property
+    def is_wrapper(self) -> bool:
+        return self.delegates not in (None, NEVER)
+
+    @property
+    def has_name(self) -> bool:
+        return self.name != type(self._model).__name__
+
+    def learn(self, delegates: str) -> None:
+        if len(self._seen) >= _MAX_FACTS:
+            self._seen.clear()
+        if self._seen.setdefault(self.name, delegates) != delegates:
+            self._seen[self.name] = SOMETIMES
+
+    def role_of(self, host: str) -> str | None:
+        return self._seen.get((self.name, host))
+
+    def learn_role(self, hosts: Iterable[str], role: str) -> None:
+        """The first call that uses a host shows whether it is a check."""
+        for host in hosts:
+            if self._seen.setdefault((self.name, host), role) == PRICED and role == UNPRICED:
+                self._seen[self.name, host] = role
+
+    def note_passed_on(self, generation: Any) -> None:
+        if (reply_id := _id_of(generation)) and not reply_id.startswith(_RUN_IDS):
+            remember(self._habits.passed_on, reply_id, True)
+
+    def is_replay(self, generation: Any) -> bool:
+        """Return whether a model has given this reply before, so that any usage on it is that of an earlier bill."""
+        return (reply_id := _id_of(generation)).startswith(_RUN_IDS) or reply_id in self._habits.passed_on
+
+    def start_trial(self) -> bool:
+        habits = self._habits
         with LOCK:
-            if self._trial is None or self._trial[1] != os.getpid():
-                self._trial = id(call), os.getpid(), get_ident()
-            return self._trial[0] == id(call)
+            if habits.trial is None or habits.trial[1] != os.getpid():
+                habits.trial = id(self), os.getpid(), get_ident()
+            return habits.trial[0] == id(self)
 
     def is_worth_waiting(self, since: float, is_async: bool) -> bool:
         """A plain call would keep a trial of its own thread from ending."""
-        trial = self._trial
+        trial = self._habits.trial
         return time.monotonic() < since + _TRIAL_SECONDS and (is_async or not trial or trial[2] != get_ident())
 
-    def end_trial(self, call: object) -> None:
-        if (trial := self._trial) and trial[0] == id(call):
-            self._trial = None
+    def end_trial(self) -> None:
+        if (trial := self._habits.trial) and trial[0] == id(self):
+            self._habits.trial = None
+
+
+def _id_of(generation: Any) -> str:
+    return str(getattr(getattr(generation, "message", None), "id", None) or "")
 
 
 def sits_on_sdk(model: Any) -> bool:

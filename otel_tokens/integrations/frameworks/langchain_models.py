@@ -119,7 +119,7 @@ def _generate(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
     try:
         call.conclude(result := call.start())
     finally:
-        call.end_trial()
+        call.close()
     return result
 
 
@@ -130,7 +130,7 @@ async def _generate_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> A
     try:
         call.conclude(result := await call.start())
     finally:
-        call.end_trial()
+        call.close()
     return result
 
 
@@ -143,7 +143,7 @@ def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
         yield from call.start()
         call.conclude()
     finally:
-        call.end_trial()
+        call.close()
 
 
 async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
@@ -162,7 +162,7 @@ async def _stream_async(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Asy
         await call.settled()
         call.conclude()
     finally:
-        call.end_trial()
+        call.close()
 
 
 _WRAPPERS = {
