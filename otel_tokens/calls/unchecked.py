@@ -24,7 +24,7 @@ def check_of(engine: Engine, scope: Scope, is_priced: bool = True) -> SpentCheck
 
 def warn_of(engine: Engine, scope: Scope, name: str) -> None:
     """Tell the budgets of something that may have been billed, and that they were not charged for."""
-    warn_budgets(engine, check_of(engine, scope), name, is_one_call=False)
+    warn_budgets(engine, check_of(engine, scope), name)
 
 
 def refusal_of(reservation: Reservation, record: CallRecord, model: str) -> BudgetExceeded | None:

@@ -9,7 +9,7 @@ from otel_tokens.budgets.alerts import BudgetAlert
 from otel_tokens.budgets.budget import BudgetState, shown
 from otel_tokens.budgets.errors import BudgetExceeded
 from otel_tokens.budgets.history import remember
-from otel_tokens.budgets.ledger import CALLS, NOTHING, UNITS, Account, Amounts, Limit
+from otel_tokens.budgets.ledger import CALLS, NOTHING, UNITS, USD, Account, Amounts, Limit
 from otel_tokens.budgets.spend_estimates import SpendEstimate
 from otel_tokens.calls.admission import UNCOUNTED, Leeway, SignalledReservation, budgets_over
 from otel_tokens.calls.exchange import Exchange
@@ -40,6 +40,10 @@ def claimed(adapter: object) -> Exchange | None:
     return claim(adapter) if claim else None
 
 
+class Local(str):
+    """The name of requests to a model that costs nothing, of which only the tokens are missed."""
+
+
 class WarnedBudgets(dict[tuple[object, str], bool]):
     """By an account's identity and the name of a request whose cost it has been told that it misses."""
 
@@ -58,13 +62,15 @@ class Uncounted(Exchange):
 
     def __init__(self, engine: Engine, name: str) -> None:
         super().__init__(engine)
-        self._name, scope = name, current.get()
+        self._name, self._is_free, scope = str(name), isinstance(name, Local), current.get()
         self.budgets: Sequence[BudgetState] = budgets_over(engine, scope) if name else ()
         self.place = scope.run, context_under(scope.run)
 
     def prepare(self) -> SignalledReservation:
         """Return the reservation to make of `budgets`."""
-        return self.reservation_for(spend_estimates.uncounted())
+        expected = spend_estimates.uncounted()
+        expected.input_cost = 0 if self._is_free else expected.input_cost
+        return self.reservation_for(expected)
 
     def reservation_for(self, expected: SpendEstimate) -> SignalledReservation:
         return SignalledReservation(self.engine, self.budgets, expected, self.place, time.time_ns() // 1000)
@@ -148,7 +154,7 @@ class Uncounted(Exchange):
             if self.reservation:
                 self.reservation.settle(self.spend if is_billed else NOTHING)
                 if is_billed and self.spend is ONE_CALL:
-                    warn_budgets(self.engine, self.reservation, self._name, is_one_call=True)
+                    warn_budgets(self.engine, self.reservation, self._name, (CALLS, USD) if self._is_free else (CALLS,))
             if self._name and is_billed:
                 self._report()
         except Exception:
@@ -168,14 +174,15 @@ class Uncounted(Exchange):
             run.note_uncounted(self._name, labels)
 
 
-def warn_budgets(engine: Engine, reservation: SignalledReservation, name: str, is_one_call: bool) -> None:
-    """Tell each budget, once for each name, that it misses a cost. `is_one_call`: a limit on calls does cover it."""
+def warn_budgets(engine: Engine, reservation: SignalledReservation, name: str, covered: Sequence[int] = ()) -> None:
+    """Tell each budget, once for each name, that it misses a cost. Limits in the `covered` units do not."""
     warned = engine.state(WarnedBudgets)
     for account in reservation.active.accounts:
-        limits = [limit for limit in account.limits if limit.unit != CALLS or not is_one_call]
+        limits = [limit for limit in account.limits if limit.unit not in covered]
         if limits and (account.identity, name) not in warned:
             remember(warned, (account.identity, name), True)
-            text = f"does not cover what is billed for {name}." + is_one_call * " Only a limit on `calls` bounds that."
+            text = f"does not cover what is billed for {name}."
+            text += " Only a limit on `calls` bounds that." if covered else ""
             reservation.announce(alert_for(account, limits[-1], "warning", UNCOUNTED, text))
 
 

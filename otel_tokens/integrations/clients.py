@@ -6,7 +6,7 @@ so an app that never calls a model pays for neither. That is also why these are 
 """
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -101,6 +101,30 @@ def _curl_multi(multi: Any, curl: Any) -> bool:
     return _curl(curl)
 
 
+def _pyreqwest(request: Any) -> bool:
+    return _is_outermost() and _url_is_of_interest(request.method, str(request.url))
+
+
+def _one_off(adapter: str, builder: Any) -> bool:
+    """Such a builder of pyreqwest's shows its request only to a middleware."""
+
+    def send(request: Any, onward: Any) -> Any:
+        if _pyreqwest(request) and (ours := _load(adapter)):
+            return ours(onward.run, request, (request,), {})
+        return onward.run(request)
+
+    async def send_async(request: Any, onward: Any) -> Any:
+        return await send(request, onward)
+
+    if _applied:
+        builder.with_middleware(send_async if adapter.endswith("async") else send)
+    return False
+
+
+def _smithy(client: Any, request: Any, **_: Any) -> bool:
+    return _url_is_of_interest(request.method, request.destination.build())
+
+
 def _tornado(client: Any, request: Any, *_: Any, method: str = "GET", **__: Any) -> bool:
     return _url_is_of_interest(method, request) if isinstance(request, str) else _request_object(client, request)
 
@@ -159,6 +183,7 @@ _CURL = (
     _Hook("Curl.reset", curl_options.forget, ""),
     _Hook("Curl.perform Curl.perform_rb Curl.perform_rs", _curl, "http.unread.perform"),
 )
+_NATIVE, _NATIVE_ASYNC = "http.unread.send_by_pyreqwest", "http.unread.send_by_pyreqwest_async"
 # By how the module's name ends, since DSPy holds a copy of lm15 and every Stainless SDK has a `_base_client`.
 _HOOKS = {
     "httpx": _HTTPX,
@@ -177,6 +202,13 @@ _HOOKS = {
         _Hook("Session.request", _curl_session, "http.by_arguments.send_by_curl"),
         _Hook("AsyncSession.request", _curl_session, "http.by_arguments.send_by_curl_async"),
     ),
+    "pyreqwest.request": (
+        _Hook("SyncConsumedRequest.send SyncStreamRequest.__enter__", _pyreqwest, _NATIVE),
+        _Hook("ConsumedRequest.send StreamRequest.__aenter__", _pyreqwest, _NATIVE_ASYNC),
+        _Hook("SyncOneOffRequestBuilder.send", partial(_one_off, _NATIVE), ""),
+        _Hook("OneOffRequestBuilder.send", partial(_one_off, _NATIVE_ASYNC), ""),
+    ),
+    "smithy_http.aio.crt": (_Hook("AWSCRTHTTPClient.send", _smithy, "http.unread.send_by_crt"),),
     "aiosonic.client": (_Hook("HTTPClient.request", _aiosonic, "http.by_arguments.send_by_aiosonic"),),
     "urllib3.connectionpool": (_Hook("HTTPConnectionPool.urlopen", _urllib3, "http.urllib3.send"),),
     "tornado.httpclient": (_Hook("AsyncHTTPClient.fetch", _tornado, "http.tornado.send"),),

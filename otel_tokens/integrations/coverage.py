@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from importlib.metadata import distributions
 
+_UNCOUNTED = "its calls are reported as uncounted, and a spent budget refuses them"
 _LIBRARIES = {
     "is counted": "httpx httpx2 requests aiohttp urllib3 botocore aiobotocore dspy groq cerebras-cloud-sdk together "
-    "mistralai cohere ollama httplib2 niquests tornado curl-cffi aiosonic",
-    "hides its responses: its calls are reported as uncounted, and a spent budget refuses them": "pycurl",
-    "calls over gRPC: its calls are reported as uncounted, and a spent budget refuses them": "xai-sdk "
-    "google-generativeai google-ai-generativelanguage google-cloud-aiplatform",
-    "has a format of its own: its calls are reported as uncounted, and a spent budget refuses them": "replicate "
-    "dashscope ibm-watsonx-ai",
-    "is not seen: model calls through it are neither counted nor refused": "aws-sdk-bedrock-runtime baml-py tensorzero "
-    "lmstudio oci openai-codex github-copilot-sdk pyreqwest",
+    "mistralai cohere ollama httplib2 niquests tornado curl-cffi aiosonic aws-sdk-bedrock-runtime",
+    f"hides its responses: {_UNCOUNTED}": "pycurl pyreqwest",
+    f"calls over gRPC: {_UNCOUNTED}": "xai-sdk google-generativeai google-ai-generativelanguage "
+    "google-cloud-aiplatform",
+    f"has a format of its own: {_UNCOUNTED}": "replicate dashscope ibm-watsonx-ai lmstudio oci",
+    f"calls from native code or another program: {_UNCOUNTED}": "baml-py tensorzero openai-codex github-copilot-sdk",
 }
 
 

@@ -33,11 +33,11 @@ def test_it_lists_what_is_patched_and_tries_no_endpoint_unasked(doctor):
     assert "none is given, so none was tried" in result.output
 
 
-def test_it_names_a_client_that_we_cannot_see(doctor, tmp_path, monkeypatch):
+def test_it_names_a_client_that_we_cannot_count(doctor, tmp_path, monkeypatch):
     (tmp_path / "baml_py-1.0.dist-info").mkdir()
     (tmp_path / "baml_py-1.0.dist-info/METADATA").write_text("Name: baml-py\nVersion: 1.0\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert "baml-py 1.0 is not seen" in doctor().output
+    assert "baml-py 1.0 calls from native code" in doctor().output
 
 
 def test_a_release_without_our_hook_is_a_problem(doctor, monkeypatch):

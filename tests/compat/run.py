@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache/compat"
 SEARCH_PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # uv is beside this Python.
 OLDEST_PYTHON = (3, 11)
+LATER_PYTHONS = {"uncounted": (3, 12)}
 QUIETLY = ("-q", "-p", "no:cacheprovider", "--disable-warnings")
 
 
@@ -64,6 +65,7 @@ ENVIRONMENTS = {
         thorough="compat/test_claude_agent.py compat/test_claude_agent_limits.py compat/test_refusals.py "
         "compat/test_langchain_mcp.py"
     ),
+    "uncounted": Tests(thorough="compat/test_uncounted_libraries.py"),
     "oldest-clients": Tests(
         thorough="clients contract/test_contract.py "
         "-k 'clients or httpx- or requests or aiohttp or urllib3 or converse or invoke_ or groq or ollama'"
@@ -101,8 +103,13 @@ def arguments(tests, is_thorough):
     return [*(Path("tests", path) for path in words[:options]), *words[options:]]
 
 
+def _oldest_for(name, available):
+    """Tests of a package that needs a later Python than any here are skipped."""
+    return min((version for version in available if version >= LATER_PYTHONS.get(name, ())), default=min(available))
+
+
 def passes(name, available, is_thorough):
-    version = max(available) if name == "newest" else min(available)
+    version = max(available) if name == "newest" else _oldest_for(name, available)
     folder, pins = CACHE / name, Path(__file__).parent / "environments" / f"{name}.txt"
     python, started = folder / "bin/python", time.monotonic()
     packages = ["--group", "test"] if name == "newest" else ["pytest", "hypothesis", "pyyaml"]

@@ -204,7 +204,7 @@ def test_a_subclass_of_a_simple_queue_can_have_a_metaclass(captured):
 
     with otel_tokens.budget(calls=1):
         (jobs := Jobs()).put("job")
-    assert jobs.get() == "job"
+        assert jobs.get() == "job"
 
 
 def test_a_subclass_from_before_the_patches_can_call_its_base_by_name(captured):
@@ -215,7 +215,7 @@ def test_a_subclass_from_before_the_patches_can_call_its_base_by_name(captured):
     with otel_tokens.budget(calls=1):
         (jobs := Jobs()).put("first")
         jobs.put("second")
-    assert (jobs.get(), queue.SimpleQueue.get(jobs)) == ("first", "second")
+        assert (jobs.get(), queue.SimpleQueue.get(jobs)) == ("first", "second")
 
 
 def test_what_we_put_in_place_is_pickled_by_its_public_name(captured):

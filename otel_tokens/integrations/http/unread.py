@@ -1,4 +1,4 @@
-"""Clients whose responses we cannot follow: libcurl's own interface, and http.client used header by header.
+"""Clients whose responses we cannot follow: those in native code, and http.client used header by header.
 
 A model call through them is reported as uncounted, and a spent budget refuses it.
 """
@@ -32,6 +32,31 @@ def add_handle(wrapped: Any, multi: Any, args: Any, kwargs: Any) -> Any:
     return outgoing.send(_Request(partial(wrapped, *args, **kwargs), *curl_options.request_of(curl)))
 
 
+def send_by_pyreqwest(wrapped: Any, request: Any, args: Any, kwargs: Any) -> Any:
+    return outgoing.send(_Request(partial(wrapped, *args, **kwargs), *_parts_of(request)))
+
+
+def send_by_pyreqwest_async(wrapped: Any, request: Any, args: Any, kwargs: Any) -> Any:
+    return outgoing.send_async(_AsyncRequest(partial(wrapped, *args, **kwargs), *_parts_of(request)))
+
+
+def _parts_of(request: Any) -> tuple[str, str, bytes | None]:
+    content = request.body.copy_bytes() if request.body else None
+    return request.method, str(request.url), None if content is None else bytes(content)
+
+
+def send_by_crt(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    request = args[0] if args else kwargs["request"]
+    begin = partial(wrapped, *args, **kwargs)
+    return outgoing.send_async(_AsyncRequest(begin, request.method, request.destination.build(), None))
+
+
+def _report_status(response: Any, exchange: Exchange | None) -> Any:
+    if exchange and (status := getattr(response, "status", 0)) >= 300:
+        exchange.rejected(status)
+    return response
+
+
 class _Request(outgoing.LooseRequest):
     _headers = EMPTY
 
@@ -47,7 +72,12 @@ class _Request(outgoing.LooseRequest):
         return self.unread_name(match) if isinstance(found, Request) else found
 
     def send(self, exchange: Exchange | None) -> Any:
-        return self._begin()
+        return _report_status(self._begin(), exchange)
+
+
+class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
+    async def send(self, exchange: Exchange | None) -> Any:
+        return _report_status(await self._begin(), exchange)
 
 
 class _Transfer(_Request):
