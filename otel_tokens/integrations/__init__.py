@@ -18,6 +18,7 @@ INTEGRATIONS = {
     "joblib.externals.loky.process_executor": "processes",
     "loky.process_executor": "processes",
     "gevent": "threads",
+    "eventlet.greenthread": "threads",
     "queue": "queues",
     "asyncio.queues": "queues",
     "starlette.responses": "web.responses",

@@ -59,6 +59,7 @@ ENVIRONMENTS = {
     "more-libraries": Tests(
         "compat/test_more_clients.py compat/test_more_web.py clients/test_by_arguments.py clients/test_unread.py"
     ),
+    "eventlet": Tests("services/test_eventlet.py"),
     "temporal": Tests("compat/test_runtimes.py -k temporal"),
     "frozen": Tests(thorough="compat/test_runtimes.py -k frozen"),
     "more-agents": Tests(

@@ -18,15 +18,44 @@ def run(app, *arguments):
 
 
 LATE_PATCH = """
-import sys, httpx, otel_tokens
+import os, sys, httpx, otel_tokens
 otel_tokens.instrument(save=sys.argv[1] + "/spans.jsonl")
-%s
+budget = otel_tokens.budget(calls=3, name="task", store=f"sqlite:///{sys.argv[1]}/budgets.db")
 import eventlet
 eventlet.monkey_patch()
-print("patched")
+if os.fork():
+    os.wait()
+print(budget.remaining.calls, flush=True)
 """
 
 
-def test_patching_after_instrument_prints_no_traceback(tmp_path):
-    done = run(LATE_PATCH % "", tmp_path)
-    assert (done.stdout, "Traceback" in done.stderr) == ("patched\n", False), done.stderr
+def test_patching_after_instrument_is_quiet_and_a_fork_still_works(tmp_path):
+    done = run(LATE_PATCH, tmp_path)
+    assert (done.stdout, done.stderr) == ("3\n3\n", "")
+
+
+GREEN_THREADS = """
+import eventlet
+eventlet.monkey_patch()
+import sys, httpx, otel_tokens
+
+def ask():
+    try:
+        httpx.post(sys.argv[1], json={"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]})
+        outcomes.put("sent")
+    except otel_tokens.BudgetExceeded:
+        outcomes.put("refused")
+
+outcomes, pool = eventlet.Queue(), eventlet.GreenPool()
+for spawn in (eventlet.spawn, eventlet.spawn_n, pool.spawn, pool.spawn_n, lambda job: eventlet.spawn_after(0, job)):
+    with otel_tokens.budget(calls=1):
+        spawn(ask)
+        spawn(ask)
+    spawn(ask)
+    print(*sorted(outcomes.get() for _ in range(3)))
+"""
+
+
+def test_a_green_thread_belongs_to_the_budget_in_which_it_was_spawned(server):
+    done = run(GREEN_THREADS, f"{server.url}/v1/chat/completions")
+    assert (done.stdout, done.stderr) == ("refused sent sent\n" * 5, "")

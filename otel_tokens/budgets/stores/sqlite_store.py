@@ -60,7 +60,9 @@ def _disconnect(path: str) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_in_use.release, after_in_child=_in_use._at_fork_reinit)  # type: ignore[attr-defined]
+    # The lock is looked up at each fork, since `eventlet.monkey_patch()` replaces it.
+    os.register_at_fork(before=_before_fork, after_in_parent=lambda: _in_use.release())
+    os.register_at_fork(after_in_child=lambda: _in_use._at_fork_reinit())  # type: ignore[attr-defined]
 atexit.register(_disconnect_all)
 
 
