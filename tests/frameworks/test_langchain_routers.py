@@ -169,15 +169,20 @@ def test_a_paid_reply_that_the_wrapper_cannot_parse_is_charged(server, house, ca
     assert len(house.received) == 2
 
 
-def test_a_paid_route_that_was_down_once_is_still_limited(server, house, captured):
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_paid_route_that_was_down_once_is_still_limited(server, house, captured, hangs):
+    timeouts, answer = [httpx2.Timeout(20, read=0.05)] * hangs, threading.Event()
+
     def try_house(prompt):
+        options = {"json": {"q": prompt}, "verify": False, "timeout": timeouts.pop() if timeouts else 20}
         with suppress(httpx2.HTTPError, otel_tokens.BudgetExceeded):
-            return by_httpx(house.url + "/ask", {"q": prompt})
+            return httpx2.post(house.url + "/ask", **options).raise_for_status().json()["text"]
 
     model = wrapper(server, try_house)
-    house.script(status=503)
+    house.script(status=503, hold=answer if hangs else None)
     with otel_tokens.budget(usd=1):
         assert refusals_in(4, invoke, model) == ["unpriced"]
+    answer.set()
     assert (len(house.received), len(server.bills)) == (2, 3)
 
 
@@ -202,6 +207,8 @@ def test_a_guard_or_a_cache_costs_nothing_and_works_on_a_spent_budget(server, ho
 
 @pytest.mark.parametrize("options", [{}, {"use_responses_api": True}])
 def test_a_cache_that_keeps_the_usage_of_its_replies_costs_nothing(server, captured, options):
+    if not options.keys() <= type(chat_openai(server)).model_fields.keys():
+        pytest.skip("this release has no Responses")
     kept = {}
     model = wrapper(server, kept.get, inner=chat_openai(server, **options))
     with otel_tokens.budget(usd=1, calls=1):
@@ -256,3 +263,9 @@ def test_usage_shows_a_bill_even_from_a_host_that_was_taken_for_a_check(server, 
         model.invoke("hello")
         assert refusals_in(3, invoke, model) == ["unpriced"] * 3
     assert len(house.received) == 2
+
+
+def test_with_a_price_of_nothing_a_check_can_answer_the_very_first_call(server, house):
+    model = wrapper(server, lambda prompt: by_urllib(house.url + "/ask", {"q": prompt}) and prompt == "rude" and "No.")
+    with capture(prices={"Router": {"input": 0, "output": 0}}), otel_tokens.budget(usd=1):
+        assert [model.invoke(prompt).content == "No." for prompt in ("rude", "hello", "rude")] == [True, False, True]

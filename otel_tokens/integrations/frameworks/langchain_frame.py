@@ -51,7 +51,7 @@ class ModelFrame(Frame):
         self._delegated, self._requests.is_gated = True, False
         self._exchange.withdraw()
         self._habit.learn(ALWAYS)
-        self._habit.learn_role(self._requests.routes(), CHECK)
+        self._habit.learn_role(filter(self._requests.hosts.get, self._requests.routes()), CHECK)
         self._habit.end_trial()
 
     def claim(self, request: object) -> Exchange | None:

@@ -48,7 +48,7 @@ class OwnRequests:
 
     def __init__(self, habit: Habit, messages: Sequence[Any]) -> None:
         self.habit, self._messages = habit, messages
-        self.hosts: set[str] = set()  # Those that took a request.
+        self.hosts: dict[str, bool] = {}  # Those that may have billed a request, and whether they answered it.
 
     def routes(self) -> list[str]:
         """Return the hosts that are not known to be a check."""
@@ -115,4 +115,4 @@ class _OwnRequest(Exchange):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
         if not self._is_rejected and (not error or may_be_billed(error)):
-            self._call.hosts.add(self._host)
+            self._call.hosts[self._host] = not error
