@@ -66,8 +66,8 @@ def _patch_simple_queue(name: str, follow: Callable[[Any], Any]) -> None:
 class _Jobs:
     """The senders of one queue's waiting items, by the item's id."""
 
-    def __init__(self) -> None:
-        self.mark = object()
+    def __init__(self, watch: weakref.ref[Any]) -> None:
+        self.mark, self._watch = object(), watch
         self.senders: dict[int, deque[Sender | None]] = {}
 
     def take_sender(self, key: int) -> Sender | None:
@@ -80,8 +80,12 @@ class _Jobs:
         return sender
 
 
-class _Queues(weakref.WeakKeyDictionary[Any, _Jobs]):
-    """The queues that were fed inside a block."""
+class _Queues(dict[int, _Jobs]):
+    """The queues that were fed inside a block, by their ids. Every job of a thread pool looks here."""
+
+    def follow(self, queue: object) -> _Jobs:
+        key = id(queue)
+        return self.setdefault(key, _Jobs(weakref.ref(queue, lambda _: self.pop(key, None))))
 
 
 def _put(wrapped: Any, queue: Any, args: Any, kwargs: Any) -> Any:
@@ -125,15 +129,13 @@ _SIMPLE_QUEUE = {"put": _simple_put, "put_nowait": _simple_put, "get": _simple_g
 
 def _note_sender(queue: Any, item: object) -> None:
     try:
-        if not (active := engine.active) or type(queue).__hash__ is None:
+        if not (active := engine.active):
             return
         scope, queues = current.get(), active.state(_Queues)
-        if not (queues or scope.blocks):
-            return
-        if (jobs := queues.get(queue)) is None:
+        if (jobs := queues.get(id(queue))) is None:
             if not scope.blocks or _is_kept_by_its_user(queue):
                 return
-            jobs = queues.setdefault(queue, _Jobs())
+            jobs = queues.follow(queue)
         if len(jobs.senders) > _most_items(queue):
             jobs.senders.clear()  # The app has taken items out by other means.
         senders = jobs.senders.setdefault(id(item), deque())
@@ -157,8 +159,7 @@ def _most_items(queue: Any) -> int:
 
 def _note_taker(queue: Any, item: object) -> None:
     try:
-        queues = engine.active and engine.active.state(_Queues)
-        if queues and type(queue).__hash__ is not None and (jobs := queues.get(queue)):
+        if (active := engine.active) and (jobs := active.state(_Queues).get(id(queue))):
             sender = jobs.take_sender(id(item))
             if (taken := _handed_over.get()) is None:
                 note_get(jobs.mark, sender)

@@ -81,7 +81,7 @@ def _events(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _prepare(model: Any) -> None:
-    outer = scope.current.get().on_call
+    outer = scope.current.as_set().on_call
     if outer and getattr(outer, "model", None) is not model:
         outer()  # The outer model is a wrapper, even if this one now answers from its cache.
     if type(model) in _prepared:
