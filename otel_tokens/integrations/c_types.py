@@ -15,7 +15,9 @@ def set_method(kind: type, name: str, method: object) -> None:
         setattr(kind, name, method)
         return
     [attributes] = gc.get_referents(vars(kind))
+    replaced = attributes.get(name)  # The interpreter's caches point to it, and do not keep it alive.
     attributes[name] = method
     # Each of these calls PyType_Modified, as the C API asks after such a change. So ctypes is not needed.
     _ABSTRACT_METHODS.__set__(kind, frozenset())
     _ABSTRACT_METHODS.__delete__(kind)
+    del replaced
