@@ -153,7 +153,7 @@ def _with_items(values: Iterable[Any]) -> list[Any]:
 
 def _is_client(value: Any) -> bool:
     """It goes by types, since the value may be a lazy proxy that any question would set to work."""
-    kinds = type(value).__mro__
-    origin = value.__name__ if type(value) is ModuleType else value.__module__ if FunctionType in kinds else ""
+    kinds = (value if issubclass(type(value), type) else type(value)).__mro__  # A method may make its own instance.
+    origin = value.__name__ if type(value) is ModuleType else value.__module__ if type(value) is FunctionType else ""
     packages = {str(name).partition(".")[0] for name in (origin, *(kind.__module__ for kind in kinds))}
     return bool(packages & _CLIENT_MODULES) or any(kind.__name__.endswith(_CLIENT_NAMES) for kind in kinds)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from copy import copy
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any
+from typing import Any, Self
 
 from otel_tokens import engine as engines
 from otel_tokens.calls import driver
@@ -35,7 +36,12 @@ _CAP_FIELDS = (
     *("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "max_tokens_to_sample"),
     *("max_gen_len", "num_predict", "n_predict", "tokens_to_generate"),
 )
+_LOOPS = ("LLM._generate", "LLM._agenerate")  # LangChain's own, which call the model once for each prompt.
 _BYTES_A_TOKEN = 3  # Few, so that a stream is ended early rather than late.
+
+
+def _joined(results: list[Any]) -> Any:
+    return type(results[0])(generations=[result.generations[0] for result in results])
 
 
 class FallbackCall(driver.Adapter):
@@ -82,8 +88,24 @@ class FallbackCall(driver.Adapter):
             fault("reading a LangChain model")
             return False
 
+    def _is_several(self) -> bool:
+        name = getattr(self._method, "__qualname__", "")
+        is_loop = name in _LOOPS and self._method.__module__.startswith("langchain_core.")
+        return is_loop and bool(self._args) and len(self._args[0]) > 1
+
+    def _split(self) -> Iterator[Self]:
+        prompts, *rest = self._args
+        return (type(self)(self._method, self._model, ([each], *rest), self._kwargs, False) for each in prompts)
+
     def start(self) -> Any:
         """Return the model's result or stream. The caller then has to `conclude`, and in any case to `close`."""
+        if self._is_several():
+            results = []
+            for call in self._split():
+                with closing(call):
+                    results.append(call.start())
+                    call.conclude(results[-1])
+            return _joined(results)
         while self._must_wait(is_async=False):
             time.sleep(TRIAL_POLL)
         return driver.send(self)
@@ -154,6 +176,13 @@ class FallbackCall(driver.Adapter):
 
 class AsyncFallbackCall(FallbackCall):
     async def start(self) -> Any:
+        if self._is_several():
+            results = []
+            for call in self._split():
+                with closing(call):
+                    results.append(await call.start())
+                    call.conclude(results[-1])
+            return _joined(results)
         while self._must_wait(is_async=True):
             await asyncio.sleep(TRIAL_POLL)
         return await driver.send_async(self)

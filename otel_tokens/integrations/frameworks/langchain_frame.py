@@ -28,6 +28,7 @@ from otel_tokens.runtime.guard import fault
 from otel_tokens.scope.current import current
 from otel_tokens.scope.frames import Frame
 
+_ESTIMATE_ERROR = 0.2
 _BESIDE = "requests that the LangChain model {} sends beside its counted calls"
 _BY_ITSELF = "replies that the LangChain model {} gives by itself without usage, if anything is"
 
@@ -132,7 +133,7 @@ class ModelFrame(Frame):
             return
         has_begun = reply.final or bool(self._body)  # An app may leave every stream early.
         if not self._habit.is_wrapper:
-            if has_begun:
+            if has_begun or any(self._requests.hosts.values()):  # It may fail to parse each reply that it pays for.
                 self._habit.learn(NEVER)
         elif self._is_free(reply, generation, has_begun):
             self._exchange.withdraw()
@@ -143,12 +144,22 @@ class ModelFrame(Frame):
         try:
             reply = langchain_messages.read_reply(self._body or langchain_messages.read_result(result))
             reply.final = result is not None or "complete" in self._body
+            if reply.final and not reply.finish_reasons and self.cap != self.own_limit:
+                reply.truncated = self._has_filled_cap(reply)
         except Exception:
             fault("reading a LangChain reply")
             reply = Reply()
         if reply.final:
-            reply.finish_reasons = reply.finish_reasons or ("stop",)
+            reply.finish_reasons = reply.finish_reasons or ("length" if reply.truncated else "stop",)
         return reply
+
+    def _has_filled_cap(self, reply: Reply) -> bool:
+        """Many models do not say why a reply ended. Its length tells, within the error of an estimate."""
+        sizer = self._exchange.engine.tracker.sizer("", self._habit.name, 0)
+        sizes = [sizer.total(langchain_messages.message_parts(message)) for message in reply.output]
+        if reply.usage and len(sizes) == 1:
+            sizes = [reply.usage.output_tokens]
+        return any(abs(size - self.cap) <= _ESTIMATE_ERROR * self.cap for size in sizes)
 
     def _is_free(self, reply: Reply, generation: Any, has_begun: bool) -> bool:
         """Judge a wrapper's own reply. A guard or a cache looks the same as a route on which we see no request."""

@@ -5,7 +5,9 @@ They tell a router's paid route from a guard or a cache, and are where a budget 
 
 import asyncio
 import re
+import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -26,6 +28,7 @@ from otel_tokens.scope.current import current
 # While this is in flight, the light hooks pass every request on to the driver.
 WATCHED = SimpleNamespace(sender=0)
 _NO_MODELS_PATH = re.compile(r"moderat|guard|safety|shield|token", re.IGNORECASE)
+_CALLBACKS = ("langchain_core.callbacks.", "langsmith.client")
 _WORD = re.compile(r"[A-Za-z]{3,40}")  # Neither JSON nor a form escapes it.
 _SEARCHED = 2000
 _MAX_CAUSES = 10
@@ -35,6 +38,17 @@ def is_caused_by(error: object, refusal: BudgetExceeded) -> bool:
     for _ in range(_MAX_CAUSES):
         if isinstance(error, Exception) and (error := error.__cause__ or error.__context__) is refusal:
             return True
+    return False
+
+
+def _is_sent_by_callback() -> bool:
+    """A tracer posts the prompt too, in the model's name but not for its reply."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_CALLBACKS):
+            return True
+        if module.startswith("langchain_core.language_models."):
+            break
     return False
 
 
@@ -63,7 +77,7 @@ class OwnRequests:
             content = inflated(bytes(content)).decode("latin-1")
         if isinstance(content, str | dict) and self._longest_word() not in str(content):
             return None
-        return _OwnRequest(engine, self, request.host)
+        return None if _is_sent_by_callback() else _OwnRequest(engine, self, request.host)
 
     def _longest_word(self) -> str:
         last = self._messages[-1] if self._messages else ""
