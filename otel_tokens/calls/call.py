@@ -221,20 +221,22 @@ class Call:
 
     def _emit(self, reply: Reply | None, span: OpenSpan, duration: float, failure: str) -> None:
         emitter, run, record = self.engine.emitter, self._run, self.record
-        measured = CallMeasurements(
-            opening=self._opening,
-            agent=run.name if run else "",
-            labels=self._labels,
-            label_keys=self.engine.settings.metric_labels,
-            ids=span.sampled_as,
-            seconds=duration,
-            error=failure,
-            first_chunk=self.first_chunk,
+        emitter.metrics.add(
+            CallMeasurements(
+                opening=self._opening,
+                agent=run.name if run else "",
+                labels=self._labels,
+                label_keys=self.engine.settings.metric_labels,
+                ids=span.sampled_as,
+                seconds=duration,
+                error=failure,
+                first_chunk=self.first_chunk,
+                response_model=reply.model if reply else "",
+                billed=record,
+                reported=reply.usage if reply else None,
+                is_final=reply.final if reply else False,
+            )
         )
-        if reply:
-            measured.response_model, measured.reported, measured.is_final = reply.model, reply.usage, reply.final
-            measured.billed = record
-        emitter.metrics.add(measured)
         if self._is_recorded:
             if reply and record:
                 call_spans.add_outcome(self._attributes, record, reply, self.first_chunk)

@@ -124,14 +124,14 @@ class CountedExchange(Exchange):
 
     def readmit(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room or self._deferred) and (reservation := self._end_attempt()):
+        if (self._failure or self._needs_more_room or self.unread) and (reservation := self._end_attempt()):
             with self._between_attempts():
                 reservation.reserve(self._call.request.model)
             self._readmitted(reservation)
 
     async def readmit_async(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room or self._deferred) and (reservation := self._end_attempt()):
+        if (self._failure or self._needs_more_room or self.unread) and (reservation := self._end_attempt()):
             with self._between_attempts():
                 await reservation.reserve_async(self._call.request.model)
             self._readmitted(reservation)
@@ -146,7 +146,7 @@ class CountedExchange(Exchange):
             if outgrew_share:
                 (reply, error), self._outcome, self.is_answered = self._outcome or (None, None), None, False
                 return self._call.prepare_resending(reply, error_type(error), False)
-            self._do_deferred()
+            self.read_unread()
             if self._outcome and (last := self._outcome[0]) and not self._further:
                 # Its body broke off, or a middleware goes on from it with a further request.
                 self._outcome, self.is_answered, self.is_retry = None, False, True
@@ -281,7 +281,7 @@ class CountedExchange(Exchange):
         return self._call.reservation.spent_check() if self._call.reservation else None
 
     def is_cut_short(self) -> bool:
-        self._do_deferred()
+        self.read_unread()
         latest = self._further or self
         return latest._call.is_cut_short(latest._outcome[0] if latest._outcome else None)
 

@@ -35,7 +35,7 @@ class Exchange:
     url = ""  # Where the request goes, if no route says so.
     unread: Any = None  # The HTTP client's response, while it is left to an SDK to read.
     sender = 0  # The thread that is sending it now.
-    _deferred: tuple[Callable[[], object], ...] = ()
+    _observe_unread: "Callable[[Any, Exchange, object], None]"
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -50,21 +50,14 @@ class Exchange:
         self.sender, self._token = get_ident(), in_flight.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._do_deferred()
+        if self.unread is not None:
+            self.read_unread()
         self.sender = 0
         try:
             in_flight.reset(self._token)
         except ValueError:  # The garbage collector closed a coroutine, outside its task.
             pass
         del self._token
-
-    def _do_deferred(self) -> None:
-        deferred, self._deferred = self._deferred, ()
-        try:
-            for work in deferred:
-                work()
-        except Exception:
-            fault("reading a response")
 
     def should_resend(self) -> bool:
         """Return whether a change of ours spoilt the attempt: the server rejected it, or it cut the reply."""
@@ -86,9 +79,19 @@ class Exchange:
     async def settled(self) -> None:
         """Wait until the budgets' stores have the bill."""
 
-    def once_sent(self, work: Callable[[], object]) -> None:
-        """Do `work` when the library has returned or raised."""
-        self._deferred += (work,)
+    def leave_unread(self, response: Any, observe: "Callable[[Any, Exchange, object], None]") -> None:
+        """Put off observing a response until an SDK parses it, or at the latest until the SDK returns or raises."""
+        if self.unread is not None:  # Of an earlier attempt.
+            self.read_unread()
+        self.unread, self._observe_unread = response, observe
+
+    def read_unread(self, parsed: object = None) -> None:
+        response, self.unread = self.unread, None
+        try:
+            if response is not None:
+                self._observe_unread(response, self, parsed)
+        except Exception:
+            fault("reading a response")
 
     def answered(self) -> Self:
         """Note that a reply has begun or will come. Return the exchange for it: a new one if it is a further bill."""

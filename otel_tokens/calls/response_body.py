@@ -10,6 +10,7 @@ import weakref
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
+from itertools import filterfalse, islice
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -109,19 +110,24 @@ class ResponseBody:
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
         """A call of `take` costs more than all else on a chunk, so chunks that need nothing go round it."""
-        kept, room, filters = self._kept, 0, self._filters
+        kept, chunks = self._kept, iter(chunks)
         try:
             for chunk in chunks:
-                # What comes before a usage field ends within a line, as does a chunk that is cut off.
-                if len(kept) < room and (
-                    not filters or ((head := chunk.partition(USAGE_MARKER)[0]) and head[-1] == _NEWLINE)
-                ):
-                    kept.append(chunk)
-                    yield chunk
-                    continue
                 if chunk := self.take(chunk):
                     yield chunk
-                room = 0 if self._is_alert else self._next_check
+                if self._is_alert or len(kept) >= self._next_check:
+                    continue
+                until_check = islice(chunks, self._next_check - len(kept))
+                if not self._filters:
+                    yield from filterfalse(kept.append, until_check)  # Keeps and passes on each, in C.
+                    continue
+                for chunk in until_check:
+                    if not chunk or chunk[-1] != _NEWLINE or chunk.find(USAGE_MARKER) >= 0:
+                        if chunk := self.take(chunk):
+                            yield chunk
+                        break
+                    kept.append(chunk)
+                    yield chunk
         except BaseException as error:
             self.end(error)
             raise

@@ -1,6 +1,7 @@
 """Streams that start only when they are read. They answer to where they were made, and to where they are read."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
@@ -31,7 +32,9 @@ def joined(own: Scope, reader: Scope) -> Scope:
 class Reading(Frame):
     """Joins the stream's scope to its reader's, anew at each step."""
 
-    __slots__ = ("_entered",)
+    _trace_variable: ContextVar[Context] | None = (
+        None  # Where OpenTelemetry keeps its context, once a step has shown it.
+    )
 
     def __enter__(self) -> None:
         reader = current.get()
@@ -39,6 +42,7 @@ class Reading(Frame):
         if self._entered:
             both = joined(self.scope, reader)
             self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
+            self._trace_variable = getattr(self._tokens[1], "var", None)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._entered:
@@ -49,14 +53,14 @@ class Reading(Frame):
 
         A stream takes a step for every chunk, so the usual one, with nothing to join, is kept short.
         """
-        if not (self.scope.run and current.get() is EMPTY):
+        if not ((trace_variable := self._trace_variable) and self.scope.run and current.get() is EMPTY):
             return super().step(advance, sent)
-        scope_token, context_token = current.set(self.scope), otel_context.attach(self.context)
+        scope_token, context_token = current.set(self.scope), trace_variable.set(self.context)
         try:
             return advance(sent)
         finally:
             current.reset(scope_token)
-            otel_context.detach(context_token)
+            trace_variable.reset(context_token)
 
 
 def context_for(both: Scope, reader: Scope, own_context: Context) -> Context:

@@ -32,7 +32,7 @@ TIMED_OPERATIONS: dict[object, _Metric] = {
 }
 
 
-class OperationDuration(Struct):
+class OperationDuration(Struct, gc=False):
     opening: Attributes  # Those that its span started with.
     ids: SpanContext | None  # Of its span, if that was sampled.
     seconds: float

@@ -27,7 +27,7 @@ _MAX_WAITING = 16  # Recording so many takes under a millisecond.
 Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
 
-class CallMeasurements(Struct):
+class CallMeasurements(Struct, gc=False):
     """What the metrics need of one call."""
 
     opening: Labels
@@ -38,10 +38,10 @@ class CallMeasurements(Struct):
     seconds: float
     error: str
     first_chunk: float | None
-    response_model: str = ""
-    billed: CallRecord | None = None
-    reported: Usage | None = None  # What the reply itself said.
-    is_final: bool = False  # Its output count was no longer running.
+    response_model: str
+    billed: CallRecord | None
+    reported: Usage | None  # What the reply itself said.
+    is_final: bool  # Its output count was no longer running.
 
 
 class Metrics(PerMeter):

@@ -14,7 +14,6 @@ from otel_tokens.calls.in_flight import in_flight
 from otel_tokens.calls.response_body import ResponseBody
 from otel_tokens.integrations.http import lengths, outgoing, taps, uploads
 from otel_tokens.model import Reply
-from otel_tokens.runtime.guard import fault
 
 # These call an app in this process, whose own model calls are the ones to count.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
@@ -34,10 +33,7 @@ def send_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 def parse(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
     """An SDK is parsing its reply. We read that at once, which saves a second parse, and before anyone can edit it."""
     parsed = wrapped(*args, **kwargs)
-    try:
-        _observe_unread(in_flight.get(), None if kwargs else parsed)
-    except Exception:
-        fault("reading a response")
+    in_flight.get().read_unread(None if kwargs else parsed)
     return parsed
 
 
@@ -91,10 +87,7 @@ class _Request(outgoing.Outgoing):
         if response.status_code >= 300:
             exchange.rejected(response.status_code)
         elif self.is_beneath_sdk and not (exchange.is_streamed or exchange.needs_whole_reply):
-            if exchange.unread is not None:  # Of an earlier attempt.
-                _observe_unread(exchange)
-            exchange.unread = response
-            exchange.once_sent(partial(_observe_unread, exchange))  # By then an SDK has read it, as a rule.
+            exchange.leave_unread(response, _observe_body)
         else:
             _observe_body(response, exchange)
 
@@ -105,12 +98,6 @@ class _AsyncRequest(_Request, outgoing.AsyncOutgoing):
 
     async def observe(self, response: Any, exchange: Exchange) -> None:
         super().observe(response, exchange)
-
-
-def _observe_unread(exchange: Exchange, parsed: object = None) -> None:
-    response, exchange.unread = exchange.unread, None
-    if response is not None:
-        _observe_body(response, exchange, parsed)
 
 
 def _observe_body(response: Any, exchange: Exchange, parsed: object = None) -> None:
