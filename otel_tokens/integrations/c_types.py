@@ -10,7 +10,7 @@ _ABSTRACT_METHODS = vars(type)["__abstractmethods__"]
 
 
 def set_method(kind: type, name: str, method: object) -> None:
-    """Do as `setattr` would. It is not for special methods, which such a class keeps in slots."""
+    """Do as `setattr` would. It is not for the special methods that such a class keeps in slots."""
     if not kind.__flags__ & _IMMUTABLE:
         setattr(kind, name, method)
         return

@@ -36,6 +36,9 @@ def patch(module: ModuleType) -> None:
     if module.__name__ == "queue":
         for name, follow in _SIMPLE_QUEUE.items():
             _patch_simple_queue(name, follow)
+        # `deepcopy` shares a bound C method, but copies the owner of a Python one, which a SimpleQueue refuses.
+        set_method(_queue.SimpleQueue, "__deepcopy__", lambda queue, memo: queue)
+        undo.append(partial(set_method, _queue.SimpleQueue, "__deepcopy__", None))
     elif sys.version_info < (3, 12):
         tasks = import_module("asyncio.tasks")
         original = tasks.wait_for

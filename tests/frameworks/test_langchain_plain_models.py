@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LLM, BaseChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult, GenerationChunk
 
 import otel_tokens
@@ -93,3 +94,17 @@ def test_a_wrapper_that_makes_its_model_for_each_call_needs_no_room_for_the_long
 
     with otel_tokens.budget(tokens=300):
         assert "forty-two" in Maker().invoke("hello").content
+
+
+def test_a_wrapper_that_calls_its_models_private_method_is_capped(house, captured):
+    class Chat(BaseChatModel):
+        _llm_type = property(lambda self: "chat")
+        llm: LLM
+
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            [[generation]] = self.llm._generate([messages[-1].content]).generations
+            return ChatResult(generations=[ChatGeneration(message=AIMessage(generation.text))])
+
+    with otel_tokens.budget(output_tokens=30) as budget:
+        assert refusals_in(1, WAYS["invoke"], Chat(llm=plain_llm(house))) == ["cut_short"]
+    assert budget.used.calls == 1

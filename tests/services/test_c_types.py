@@ -1,7 +1,11 @@
 """A method of a C type is replaced while other code calls it."""
 
+import copy
+import queue
 import subprocess
 import sys
+
+import otel_tokens
 
 # The trace function stands for a thread or a signal handler that runs between any two lines.
 PROGRAM = """
@@ -30,3 +34,10 @@ def test_a_queue_in_use_survives_uninstrument():
     # In development mode, freed memory is overwritten.
     ended = subprocess.run([sys.executable, "-X", "dev", "-c", PROGRAM], capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr
+
+
+def test_settings_that_hold_a_queues_method_can_be_deep_copied(captured):
+    jobs = queue.SimpleQueue()
+    with otel_tokens.budget(calls=1):
+        copy.deepcopy({"on_token": jobs.put})["on_token"](7)
+    assert jobs.get_nowait() == 7

@@ -59,7 +59,7 @@ class Habit:
 
     @cached_property
     def _presumed(self) -> str | None:
-        return PRESUMABLY if holds_model(self._model) else None
+        return PRESUMABLY if held_models(self._model) else None
 
     @property
     def is_wrapper(self) -> bool:
@@ -120,9 +120,9 @@ def sits_on_sdk(model: Any) -> bool:
     return not packages.isdisjoint(_SDK_PACKAGES)
 
 
-def holds_model(model: Any) -> bool:
-    """Return whether one of its fields is another LangChain model."""
-    return any(kind.__name__ in _MODEL_NAMES for value in _fields(model) for kind in type(value).__mro__)
+def held_models(model: Any) -> list[Any]:
+    """Return those of its fields that are other LangChain models."""
+    return [value for value in _fields(model) if any(kind.__name__ in _MODEL_NAMES for kind in type(value).__mro__)]
 
 
 def reaches_client(model: Any) -> bool:

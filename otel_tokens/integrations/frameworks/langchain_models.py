@@ -15,7 +15,7 @@ from opentelemetry import context as otel_context
 
 from otel_tokens.calls.response_body import close_inner
 from otel_tokens.integrations import other_instrumentation
-from otel_tokens.integrations.frameworks.langchain_delegation import sits_on_sdk
+from otel_tokens.integrations.frameworks.langchain_delegation import held_models, sits_on_sdk
 from otel_tokens.integrations.frameworks.langchain_fallback import AsyncFallbackCall, FallbackCall
 from otel_tokens.runtime.guard import LOCK, fault
 from otel_tokens.runtime.patching import is_wrapped, wrap
@@ -89,8 +89,9 @@ def _prepare(model: Any) -> None:
     other_instrumentation.warn_of_overlap("langchain")
     try:
         with LOCK:
-            if not sits_on_sdk(model):
-                _wrap_own_methods(type(model))
+            for each in (model, *held_models(model)):  # A wrapper may call their `_generate` itself.
+                if not sits_on_sdk(each):
+                    _wrap_own_methods(type(each))
             _prepared.add(type(model))
     except Exception:
         fault("patching a LangChain model")
