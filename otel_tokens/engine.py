@@ -1,7 +1,7 @@
 """Everything that one `instrument()` sets up and learns. Calls and runs keep nothing elsewhere."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.budgets.history import SpendHistory
@@ -21,7 +21,13 @@ class _States(dict[Callable[[], Any], Any]):
         return self.setdefault(kind, kind())
 
 
+class _StateOf(Protocol):
+    def __call__(self, kind: Callable[[], T], /) -> T: ...
+
+
 class Engine:
+    state: _StateOf  # Returns this engine's one instance of a class, in which a higher layer keeps what it learns.
+
     def __init__(
         self, settings: Settings, tracer_provider: Any = None, meter_provider: Any = None, logger_provider: Any = None
     ) -> None:
@@ -37,16 +43,11 @@ class Engine:
         self.imposed_budgets: tuple[BudgetState, ...] = ()  # Over every call too, as a test's marker is.
         if budget:
             self.budget_metrics.declare(budget.terms, lasting=budget is self.process_budget)
-        self._states = _States()
-
-    def state(self, kind: Callable[[], T]) -> T:
-        """Return this engine's one instance of a class, in which a higher layer keeps what it learns."""
-        found: T = self._states[kind]
-        return found
+        self.state = _States().__getitem__
 
     def take_over(self, old: "Engine") -> None:
         """Go on from an engine with other options. They neither refill the process's budget nor forget a bill."""
-        self._states = old._states
+        self.state = old.state
         if old.process_budget and self.process_budget and old.settings.budget_options == self.settings.budget_options:
             self.process_budget = old.process_budget
             self.budget_metrics.declare(old.process_budget.terms, lasting=True)

@@ -124,20 +124,22 @@ class CountedExchange(Exchange):
 
     def readmit(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room or self.unread) and (reservation := self._end_attempt()):
+        if reservation := self._end_attempt():
             with self._between_attempts():
                 reservation.reserve(self._call.request.model)
             self._readmitted(reservation)
 
     async def readmit_async(self) -> None:
         self._status = 0
-        if (self._failure or self._needs_more_room or self.unread) and (reservation := self._end_attempt()):
+        if reservation := self._end_attempt():
             with self._between_attempts():
                 await reservation.reserve_async(self._call.request.model)
             self._readmitted(reservation)
 
     def _end_attempt(self) -> Reservation | None:
         """Charge the last attempt. Return the reservation to make for the next, unless it needs none."""
+        if not (self._failure or self._needs_more_room or self._outcome or self.unread):
+            return None
         if isinstance(self._failure, BudgetExceeded):
             raise self._failure
         failure, outgrew_share = self._failure, self._needs_more_room

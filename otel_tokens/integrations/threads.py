@@ -15,9 +15,9 @@ from otel_tokens.scope import current as scope
 def patch(module: ModuleType) -> None:
     match module.__name__:
         case "threading":
-            wrap(module, "Thread.start", _start)
+            wrap(module, "Thread.start", _start, light=True)
         case "concurrent.futures.thread":
-            wrap(module, "ThreadPoolExecutor.submit", submit_to_thread)
+            wrap(module, "ThreadPoolExecutor.submit", submit_to_thread, light=True)
             wrap(module, "_base.Future.add_done_callback", _add_callback)
         case "gevent":
             module.Greenlet.add_spawn_callback(_spawned)

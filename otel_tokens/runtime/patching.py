@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from copy import deepcopy
+from functools import wraps
 from typing import Any
 
 import wrapt
@@ -52,18 +53,30 @@ class _Patch(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
         return operator.getitem, ((self.__wrapped__,), 0)
 
 
-def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False) -> None:
-    """Wrap `target.path`. `optional` is for what only some releases of the library have."""
+def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False, light: bool = False) -> None:
+    """Wrap `target.path`. `optional` is for what only some releases of the library have.
+
+    `light` is for a method whose wrapper does less work than wrapt needs to bind a proxy.
+    """
     try:
         parent, attribute, original = wrapt.resolve_path(target, path)
     except AttributeError:
         if not optional:
             warn_of_missing(f"{target.__name__}.{path}")
         return
-    patched: Any = _Patch(original, wrapper)
+    is_plain = light and not inspect.iscoroutinefunction(original)
+    patched: Any = _plain_patch(original, wrapper) if is_plain else _Patch(original, wrapper)
     setattr(parent, attribute, patched)
     key = id(patched)
     _applied[key] = (weakref.ref(parent), attribute, weakref.ref(patched, lambda _: _applied.pop(key, None)))
+
+
+def _plain_patch(original: Any, wrapper: Wrapper) -> Callable[..., Any]:
+    @wraps(original, updated=())
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(original.__get__(instance, type(instance)), instance, args, kwargs)
+
+    return method
 
 
 def warn_of_missing(name: str) -> None:

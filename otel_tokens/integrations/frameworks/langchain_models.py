@@ -42,7 +42,7 @@ def patch_llms(module: ModuleType) -> None:
 def _patch(base: type, *entries: str) -> None:
     _prepared.clear()
     for method in entries:
-        wrap(base, method, _enter)
+        wrap(base, method, _enter, light=True)
     for method in ("stream", "astream"):
         wrap(base, method, _enter_lazily)
 
