@@ -14,16 +14,16 @@ from typing import Any
 
 from otel_tokens import engine
 from otel_tokens.integrations.c_types import set_method
-from otel_tokens.runtime.guard import fault
+from otel_tokens.runtime.guard import fault, warn_once
 from otel_tokens.runtime.patching import undo, wrap
-from otel_tokens.scope.current import current
+from otel_tokens.scope.current import Scope, current
 from otel_tokens.scope.queued_jobs import Sender, is_in_block_or_job, note_get, note_put
 
 # Pools carry the scope with each job, and our own queues hold no jobs, so these are not followed.
 _OWN_THEIR_QUEUES = ("concurrent.futures.", "multiprocessing.", "otel_tokens.")
 _MAX_INTERRUPTIONS = 8  # Of a `put` or a `get`, by finalizers and signal handlers that call one too.
 # Where a helper task leaves what it has taken, for the worker that waits for it.
-_handed_over: ContextVar[list[tuple[object, Sender | None]] | None] = ContextVar("otel_tokens.taken", default=None)
+_handed_over: ContextVar[list[Callable[[], None]] | None] = ContextVar("otel_tokens.taken", default=None)
 
 
 def patch(module: ModuleType) -> None:
@@ -86,9 +86,20 @@ class _Jobs:
 class _Queues(dict[int, _Jobs]):
     """The queues that were fed inside a block, by their ids. Every job of a thread pool looks here."""
 
+    def __init__(self) -> None:
+        self.uncovered = Scope(on_call=self._warn_if_uncovered)
+
     def follow(self, queue: object) -> _Jobs:
         key = id(queue)
         return self.setdefault(key, _Jobs(weakref.ref(queue, lambda _: self.pop(key, None))))
+
+    def _warn_if_uncovered(self, *_: object) -> None:
+        # A worker keeps its scope after `uninstrument()`, which cannot reach into another thread's context.
+        if (active := engine.active) and active.state(_Queues) is self and not current.get().budgets:
+            warn_once(
+                "a model call was made outside any budget block, after taking an item that was queued inside one. "
+                "If that item is a job, open its budget in the worker, or send otel_tokens.carrier() with it."
+            )
 
 
 def _put(wrapped: Any, queue: Any, args: Any, kwargs: Any) -> Any:
@@ -162,12 +173,12 @@ def _most_items(queue: Any) -> int:
 
 def _note_taker(queue: Any, item: object) -> None:
     try:
-        if (active := engine.active) and (jobs := active.state(_Queues).get(id(queue))):
-            sender = jobs.take_sender(id(item))
+        if (active := engine.active) and (jobs := (queues := active.state(_Queues)).get(id(queue))):
+            start_job = partial(note_get, jobs.mark, jobs.take_sender(id(item)), queues.uncovered)
             if (taken := _handed_over.get()) is None:
-                note_get(jobs.mark, sender)
+                start_job()
             else:
-                taken.append((jobs.mark, sender))
+                taken.append(start_job)
     except Exception:
         fault("following a queue")
 
@@ -181,12 +192,12 @@ def _wait_for(get: Any, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 async def _get_through_helper(wait: Any) -> Any:
-    taken: list[tuple[object, Sender | None]] = []
+    taken: list[Callable[[], None]] = []
     _handed_over.set(taken)
     try:
         item = await wait()
     finally:
         _handed_over.set(None)
-    for mark, sender in taken:
-        note_get(mark, sender)
+    for start_job in taken:
+        start_job()
     return item

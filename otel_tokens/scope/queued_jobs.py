@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from otel_tokens.budgets.budget import BudgetState
-from otel_tokens.runtime.guard import warn_once
 from otel_tokens.scope.current import EMPTY, Scope, WithBlock, current
 
 _MAX_QUEUES = 16  # That one block is remembered to have fed, or one worker to have taken from.
@@ -42,8 +41,11 @@ def is_in_block_or_job() -> bool:
     return bool(current.as_set().blocks or _job.get())
 
 
-def note_get(mark: object, sender: Sender | None) -> None:
-    """Set the scope in which this thread or task works on the item that it has taken."""
+def note_get(mark: object, sender: Sender | None, uncovered: Scope) -> None:
+    """Set the scope in which this thread or task works on the item that it has taken.
+
+    That is `uncovered` for a worker outside any block that takes an item from inside a budget.
+    """
     if mark not in (takes_from := _takes_from.get()):
         _takes_from.set((*takes_from[-_MAX_QUEUES:], mark))
     if sender is None:
@@ -56,7 +58,7 @@ def note_get(mark: object, sender: Sender | None) -> None:
     if scope is not own:
         scope = _with_budgets_of(sender, scope, mark)
     elif scope is EMPTY and sender.budgets:
-        scope = _UNCOVERED
+        scope = uncovered
     if scope is not now:
         current.set(scope)
         _job.set((scope, own))
@@ -69,17 +71,6 @@ def _with_budgets_of(sender: Sender, scope: Scope, mark: object) -> Scope:
     block = WithBlock(scope, scope._replace(budgets=(*scope.budgets, *added)), in_generator=False)
     block.has_ended, block.fed = True, (mark,)
     return block.added_to(scope)
-
-
-def _warn_if_uncovered(*_: object) -> None:
-    if not current.get().budgets:
-        warn_once(
-            "a model call was made outside any budget block, after taking an item that was queued inside one. "
-            "If that item is a job, open its budget in the worker, or send otel_tokens.carrier() with it."
-        )
-
-
-_UNCOVERED = Scope(on_call=_warn_if_uncovered)
 
 
 def _is_left_for(sender: Sender, block: WithBlock) -> bool:

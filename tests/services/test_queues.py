@@ -283,6 +283,17 @@ def test_a_worker_from_outside_any_block_is_told_that_a_job_brings_no_budget(ask
     assert ("open its budget in the worker" in caplog.text) is not opens_budget
 
 
+def test_that_warning_ends_with_the_instrumentation(server, caplog):
+    jobs = queue.Queue()
+    with capture():
+        with otel_tokens.budget(calls=0):
+            jobs.put("job")
+        jobs.get()
+    with capture() as later:
+        server.openai().chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hello"}])
+    assert (len(later.calls), caplog.text) == (1, "")
+
+
 @pytest.mark.parametrize("still_open", [False, True])
 def test_a_worker_leaves_the_whole_first_request_whatever_feeds_it(ask, captured, tenant, still_open):
     jobs, served = deque(), []
