@@ -122,7 +122,9 @@ class App:
             places = [code.co_filename]  # The traceback has only the frame that the collector happened to interrupt.
         where = f"{error or message!r} in {'/'.join(places[-1].split('/')[-2:]) if places else 'a task'}"
         is_ours = any(place.startswith(otel_tokens.__path__[0]) for place in places)
-        (self.surprises if is_ours else self.noise)[where] += 1
+        # Python's collector can finalize a generator that the loop's thread is closing, whoever wrote the generator.
+        is_race = code and "already executing" in str(error)
+        (self.surprises if is_ours and not is_race else self.noise)[where] += 1
 
     def work(self, clients):
         while not self.over:

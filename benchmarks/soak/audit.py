@@ -167,7 +167,7 @@ def main():
         print(f"{count:>14,}  {module}")
     print(f"{app['reentries']:>14,}  times that httpx would have deadlocked on its own pool")
     for error, count in app["noise"].items():
-        print(f"{count:>14,}  ignored in the libraries' own clean-up: {error}")
+        print(f"{count:>14,}  ignored while cleaning up dropped streams: {error}")
     for done, megabytes, blocks in app["memory"]:
         print(f"{done:>14,}  calls: {megabytes:.1f} MB at the peak, {blocks:,} allocated blocks")
     for problem, count in problems.items():
