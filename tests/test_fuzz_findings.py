@@ -1,10 +1,12 @@
 """What `benchmarks.fuzz`, and reading the parsers beside it, found."""
 
 import base64
+import json
 import os
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 import otel_tokens
@@ -40,14 +42,35 @@ def test_odd_characters_in_names_lose_no_span(server, tmp_path, monkeypatch, cap
     assert not caplog.records
 
 
-def test_odd_characters_in_a_tool_span_lose_no_span(tmp_path):
-    def find():
-        pass
-
-    otel_tokens.instrument(save=tmp_path / "spans")
-    with otel_tokens.run("agent"):
-        otel_tokens.tool(name="find\ud800")(find)()
+def test_a_surrogate_in_the_name_of_a_tool_model_or_budget_loses_no_attribute(server, tmp_path, monkeypatch, caplog):
+    url, body = f"{server.openai().base_url}chat/completions", json.dumps({"model": "m\ud800", "messages": [QUESTION]})
+    with Receiver("http/protobuf") as receiver:
+        for name, value in receiver.variables.items():
+            monkeypatch.setenv(name, value)
+        otel_tokens.instrument(save=tmp_path / "spans")
+        otel_tokens.tool(name="find\ud800")(lambda: None)()
+        with otel_tokens.budget(calls=1, name="files\ud800", key="a\udcff"):
+            httpx.post(url, content=body, headers={"content-type": "application/json"})
+        otel_tokens.uninstrument()
+    sent = {key: value for span in receiver.spans for key, value in attributes(span).items()}
+    assert [sent[f"gen_ai.{key}"] for key in ("tool.name", "request.model", "response.model")] == ["find?", "m?", "m?"]
+    assert (sent["otel_tokens.budget.name"], sent["otel_tokens.budget.key"]) == ("files?", "a?")
+    assert receiver.events == ["otel_tokens.budget.warning"]
     assert "execute_tool find?" in (tmp_path / "spans").read_text()
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+def test_a_duration_from_before_uninstrument_is_not_exported_after_it(tmp_path, monkeypatch):
+    otel_tokens.instrument(save=tmp_path / "spans")
+    otel_tokens.tool(name="earlier")(lambda: None)()
+    otel_tokens.uninstrument()
+    with Receiver("http/protobuf") as receiver:
+        for name, value in receiver.variables.items():
+            monkeypatch.setenv(name, value)
+        otel_tokens.instrument()
+        otel_tokens.tool(name="later")(lambda: None)()
+        otel_tokens.uninstrument()
+    assert receiver.total("gen_ai.execute_tool.duration") == 1
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-flash"])

@@ -83,6 +83,7 @@ def uninstrument() -> None:
             integrations.uninstall()
             finalizers.drain()
             finalizers.unwatch()
+            engine.active.emitter.metrics.record_waiting()  # Or a later `instrument()` would export them.
             engine.active = None
     elif _setup and "otel_tokens.engine" not in sys.modules:
         integrations.uninstall()  # The clients' hooks, which were still waiting for a model call.

@@ -14,6 +14,7 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.otel_internals import is_suppressed
 from otel_tokens.telemetry.per_meter import PerMeter
+from otel_tokens.telemetry.record import encodable, make_encodable
 from otel_tokens.telemetry.spans import Attributes
 
 MAX_SERIES = 1000  # For each metric. Trips past it are counted under the name "other".
@@ -32,9 +33,10 @@ def emit(emitter: Emitter, event: BudgetEvent, message: str, context: Context, r
         attributes[names.RUN_ID] = run_id
     if agent:
         attributes[names.AGENT_NAME] = agent
+    make_encodable(attributes)
     span = emitter.start(f"budget.{kind}", context, attributes)
     span.end({}, "BudgetExceeded" if kind == "exceeded" else "")
-    emitter.event(names.BUDGET + kind, span.context, attributes, message)
+    emitter.event(names.BUDGET + kind, span.context, attributes, encodable(message))
 
 
 class _Level(NamedTuple):
@@ -117,7 +119,7 @@ class BudgetMetrics(PerMeter):
             self._sort()
             trips = self._alerts.copy()
         for (name, unit, kind, agent), count in trips.items():
-            labels = {_NAME: name, _UNIT: unit, _EVENT: kind}
+            labels = {_NAME: encodable(name), _UNIT: unit, _EVENT: kind}
             yield Observation(count, labels | {names.AGENT_NAME: agent} if agent else labels)
 
     def _observe_used(self, options: CallbackOptions) -> list[Observation]:
@@ -141,4 +143,4 @@ class BudgetMetrics(PerMeter):
 
 def _point(key: tuple[str, str], amount: int) -> Observation:
     name, unit = key
-    return Observation(amount / PICO if unit == "usd" else float(amount), {_NAME: name, _UNIT: unit})
+    return Observation(amount / PICO if unit == "usd" else float(amount), {_NAME: encodable(name), _UNIT: unit})

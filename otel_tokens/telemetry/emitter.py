@@ -16,7 +16,7 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.durations import TIMED_OPERATIONS, OperationDuration
 from otel_tokens.telemetry.metrics import Metrics
 from otel_tokens.telemetry.otel_internals import is_suppressed, logs_api
-from otel_tokens.telemetry.record import encodable
+from otel_tokens.telemetry.record import encodable, make_encodable
 from otel_tokens.telemetry.spans import SCHEMA_URL, Attributes, OpenSpan
 
 _OWN = {OWN_SPAN: True}
@@ -53,7 +53,10 @@ class Emitter:
 
         `adopted` is a span that a framework has started for the same work. It takes the place of a new one.
         """
-        name, start_time = name if name.isascii() else encodable(name), start_time or time.time_ns()
+        if not name.isascii():
+            name = encodable(name)
+            make_encodable(attributes)  # One of them repeats the name, here and in the metrics.
+        start_time = start_time or time.time_ns()
         opened = OpenSpan(name, context, context, attributes, kind, start_time, adopted or trace.INVALID_SPAN)
         if is_suppressed(context):
             opened.is_suppressed = True

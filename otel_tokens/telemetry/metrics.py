@@ -80,7 +80,7 @@ class Metrics(PerMeter):
     def add(self, measured: CallMeasurements | OperationDuration) -> None:
         self._waiting.append(measured)
         if len(self._waiting) >= _MAX_WAITING:
-            self._record_waiting()
+            self.record_waiting()
 
     def add_uncounted(self, name: str, agent: str, labels: Mapping[str, str], label_keys: tuple[str, ...]) -> None:
         series = self._uncounted.find({names.UNCOUNTED: name}, "", agent, _chosen(labels, label_keys))
@@ -91,7 +91,7 @@ class Metrics(PerMeter):
         self._series, self._uncounted = SeriesTable(), SeriesTable()
         self._waiting.clear()
 
-    def _record_waiting(self) -> None:
+    def record_waiting(self) -> None:
         measurements: list[Measurement] = []
         for _ in range(len(self._waiting)):
             try:
@@ -132,7 +132,7 @@ class Metrics(PerMeter):
         self, read: Reader, width: int, combine: Callable[[float, float], float], options: CallbackOptions
     ) -> list[Observation]:
         """`width` is the most points that `read` gives for one series."""
-        self._record_waiting()
+        self.record_waiting()
         points: dict[tuple[tuple[str, Any], ...], float] = {}
         for series in self._series.all():
             with LOCK:

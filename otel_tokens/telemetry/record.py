@@ -26,6 +26,11 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
+def make_encodable(attributes: dict[str, Any]) -> None:
+    """An exporter would drop an attribute that holds a lone surrogate, and log an error for it."""
+    attributes.update({key: encodable(value) for key, value in attributes.items() if isinstance(value, str)})
+
+
 class _Fields(msgspec.Struct, omit_defaults=True, gc=False):
     """What the analysis needs and no flat attribute holds."""
 

@@ -12,6 +12,7 @@ import threading
 from abc import ABC
 from collections import deque
 from contextlib import nullcontext
+from contextvars import copy_context
 from typing import Protocol
 from uuid import uuid4
 
@@ -284,13 +285,14 @@ def test_a_worker_from_outside_any_block_is_told_that_a_job_brings_no_budget(ask
 
 
 def test_that_warning_ends_with_the_instrumentation(server, caplog):
-    jobs = queue.Queue()
+    jobs, worker = queue.Queue(), copy_context()
     with capture():
         with otel_tokens.budget(calls=0):
             jobs.put("job")
-        jobs.get()
+        worker.run(jobs.get)
     with capture() as later:
-        server.openai().chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hello"}])
+        create = server.openai().chat.completions.create
+        worker.run(create, model="gpt-4o", messages=[{"role": "user", "content": "Hello"}])
     assert (len(later.calls), caplog.text) == (1, "")
 
 
