@@ -8,6 +8,8 @@ import sys
 
 import httpx
 import pytest
+import requests
+from langchain_core.tools import StructuredTool
 
 import otel_tokens
 from otel_tokens.estimation.media_headers import Encoded, pdf_pages
@@ -15,6 +17,7 @@ from otel_tokens.formats import langchain_messages
 from otel_tokens.pricing import Prices
 from otel_tokens.report.sources.load import load
 from otel_tokens.runtime.errors import ConfigurationError
+from otel_tokens.telemetry import names
 from tests.export.receiver import Receiver, attributes
 
 QUESTION = {"role": "user", "content": "Why?"}
@@ -58,6 +61,42 @@ def test_a_surrogate_in_the_name_of_a_tool_model_or_budget_loses_no_attribute(se
     assert receiver.events == ["otel_tokens.budget.warning"]
     assert "execute_tool find?" in (tmp_path / "spans").read_text()
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_a_surrogate_in_an_option_a_section_or_captured_content_loses_no_attribute(
+    server, monkeypatch, caplog, protocol
+):
+    with Receiver(protocol) as receiver:
+        for name, value in receiver.variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_AND_EVENT")
+        otel_tokens.instrument()
+        text = otel_tokens.section("notes\ud800", "The notes, as a file gave them to us. " * 5) + "\udcff"
+        body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "stop_sequences": ["end\ud800"]}
+        body["messages"] = [{"role": "user", "content": text}]
+        with otel_tokens.run("fixer"):
+            requests.post(f"{server.url}/v1/messages", json=body, headers={"anthropic-version": "2023-06-01"})
+            otel_tokens.tool(name="list")(lambda: "file\udcff")()
+        otel_tokens.uninstrument()
+    sent = {pair.key: pair.value for span in receiver.spans for pair in span.attributes}
+    assert [each.string_value for each in sent["gen_ai.request.stop_sequences"].array_value.values] == ["end?"]
+    assert sent[names.SECTION + "notes?"].int_value > 0
+    assert sent["gen_ai.tool.call.result"].string_value == "file?"
+    assert "us. ?" in str(receiver.requests["logs"])
+    assert not caplog.records
+
+
+def test_a_surrogate_in_the_id_of_a_langchain_tool_call_loses_no_attribute(monkeypatch, caplog):
+    find = StructuredTool.from_function(lambda: "found", name="find", description="Finds.")
+    with Receiver("http/protobuf") as receiver:
+        for name, value in receiver.variables.items():
+            monkeypatch.setenv(name, value)
+        otel_tokens.instrument()
+        find.invoke({"type": "tool_call", "name": "find", "args": {}, "id": "call\ud800"})
+        otel_tokens.uninstrument()
+    assert [attributes(span)["gen_ai.tool.call.id"] for span in receiver.spans] == ["call?"]
+    assert not caplog.records
 
 
 def test_a_duration_from_before_uninstrument_is_not_exported_after_it(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.emitter import Emitter
 from otel_tokens.telemetry.otel_internals import is_suppressed
 from otel_tokens.telemetry.per_meter import PerMeter
-from otel_tokens.telemetry.record import encodable, make_encodable
+from otel_tokens.telemetry.record import encodable
 from otel_tokens.telemetry.spans import Attributes
 
 MAX_SERIES = 1000  # For each metric. Trips past it are counted under the name "other".
@@ -33,10 +33,9 @@ def emit(emitter: Emitter, event: BudgetEvent, message: str, context: Context, r
         attributes[names.RUN_ID] = run_id
     if agent:
         attributes[names.AGENT_NAME] = agent
-    make_encodable(attributes)
     span = emitter.start(f"budget.{kind}", context, attributes)
     span.end({}, "BudgetExceeded" if kind == "exceeded" else "")
-    emitter.event(names.BUDGET + kind, span.context, attributes, encodable(message))
+    emitter.event(names.BUDGET + kind, span.context, attributes, message)
 
 
 class _Level(NamedTuple):

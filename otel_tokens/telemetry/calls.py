@@ -98,7 +98,7 @@ def add_outcome(attributes: Attributes, turn: CallRecord, reply: Reply, first_ch
     if reply.id:
         attributes[names.RESPONSE_ID] = reply.id
     if reply.model:
-        attributes[names.RESPONSE_MODEL] = record.encodable(reply.model)
+        attributes[names.RESPONSE_MODEL] = reply.model
     if reply.finish_reasons:
         attributes["gen_ai.response.finish_reasons"] = reply.finish_reasons
     if first_chunk is not None:

@@ -16,7 +16,7 @@ from otel_tokens.telemetry import names
 from otel_tokens.telemetry.durations import TIMED_OPERATIONS, OperationDuration
 from otel_tokens.telemetry.metrics import Metrics
 from otel_tokens.telemetry.otel_internals import is_suppressed, logs_api
-from otel_tokens.telemetry.record import encodable, make_encodable
+from otel_tokens.telemetry.record import encodable, encodable_attributes
 from otel_tokens.telemetry.spans import SCHEMA_URL, Attributes, OpenSpan
 
 _OWN = {OWN_SPAN: True}
@@ -53,9 +53,7 @@ class Emitter:
 
         `adopted` is a span that a framework has started for the same work. It takes the place of a new one.
         """
-        if not name.isascii():
-            name = encodable(name)
-            make_encodable(attributes)  # One of them repeats the name, here and in the metrics.
+        name, attributes = encodable(name), encodable_attributes(attributes)
         start_time = start_time or time.time_ns()
         opened = OpenSpan(name, context, context, attributes, kind, start_time, adopted or trace.INVALID_SPAN)
         if is_suppressed(context):
@@ -86,7 +84,8 @@ class Emitter:
     def event(self, name: str, context: Context, attributes: Attributes, warning: str | None = None) -> None:
         logs, logger = self._logs
         severity = logs.SeverityNumber.WARN if warning else None
-        logger.emit(event_name=name, context=context, attributes=attributes, body=warning, severity_number=severity)
+        body, attributes = warning and encodable(warning), encodable_attributes(attributes)
+        logger.emit(event_name=name, context=context, attributes=attributes, body=body, severity_number=severity)
 
     @cached_property
     def _logs(self) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from opentelemetry.attributes import BoundedAttributes
 
 from otel_tokens.runtime.guard import fault
+from otel_tokens.telemetry.record import encodable_attributes
 
 
 class LateAttributes:
@@ -22,7 +23,7 @@ class LateAttributes:
         """It takes no lock, so two threads that ask at once both do the work."""
         if work_out := self._work_out:
             try:
-                self._values = work_out()
+                self._values = encodable_attributes(work_out())
             except Exception:
                 fault("analysing a run")
             self._work_out = None

@@ -26,9 +26,21 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def make_encodable(attributes: dict[str, Any]) -> None:
-    """An exporter would drop an attribute that holds a lone surrogate, and log an error for it."""
-    attributes.update({key: encodable(value) for key, value in attributes.items() if isinstance(value, str)})
+def encodable_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return them, or a copy without lone surrogates: an exporter would drop such an attribute, and log an error."""
+    try:
+        _encode(attributes)  # It looks at every string in C, several times faster than a loop.
+    except Exception:
+        return {encodable(key): _encodable_value(value) for key, value in attributes.items()}
+    return attributes
+
+
+def _encodable_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_encodable_value(key): _encodable_value(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable_value(each) for each in value]
+    return encodable(value) if isinstance(value, str) else value
 
 
 class _Fields(msgspec.Struct, omit_defaults=True, gc=False):

@@ -5,7 +5,7 @@ from typing import Any
 from otel_tokens.model import Totals
 from otel_tokens.runtime.guard import LOCK
 from otel_tokens.telemetry import names
-from otel_tokens.telemetry.record import encodable
+from otel_tokens.telemetry.record import encodable_attributes
 
 MAX_SERIES = 200  # Combinations of provider, model, server and agent. Later ones are counted under "other".
 MAX_LABELLED_POINTS = 1500  # What the app's labels may add to one metric. Later values are counted as OVERFLOW.
@@ -60,7 +60,7 @@ class SeriesTable:
         key = (*opening.values(), response_model, agent)
         if series := self._series.get((key, chosen)):
             return series
-        base = opening | {names.RESPONSE_MODEL: encodable(response_model)} if response_model else dict(opening)
+        base = encodable_attributes(opening | {names.RESPONSE_MODEL: response_model} if response_model else opening)
         with LOCK:
             if key not in self._unlabelled and len(self._unlabelled) >= MAX_SERIES:
                 base, agent = _other(opening), ""

@@ -11,6 +11,7 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanContext, SpanKind, Statu
 from otel_tokens.runtime.guard import fault
 from otel_tokens.telemetry import names
 from otel_tokens.telemetry.late_attributes import LateAttributes
+from otel_tokens.telemetry.record import encodable_attributes
 
 Attributes = dict[str, Any]
 SCHEMA_URL = "https://opentelemetry.io/schemas/1.37.0"
@@ -47,6 +48,7 @@ class OpenSpan(Struct, eq=False, weakref=True):
         self._has_ended = True
         if error := error or self.failure:
             attributes[names.ERROR_TYPE] = error
+        attributes = encodable_attributes(attributes)
         if self.sinks:
             self.end_time = end_time = end_time or time.time_ns()
             self.attributes, self.late = self.attributes | attributes, late
