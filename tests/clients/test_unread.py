@@ -118,6 +118,19 @@ def test_it_is_reported_once_and_then_refused(server, captured, post):
     assert (len(server.received), server.last_data) == (1, BODY)
 
 
+@pytest.mark.parametrize("library", ["pycurl", "curl_cffi"])
+def test_a_handle_that_was_set_up_before_instrumenting_is_refused_too(server, library):
+    kind = pytest.importorskip(library).Curl
+    own, first, second = (handle_for(server.url + path, BODY, kind)[0] for path in ("/orders", PATH, PATH))
+    server.script(body=b"ok")
+    with capture(), otel_tokens.budget(calls=1):
+        own.perform()
+        first.perform()
+        with pytest.raises(otel_tokens.BudgetExceeded):
+            second.perform()
+    assert [received.path for received in server.received] == ["/orders", PATH]
+
+
 @each_client
 @pytest.mark.parametrize("path", ["/orders", "/v1/messages"])
 def test_the_apps_own_api_is_left_alone(server, captured, post, path):
