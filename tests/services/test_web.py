@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import io
 import threading
 from contextlib import contextmanager
 
@@ -222,6 +223,60 @@ def test_quart(ask, captured):
         return await (await app.test_client().get("/")).get_data(as_text=True)
 
     assert_bound(asyncio.run(get()), captured)
+
+
+@pytest.mark.parametrize("path", ["async", "plain", "with-status"])
+def test_a_generator_that_a_quart_view_returns(ask, captured, path):
+    app = pytest.importorskip("quart").Quart("app")
+
+    @app.get("/async")
+    async def from_an_async_view():
+        with request_scope():
+            return async_words(ask)
+
+    @app.get("/plain")
+    def from_a_plain_view():
+        with request_scope():
+            return words(ask)
+
+    @app.get("/with-status")
+    async def with_status():
+        with request_scope():
+            return async_words(ask), 200
+
+    @app.get("/after-the-block")
+    async def after_the_block():
+        with otel_tokens.budget(calls=0):
+            body = async_words(ask)
+        return body  # noqa: RET504 - The place of the return is what is tested.
+
+    async def get(path):
+        return await (await app.test_client().get(f"/{path}")).get_data(as_text=True)
+
+    assert_bound(asyncio.run(get(path)), captured, whole_span=False)
+    assert asyncio.run(get("after-the-block")) == ".TrueTrue"
+
+
+def test_aiohttp(ask, captured):
+    web, testing = pytest.importorskip("aiohttp.web"), pytest.importorskip("aiohttp.test_utils")
+
+    async def chunks():
+        for word in words(ask):
+            yield word.encode()
+
+    async def handle(request):
+        with request_scope() if request.path == "/stream" else otel_tokens.budget(calls=1):
+            return web.Response(body={"/stream": chunks(), "/file": io.BytesIO(b"a"), "/text": "b"}[request.path])
+
+    async def get(*paths):
+        app = web.Application()
+        app.router.add_get("/{kind}", handle)
+        async with testing.TestClient(testing.TestServer(app)) as client:
+            return [await (await client.get(path)).text() for path in paths]
+
+    streamed, *others = asyncio.run(get("/stream", "/file", "/text"))
+    assert_bound(streamed, captured)
+    assert others == ["a", "b"]
 
 
 @pytest.mark.parametrize("kind", ["Stream", "ServerSentEvent"])

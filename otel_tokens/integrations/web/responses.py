@@ -27,6 +27,7 @@ _ATTRIBUTES = {
     "falcon.response": ("Response", "stream"),
     "falcon.asgi.response": ("Response", "sse"),
     "webob.response": ("Response", "app_iter"),
+    "aiohttp.web_response": ("Response", "body"),
 }
 _IN_THREADS = ("content", "iterator")
 _MADE_IN = "_otel_tokens_made_in"

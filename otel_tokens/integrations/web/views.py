@@ -1,7 +1,7 @@
-"""Flask and Bottle make the response for a generator only after the view has returned it, and its blocks have ended."""
+"""Flask, Quart and Bottle make a generator's response only after the view has returned, and its blocks have ended."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any
@@ -13,16 +13,31 @@ from otel_tokens.scope.responses import ViewWatch, bound
 def patch(module: ModuleType) -> None:
     if module.__name__ == "bottle":
         wrap(module, "Route._make_callback", _make_callback)
+    elif module.__name__ == "quart.app":
+        wrap(module, "Quart.dispatch_request", partial(_dispatch_async, module))
     else:
         wrap(module, "Flask.dispatch_request", partial(_dispatch, module))
 
 
 def _dispatch(module: ModuleType, wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
-    request = module.request
+    return _call(_view_for(app, module.request), wrapped, *args, **kwargs)
+
+
+async def _dispatch_async(module: ModuleType, wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
+    watch = _watch_for(_view_for(app, module.request))
+    with watch.watching():
+        return watch.rebind(await wrapped(*args, **kwargs), _bind)
+
+
+def _view_for(app: Any, request: Any) -> Any:
     view = app.view_functions.get(request.endpoint) if request else None
     if view_class := getattr(view, "view_class", None):
-        view = getattr(view_class, request.method.lower(), view_class.dispatch_request)
-    return _call(view, wrapped, *args, **kwargs)
+        return getattr(view_class, request.method.lower(), view_class.dispatch_request)
+    return view
+
+
+def _watch_for(view: Any) -> ViewWatch:
+    return ViewWatch(getattr(view and inspect.unwrap(view), "__code__", None))
 
 
 def _make_callback(wrapped: Any, route: Any, args: Any, kwargs: Any) -> Any:
@@ -32,7 +47,7 @@ def _make_callback(wrapped: Any, route: Any, args: Any, kwargs: Any) -> Any:
 
 def _call(view: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a handler that runs the view, and bind the body that it returns."""
-    watch = ViewWatch(getattr(view and inspect.unwrap(view), "__code__", None))
+    watch = _watch_for(view)
     with watch.watching():
         return watch.rebind(handler(*args, **kwargs), _bind)
 
@@ -40,4 +55,4 @@ def _call(view: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _bind(result: Any) -> Any:
     if type(result) is tuple and result:  # With a status or headers.
         return (_bind(result[0]), *result[1:])
-    return bound(result) if isinstance(result, Iterator) else result
+    return bound(result) if isinstance(result, Iterator | AsyncIterator) else result
