@@ -21,12 +21,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from otel_tokens import engine, integrations
 from otel_tokens.advice.analysis import Analysis
 from otel_tokens.advice.findings import Finding
-from otel_tokens.model import PICO, CallRecord, PendingEstimates, Totals, Usage
+from otel_tokens.model import PICO, CallRecord, Totals, Usage
 from otel_tokens.runtime import finalizers, guard
 from otel_tokens.settings import Settings
 from otel_tokens.telemetry import record
 from otel_tokens.telemetry.bill_lines import labels_of
 from otel_tokens.telemetry.export import save
+from otel_tokens.telemetry.pending import PendingEstimates
 
 
 class _ToBill(SpanProcessor):

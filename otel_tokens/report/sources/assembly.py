@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, PendingEstimates, Usage
+from otel_tokens.model import BudgetEvent, CallRecord, Endpoint, Usage
 from otel_tokens.pricing import Prices
 from otel_tokens.report.condensed import CondensedCalls, KeySet, RunOutline, SpillFile
 from otel_tokens.report.recording import Recording, RunInfo, UncountedCall
@@ -25,6 +25,7 @@ from otel_tokens.report.sources.spans import Span, parse_otlp
 from otel_tokens.report.wording import plural
 from otel_tokens.telemetry import bill_lines, reading
 from otel_tokens.telemetry.bill_lines import BillLines
+from otel_tokens.telemetry.pending import PendingEstimates
 
 _CLOCK_ERROR = 1e-5  # Jaeger rounds times to microseconds.
 _BATCH_SPANS = 4000

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from otel_tokens.model import PICO, REPORTED, CallRecord, PendingEstimates, Totals
+from otel_tokens.model import PICO, REPORTED, CallRecord, Totals
 from otel_tokens.runtime.guard import LOCK
 from otel_tokens.telemetry import record
+from otel_tokens.telemetry.pending import PendingEstimates
 
 _MAX_PENDING = 1000
 _MAX_NAME = 40
