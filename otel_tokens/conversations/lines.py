@@ -120,11 +120,9 @@ def _long_lines(text: str) -> list[str]:
 def _strings(value: Any) -> list[str]:
     strings, values = [], [value]
     for each in values:
-        if type(each) is str:
-            strings.append(each)
-        elif len(values) < _MAX_SEARCHED:
-            if type(each) is dict:
-                values += each.values()
-            elif type(each) is list:
-                values += each
+        if (kind := type(each)) is str:
+            if len(each) >= _SHORTEST_LINE:
+                strings.append(each)
+        elif (kind is dict or kind is list) and len(values) < _MAX_SEARCHED:
+            values += each.values() if kind is dict else each
     return strings

@@ -3,9 +3,12 @@
 import json
 import re
 
+import msgspec
+
 from otel_tokens.formats.values import mappings
 from otel_tokens.model import Json
 
+_decode_strictly = msgspec.json.Decoder(Json).decode  # Over twice as fast as the standard library.
 _decode = json.JSONDecoder().raw_decode
 # The start of base64, of numbers, or of lists of numbers.
 _VECTOR = re.compile(r'"(?:embeddings?|values|float|u?int8|u?binary)":\s*+(?:(")|\[(\s*+\[)?(?=\s*+[-\d]))')
@@ -14,6 +17,10 @@ _END_OF_LISTS = re.compile(r"\]\s*+\]")
 
 def parse_object(data: bytes | bytearray | str) -> Json:
     """Return the first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
+    try:
+        return _decode_strictly(data)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        pass  # Servers and apps also send NaN, half a surrogate pair, or text around the object.
     text = data if isinstance(data, str) else data.decode("utf-8", "replace")
     try:
         value: Json = _decode(text, text.index("{"))[0]

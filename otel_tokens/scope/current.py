@@ -92,6 +92,8 @@ class _Current:
     def get(self) -> Scope:
         """Return the scope without blocks that have ended and with those of the generators that are running."""
         scope = _variable.get() if self.adjust is None else self.adjust(_variable.get())
+        if scope is EMPTY and not open_in_generators:
+            return scope
         for block in scope.blocks:
             if block.abandoned:
                 scope = block.taken_from(scope)

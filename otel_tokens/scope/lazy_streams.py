@@ -12,6 +12,8 @@ from otel_tokens.scope.current import EMPTY, Scope, current
 from otel_tokens.scope.decorating import stepping, stepping_async
 from otel_tokens.scope.frames import Frame
 
+_set_scope, _reset_scope = current.set, current.reset
+
 
 def joined(own: Scope, reader: Scope) -> Scope:
     """Return a scope with the budgets of both, and the stream's own run unless the reader's is inside it."""
@@ -30,36 +32,36 @@ def joined(own: Scope, reader: Scope) -> Scope:
 
 
 class Reading(Frame):
-    """Joins the stream's scope to its reader's, anew at each step."""
+    """Joins the stream's scope to its reader's. It is entered for every chunk, so it keeps the last join."""
 
-    _trace_variable: ContextVar[Context] | None = (
-        None  # Where OpenTelemetry keeps its context, once a step has shown it.
-    )
+    _reader: Scope | None = None
+    _both: Scope
+    _trace_variable: ContextVar[Context] | None = None  # OpenTelemetry's, if that reader is outside the stream's run.
 
     def __enter__(self) -> None:
-        reader = current.get()
+        if (reader := current.get()) is not self._reader:
+            self._reader, self._both, self._trace_variable = reader, joined(self.scope, reader), None
         self._entered = reader is not self.scope
-        if self._entered:
-            both = joined(self.scope, reader)
-            self._tokens = current.set(both), otel_context.attach(context_for(both, reader, self.context))
-            self._trace_variable = getattr(self._tokens[1], "var", None)
+        if variable := self._trace_variable:
+            self._tokens = current.set(self._both), variable.set(self.context)
+        elif self._entered:
+            self._tokens = current.set(self._both), otel_context.attach(context_for(self._both, reader, self.context))
+            if self._both.run is not reader.run:
+                self._trace_variable = getattr(self._tokens[1], "var", None)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._entered:
             self.leave()
 
     def step(self, advance: Callable[[Any], Any], sent: Any) -> Any:
-        """Take one step of the stream in its scope.
-
-        A stream takes a step for every chunk, so the usual one, with nothing to join, is kept short.
-        """
-        if not ((trace_variable := self._trace_variable) and self.scope.run and current.get() is EMPTY):
+        """Take one step of the stream. A `with` statement would double the cost of the usual one."""
+        if current.get() is not self._reader or (trace_variable := self._trace_variable) is None:
             return super().step(advance, sent)
-        scope_token, context_token = current.set(self.scope), trace_variable.set(self.context)
+        scope_token, context_token = _set_scope(self._both), trace_variable.set(self.context)
         try:
             return advance(sent)
         finally:
-            current.reset(scope_token)
+            _reset_scope(scope_token)
             trace_variable.reset(context_token)
 
 
