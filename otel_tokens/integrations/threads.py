@@ -18,7 +18,7 @@ def patch(module: ModuleType) -> None:
             wrap(module, "Thread.start", _start, light=True)
         case "concurrent.futures.thread":
             wrap(module, "ThreadPoolExecutor.submit", submit_to_thread, light=True)
-            wrap(module, "_base.Future.add_done_callback", _add_callback)
+            wrap(module, "_base.Future.add_done_callback", _add_callback, light=True)
         case "gevent":
             module.Greenlet.add_spawn_callback(_spawned)
             undo.append(partial(module.Greenlet.remove_spawn_callback, _spawned))

@@ -32,7 +32,7 @@ def patch(module: ModuleType) -> None:
     if ".runnables." in module.__name__:
         _patch_runnables(module)
     elif module.__name__.endswith("tools.base"):
-        wrap(module, "BaseTool.run", _run_tool)
+        wrap(module, "BaseTool.run", _run_tool, light=True)
         wrap(module, "BaseTool.arun", _run_tool_async)
     elif module.__name__.endswith("retrievers"):
         wrap(module, "BaseRetriever.invoke", _retrieve)

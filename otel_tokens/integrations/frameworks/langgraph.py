@@ -30,7 +30,7 @@ class _GraphRun(Run):
 
 def patch(module: ModuleType) -> None:
     # `invoke` reads the whole stream itself, so one frame around it saves entering one at every step.
-    wrap(module, "Pregel.invoke", _invoke)
+    wrap(module, "Pregel.invoke", _invoke, light=True)
     wrap(module, "Pregel.ainvoke", _invoke_async)
     wrap(module, "Pregel.stream", _stream)
     wrap(module, "Pregel.astream", _stream)

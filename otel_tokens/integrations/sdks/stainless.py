@@ -120,5 +120,5 @@ def patch_clients(module: ModuleType, adapter: type[StainlessRequest]) -> None:
     def request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         return driver.send_async(adapter(wrapped, client, *args, **kwargs))
 
-    wrap(module, "SyncAPIClient.request", request)
+    wrap(module, "SyncAPIClient.request", request, light=True)
     wrap(module, "AsyncAPIClient.request", request_async)
