@@ -15,6 +15,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from otel_tokens.model import PICO, Endpoint, Usage
 from otel_tokens.pricing import Prices
 from otel_tokens.pricing.lookup import look_up
@@ -73,7 +75,7 @@ def models(table: dict[str, dict[str, Any]]) -> Iterator[Model]:
                     if re.match(r"bedrock/[a-z-]+-\d/", key)
                     else HOME_REGIONS.get(key.partition(".")[0], "us-east-1")
                 )
-                endpoint = endpoint._replace(host=f"bedrock-runtime.{region}.amazonaws.com")
+                endpoint = replace(endpoint, host=f"bedrock-runtime.{region}.amazonaws.com")
             yield Model(key, listed, seller, endpoint, key.rpartition("/")[2])
 
 

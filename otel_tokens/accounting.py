@@ -9,7 +9,7 @@ from otel_tokens.conversations.plan import PromptPlan
 from otel_tokens.conversations.store import ConversationOwner
 from otel_tokens.conversations.tracker import ConversationTracker
 from otel_tokens.estimation.sizing import Sizer
-from otel_tokens.model import ESTIMATED, PARTIAL, REPORTED, CallRecord, Endpoint, Reply, Request, Usage
+from otel_tokens.model import EMPTY, ESTIMATED, PARTIAL, REPORTED, CallRecord, Endpoint, Reply, Request, Usage
 from otel_tokens.pricing import Prices
 
 _CONVERSATIONAL = ("chat", "generate_content")
@@ -64,7 +64,22 @@ class CallAccounting(Struct):
         billed_input = usage.input_tokens if usage else 0
         if not (usage and (billed_input or "audio_seconds" in usage.details) and reply.final):
             usage, source = self._estimated_usage(reply), PARTIAL if usage else ESTIMATED
-        record = CallRecord(
+        window, cost, categories, delta, sections = 0, None, {}, None, EMPTY
+        try:
+            window, cost = self.prices.bill(endpoint, request, reply, usage, start)
+        except Exception:
+            self.on_fault("pricing a call")
+        try:
+            if reply.pending:
+                categories = self.expected_categories()
+            elif self._plan:
+                evidence = reply if calibrates else replace(reply, usage=None)
+                categories, delta = self.tracker.commit(self._plan, billed_input or None, evidence, is_read)
+                sections = self._plan.sections
+        except Exception:
+            self.on_fault("following a conversation")
+        self._plan = None
+        return CallRecord(
             operation=request.format.operation,
             provider=endpoint.provider,
             model=reply.model or request.model,
@@ -72,29 +87,17 @@ class CallAccounting(Struct):
             duration=duration,
             usage=usage,
             source=source,
+            cost=cost,
+            categories=categories,
+            delta=delta,
             context_tokens=reply.context_tokens,
+            window=window,
             called=reply.called,
             cache_diagnosis=reply.cache_diagnosis,
             response_id=reply.id,
             pending=reply.pending,
+            sections=sections,
         )
-        try:
-            record.window, record.cost = self.prices.bill(endpoint, request, reply, usage, start)
-        except Exception:
-            self.on_fault("pricing a call")
-        try:
-            if reply.pending:
-                record.categories = self.expected_categories()
-            elif self._plan:
-                evidence = reply if calibrates else replace(reply, usage=None)
-                record.categories, record.delta = self.tracker.commit(
-                    self._plan, billed_input or None, evidence, is_read
-                )
-                record.sections = self._plan.sections
-        except Exception:
-            self.on_fault("following a conversation")
-        self._plan = None
-        return record
 
     def _estimated_usage(self, reply: Reply) -> Usage:
         usage = reply.usage.copy() if reply.usage else Usage()

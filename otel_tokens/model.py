@@ -147,11 +147,15 @@ class Usage:
             self.details[name] = self.details.get(name, 0) + sign * count
 
 
-class Endpoint(NamedTuple):
+class Endpoint(Struct, frozen=True, gc=False):
     provider: str  # As the GenAI conventions name it.
     host: str = ""
     port: int = 0
     url: str = ""
+
+    @property
+    def server(self) -> tuple[str, int]:
+        return self.host, self.port
 
 
 class Terms(NamedTuple):

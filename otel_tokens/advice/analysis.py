@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from otel_tokens.advice.findings import Finding, find
 from otel_tokens.advice.lazy import lazy
@@ -27,7 +28,7 @@ class ToolUse:
     cost: float | None = 0.0
 
 
-class Growth(NamedTuple):
+class Growth(Struct, frozen=True):
     first_input: int
     last_input: int
     peak_context: int

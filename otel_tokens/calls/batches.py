@@ -6,6 +6,8 @@ Budgets are charged their sum, as a late bill. It replaces the batch's worst cas
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 
+from msgspec.structs import replace
+
 from otel_tokens.budgets.history import remember
 from otel_tokens.budgets.late_bills import LateBill, name_of
 from otel_tokens.calls.call import Call
@@ -59,7 +61,7 @@ class _Results(BillReader):
 
     def count(self, lines: Iterable[Json]) -> None:
         counted, source = self.engine.state(CountedResults), (self._endpoint.host, self._endpoint.port, self._id)
-        with Frame(self._scope._replace(on_call=None), self._context):
+        with Frame(replace(self._scope, on_call=None), self._context):
             for line in lines:
                 result = read_result(line, self._lines)
                 self._lines += 1

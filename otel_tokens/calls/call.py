@@ -29,18 +29,6 @@ _CLIENT = SpanKind.CLIENT  # Looking up an enum's member is slow.
 class Call:
     """Only admission raises, with BudgetExceeded. Only the first `finish` or `cancel` counts."""
 
-    first_chunk: float | None = None  # Seconds from the start.
-    record: CallRecord | None = None
-    _replaces: CallRecord | None = None  # The estimate that stood in for a background response.
-    reservation: Reservation | None = None  # Of the latest attempt.
-    _waited = 0.0  # Seconds, for room in a budget.
-    _attempt_started = 0.0  # Of a further attempt, in seconds since the epoch.
-    _span: OpenSpan | None = None
-    _is_recorded = False  # A provider or a file takes its span.
-    _duration: float | None = None  # Of a call that is reported afterwards.
-    _content: Attributes | None = None
-    _open_in: Sequence[RunState] = ()  # The runs whose spans may wait for this stream.
-
     def __init__(
         self,
         engine: Engine,
@@ -53,7 +41,18 @@ class Call:
         if finalizers.pending:
             finalizers.drain()
         self.engine, self.request, self.endpoint = engine, request, endpoint
+        self.first_chunk: float | None = None  # Seconds from the start.
+        self.record: CallRecord | None = None
+        self.reservation: Reservation | None = None  # Of the latest attempt.
+        self._replaces: CallRecord | None = None  # The estimate that stood in for a background response.
+        self._waited = 0.0  # Seconds, for room in a budget.
+        self._attempt_started = 0.0  # Of a further attempt, in seconds since the epoch.
+        self._span: OpenSpan | None = None
         self._is_exported = is_exported
+        self._is_recorded = False  # A provider or a file takes its span.
+        self._duration: float | None = None  # Of a call that is reported afterwards.
+        self._content: Attributes | None = None
+        self._open_in: Sequence[RunState] = ()  # The runs whose spans may wait for this stream.
         self._scope = scope = current.get()
         self._run = run = scope.run
         self._context = context_under(run)
@@ -258,7 +257,7 @@ class Call:
 
         If this one was only an estimate for a background response, that bill replaces it.
         """
-        with Frame(self._scope._replace(on_call=None), self._context):
+        with Frame(replace(self._scope, on_call=None), self._context):
             call = Call(self.engine, self.request, self.endpoint)
         call.budgets, call.reservation = self.budgets, self.reservation and self.reservation.again()
         call._replaces = self.record if self.record and self.record.pending else None

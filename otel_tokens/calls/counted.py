@@ -39,14 +39,7 @@ class UsageOptionHosts(dict[tuple[str, int], bool]):
 
 class CountedExchange(Exchange):
     _usage_fields: Json = {}  # noqa: RUF012
-    _outcome: tuple[Reply | None, BaseException | None] | None = None  # Held until the library returns.
-    _further: "CountedExchange | None" = None  # Takes the latest reply, if the request was answered more than once.
-    _status = 0  # Of the last attempt, if it was rejected.
-    _failure: BaseException | None = None  # What ended the last attempt beneath an SDK, or kept the next from starting.
     _untried: list[tuple[Json, Json]] | None = None  # Other caps and usage options for a server that rejected ours.
-    _needs_more_room = False  # A share was too small.
-    _headers: Headers | None = None
-    _truncated_body: Json | None = None
     _result: Callable[[], Any] | None = None
 
     def __init__(self, call: Call, reply_object: ReplyObject, is_tentative: bool) -> None:
@@ -54,6 +47,14 @@ class CountedExchange(Exchange):
         self.engine, self._call, self._reply_object = call.engine, call, reply_object
         self._is_tentative, self.is_streamed = is_tentative, call.request.stream
         self.needs_preparing = bool(call.budgets) or self.is_streamed
+        self._outcome: tuple[Reply | None, BaseException | None] | None = None  # Held until the library returns.
+        self._further: CountedExchange | None = None  # Takes the latest reply, if there was more than one.
+        self._status = 0  # Of the last attempt, if it was rejected.
+        # What ended the last attempt beneath an SDK, or kept the next from starting.
+        self._failure: BaseException | None = None
+        self._needs_more_room = False  # A share was too small.
+        self._headers: Headers | None = None
+        self._truncated_body: Json | None = None
 
     def admit(self, leeway: Leeway) -> None:
         call = self._call
@@ -75,7 +76,7 @@ class CountedExchange(Exchange):
         call = self._call
         if self.is_streamed and can_change_body and self.engine.settings.stream_usage:
             try:
-                if self.engine.state(UsageOptionHosts).get(call.endpoint[1:3], True):
+                if self.engine.state(UsageOptionHosts).get(call.endpoint.server, True):
                     self._usage_fields = call.request.format.ask_for_usage(call.request.body, call.endpoint.provider)
             except Exception:
                 fault("asking for a stream's usage")
@@ -108,7 +109,7 @@ class CountedExchange(Exchange):
         call, reservation = self._call, self._call.reservation
         if self._untried is None:
             cap, usage = reservation.capped_fields if reservation else {}, self._usage_fields
-            may_refuse_usage = self.hides_usage and call.endpoint[1:3] not in self.engine.state(UsageOptionHosts)
+            may_refuse_usage = self.hides_usage and call.endpoint.server not in self.engine.state(UsageOptionHosts)
             usages = [usage, {}] if may_refuse_usage else [usage]
             caps = [cap]
             if cap and not call.request.max_output:  # Where we only lowered the app's own, that is not too high.
@@ -221,7 +222,7 @@ class CountedExchange(Exchange):
             self.is_answered = True
             # Only a success tells: a request that also fails unchanged was refused for another reason.
             if self._usage_fields and len(hosts := self.engine.state(UsageOptionHosts)) < _MAX_HOSTS:
-                hosts[self._call.endpoint[1:3]] = self.hides_usage
+                hosts[self._call.endpoint.server] = self.hides_usage
             return self
         latest = self._further or self
         latest.sender = 0 if latest is not self else self.sender

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -44,7 +44,7 @@ _REMARK_KEYS = ("description", "explanation", "reason", "timeout")  # They do no
 _MOVING_ON = {"next", "scroll", "more", "random", "sample", "roll", "generate", "create", "step", "pop", "receive"}
 
 
-class _Name(NamedTuple):
+class _Name(msgspec.Struct, frozen=True):
     """What a tool's name says."""
 
     category: str  # Empty where the arguments must decide.
@@ -92,11 +92,11 @@ class Classifier:
 
     def _label_result(self, block: Block, call: Block | None, seen: dict[Any, int]) -> None:
         block.tool = call.tool if call else block.tool
-        arguments = _arguments(call.part.text) if call else {}
+        name, arguments = self._by_name(block.tool), _arguments(call.part.text) if call else {}
         if block.category in RESULTS:
-            block.category = self._category(block.tool, arguments)
+            block.category = self._category(name, arguments)
         # A call without arguments, such as next_page(), does not say what it is about; run_tests() does.
-        if call and (arguments or block.category == COMMAND_OUTPUT) and not self._by_name(block.tool).moves_on:
+        if call and (arguments or block.category == COMMAND_OUTPUT) and not name.moves_on:
             for key in () if block.category == TOOL_RESULTS else _REMARK_KEYS:
                 arguments.pop(key, None)
             block.target = _serial(block.tool, _in_sorted_json(arguments), seen)
@@ -110,13 +110,13 @@ class Classifier:
             block.target = _serial(result.tool, result.action, seen)
         return result.action
 
-    def _category(self, tool: str, arguments: dict[str, Any]) -> str:
-        category, reads, _, is_mapped = self._by_name(tool)
+    def _category(self, name: _Name, arguments: dict[str, Any]) -> str:
+        category = name.category
         if not category and not _PATH_KEYS.isdisjoint(arguments):
             # Editor tools take a path and a command such as "view" or "create".
-            return FILE_READS if reads or arguments.get("command") in ("view", "read") else TOOL_RESULTS
+            return FILE_READS if name.reads or arguments.get("command") in ("view", "read") else TOOL_RESULTS
         category = category or (TOOL_RESULTS if _COMMAND_KEYS.isdisjoint(arguments) else COMMAND_OUTPUT)
-        if category != COMMAND_OUTPUT or is_mapped:
+        if category != COMMAND_OUTPUT or name.is_mapped:
             return category
         return FILE_READS if reads_files(arguments.get("command") or arguments.get("cmd")) else category
 

@@ -98,15 +98,21 @@ class ConversationTracker:
 
         if parent:
             plan = self._adopt(Alignment(prompt, parent.state, False), owner, given_id, parent)
-        else:
-            alike = next(filter(None, map(self.store.newest, filter(None, (template_key, *alike_keys)))), None)
-            aligned = Alignment(prompt, _NOTHING, True, alike.state if alike else None)
-            plan = PromptPlan(aligned, Sizes(aligned), owner, given_id)
-            if alike:
-                plan.template, plan.family = alike.state, alike.family
-            plan.history_unknown = prompt.request.hidden_input
-        plan.keys = keys
-        return plan
+            plan.keys = keys
+            return plan
+        alike = next(filter(None, map(self.store.newest, filter(None, (template_key, *alike_keys)))), None)
+        template, family = (alike.state, alike.family) if alike else (None, "")
+        aligned, hidden = Alignment(prompt, _NOTHING, True, template), prompt.request.hidden_input
+        return PromptPlan(
+            aligned,
+            Sizes(aligned),
+            owner,
+            given_id,
+            family=family,
+            template=template,
+            keys=keys,
+            history_unknown=hidden,
+        )
 
     def _adopt(self, aligned: Alignment, owner: ConversationOwner, given_id: str, parent: Conversation) -> PromptPlan:
         comparison, theirs = compare_turns(aligned, aligned.prompt.request.model), parent.owner

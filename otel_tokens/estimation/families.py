@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from otel_tokens.estimation import schemas
 
 
@@ -35,14 +37,14 @@ class Framing(NamedTuple):
     schema_text: float = 0  # Times that the output schema is written.
 
 
-class Style(NamedTuple):
+class Style(Struct, frozen=True):
     tool: Callable[[str, str, Any], str]
     schema: Callable[[Any], str]
     bare_arguments: bool = False  # A call's arguments are not written as JSON.
     hosted_tool: int = 300  # The usual size of a tool that the provider defines.
 
 
-class Family(NamedTuple):
+class Family(Struct, frozen=True):
     name: str
     pattern: str
     vocabulary: str

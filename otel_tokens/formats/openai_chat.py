@@ -118,10 +118,10 @@ def read_reply(body: Json) -> Reply:
         _read_compound(reply, body)
     if "error" in body:
         reply.error = error_code(body["error"])
-    if reply.usage:
-        reply.server_work = "server_tool_use_details" in body["usage"]
-        # A server that counts in every chunk has only a running count until a choice finishes.
-        reply.final = bool(reasons or not get("running_usage"))
+    if reply.usage and "server_tool_use_details" in body["usage"]:
+        reply.server_work = True
+    if reply.usage and not reasons and get("running_usage"):
+        reply.final = False  # A server that counts in every chunk has only a running count until a choice finishes.
     return reply
 
 

@@ -72,9 +72,11 @@ def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False, light
 
 
 def _plain_patch(original: Any, wrapper: Wrapper) -> Callable[..., Any]:
+    bind = original.__get__
+
     @wraps(original, updated=())
     def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return wrapper(original.__get__(instance, type(instance)), instance, args, kwargs)
+        return wrapper(bind(instance, type(instance)), instance, args, kwargs)
 
     return method
 

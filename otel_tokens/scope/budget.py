@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from msgspec.structs import replace
 from opentelemetry.context import Context
 
 from otel_tokens import engine
@@ -33,7 +34,7 @@ class Budget(BudgetState, Scoped):
         if self.terms.key and scope.blocks:
             scope = scope_for_budget(scope, self)
         budgets = scope.budgets if self in scope.budgets else (*scope.budgets, self)
-        return Frame(scope._replace(budgets=budgets), context)
+        return Frame(replace(scope, budgets=budgets), context)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make it anew from its options, which also patches the process that it is sent to."""

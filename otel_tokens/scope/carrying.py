@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from msgspec.structs import replace
 from opentelemetry import propagate
 from opentelemetry.context import Context
 
@@ -104,8 +105,8 @@ class Resumed(Scoped):
         if self._run and not (scope.run and scope.run.id == self._run.id):
             if engine.active and engine.active.run_budget and not scope.run:
                 budgets = (*budgets, engine.active.run_budget.fresh())
-            scope = scope._replace(run=self._run)
-        scope = scope._replace(budgets=budgets, conversation_id=self._conversation_id or scope.conversation_id)
+            scope = replace(scope, run=self._run)
+        scope = replace(scope, budgets=budgets, conversation_id=self._conversation_id or scope.conversation_id)
         return Frame(scope, propagate.extract(self._carrier, context))
 
 

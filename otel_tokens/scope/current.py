@@ -5,13 +5,15 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.scope.run_state import RunState
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     run: RunState | None = None
     budgets: tuple[BudgetState, ...] = ()  # Outermost first.
     conversation_id: str = ""
@@ -66,15 +68,15 @@ class WithBlock:
         while run and run is not self.inner.run and not run.owner.open:
             run = run.parent  # A sub-agent that has ended goes with it.
         if run is self.inner.run is not self.outer.run:
-            scope = scope._replace(run=self.outer.run, conversation_id=self.outer.conversation_id)
+            scope = replace(scope, run=self.outer.run, conversation_id=self.outer.conversation_id)
         budgets = tuple(budget for budget in scope.budgets if budget not in own)
-        return scope._replace(budgets=budgets, blocks=tuple(block for block in scope.blocks if block is not self))
+        return replace(scope, budgets=budgets, blocks=tuple(block for block in scope.blocks if block is not self))
 
     def added_to(self, scope: Scope) -> Scope:
         if scope.run is self.outer.run or scope.run is None:
-            scope = scope._replace(run=self.inner.run, conversation_id=self.inner.conversation_id)
+            scope = replace(scope, run=self.inner.run, conversation_id=self.inner.conversation_id)
         budgets = (*scope.budgets, *(budget for budget in self.inner.budgets if budget not in scope.budgets))
-        return scope._replace(budgets=budgets, blocks=(*scope.blocks, self))
+        return replace(scope, budgets=budgets, blocks=(*scope.blocks, self))
 
 
 EMPTY = Scope()
@@ -84,9 +86,8 @@ open_in_generators: dict[int, list[WithBlock]] = {}  # The open blocks of each g
 
 
 class _Current:
-    set, reset, as_set = _variable.set, _variable.reset, _variable.get
-
     def __init__(self) -> None:
+        self.set, self.reset, self.as_set = _variable.set, _variable.reset, _variable.get
         self.adjust: Callable[[Scope], Scope] | None = None  # Adds the agent whose span a framework has made current.
 
     def get(self) -> Scope:

@@ -8,6 +8,8 @@ may as well hold replies or clients. A queue is known here by its mark, an objec
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_tokens.budgets.budget import BudgetState
 from otel_tokens.scope.current import EMPTY, Scope, WithBlock, current
 
@@ -68,7 +70,7 @@ def _with_budgets_of(sender: Sender, scope: Scope, mark: object) -> Scope:
     """Add them as a block that has fed the queue and ended, so that the worker leaves it as it would any other."""
     if not (added := [budget for budget in sender.budgets if budget not in scope.budgets]):
         return scope
-    block = WithBlock(scope, scope._replace(budgets=(*scope.budgets, *added)), in_generator=False)
+    block = WithBlock(scope, replace(scope, budgets=(*scope.budgets, *added)), in_generator=False)
     block.has_ended, block.fed = True, (mark,)
     return block.added_to(scope)
 

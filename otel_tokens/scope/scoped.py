@@ -5,6 +5,7 @@ import sys
 from types import FrameType
 from typing import Any, Self
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
@@ -44,7 +45,7 @@ class Scoped:
         outer = current.get()
         frame = self.open(outer, otel_context.get_current())
         frame.block = block = WithBlock(outer, frame.scope, in_generator)
-        frame.scope = frame.scope._replace(blocks=(*frame.scope.blocks, block))
+        frame.scope = replace(frame.scope, blocks=(*frame.scope.blocks, block))
         return frame, block
 
     def _enter(self, caller: FrameType) -> Self:

@@ -55,26 +55,26 @@ class Emitter:
         """
         name, attributes = encodable(name), encodable_attributes(attributes)
         start_time = start_time or time.time_ns()
-        opened = OpenSpan(name, context, context, attributes, kind, start_time, adopted or trace.INVALID_SPAN)
+        span = trace.INVALID_SPAN if adopted is None else adopted
         if is_suppressed(context):
-            opened.is_suppressed = True
-            return opened
+            return OpenSpan(name, context, context, attributes, kind, start_time, span, is_suppressed=True)
         try:
-            parent = context
+            parent, on_end = context, None
             if attributes.get(names.OPERATION) in TIMED_OPERATIONS:
-                opened.on_end, parent = self._measure, Context(context | _OWN)
+                parent, on_end = Context(context | _OWN), self._measure
             if adopted:
                 adopted.set_attributes(attributes)
             elif exported:
-                opened.span = self.tracer.start_span(name, parent, kind, attributes, None, start_time)
-            if opened.span.is_recording():
-                opened.sampled_as = opened.span.get_span_context()
+                span = self.tracer.start_span(name, parent, kind, attributes, None, start_time)
+            ids = span.get_span_context() if span.is_recording() else None
+            opened = OpenSpan(name, context, context, attributes, kind, start_time, span, ids, on_end)
             if self.on_start:
                 self.on_start(opened, exported)
             if exported:
                 opened.context = trace.set_span_in_context(opened.span, context)
         except Exception:
             fault("starting a span")
+            return OpenSpan(name, context, context, attributes, kind, start_time, span)
         return opened
 
     def _measure(self, span: OpenSpan, error: str, end_time: int) -> None:

@@ -22,7 +22,7 @@ from otel_tokens.telemetry.series import Labels, Series, SeriesTable
 _PEAK_SECONDS = 120  # How long the utilization gauge remembers a peak; longer than the default export interval.
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
-_MAX_WAITING = 16  # Recording so many takes under a millisecond.
+_MAX_WAITING = 48  # Histogram records. Making so many takes under a millisecond.
 
 Reader = Callable[[Series], Iterable[tuple[float, Labels]]]
 
@@ -54,6 +54,7 @@ class Metrics(PerMeter):
         super().__init__(meter)
         self._series, self._uncounted = SeriesTable(), SeriesTable()
         self._waiting: deque[CallMeasurements | OperationDuration] = deque()
+        self._waiting_records = 0
         self._operations = Durations(meter)
         self._duration = Histogram(
             meter, "gen_ai.client.operation.duration", "s", "GenAI operation duration.", _SECONDS
@@ -79,7 +80,8 @@ class Metrics(PerMeter):
 
     def add(self, measured: CallMeasurements | OperationDuration) -> None:
         self._waiting.append(measured)
-        if len(self._waiting) >= _MAX_WAITING:
+        self._waiting_records += 3 if type(measured) is CallMeasurements else 1
+        if self._waiting_records >= _MAX_WAITING:
             self.record_waiting()
 
     def add_uncounted(self, name: str, agent: str, labels: Mapping[str, str], label_keys: tuple[str, ...]) -> None:
@@ -92,6 +94,7 @@ class Metrics(PerMeter):
         self._waiting.clear()
 
     def record_waiting(self) -> None:
+        self._waiting_records = 0
         measurements: list[Measurement] = []
         for _ in range(len(self._waiting)):
             try:

@@ -19,6 +19,7 @@ _MOST_PICODOLLARS = 10**12 * PICO
 _BLOCKS = list[BlockRecord]
 _SAVED_DETAILS = frozenset(name for _, name in names.SAVED_DETAILS)
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # An app may name things with a subclass of str.
+_pack = msgspec.msgpack.Encoder(enc_hook=str.__str__).encode
 
 
 def encodable(text: str) -> str:
@@ -29,7 +30,7 @@ def encodable(text: str) -> str:
 def encodable_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """Return them, or a copy without lone surrogates: an exporter would drop such an attribute, and log an error."""
     try:
-        _encode(attributes)  # It looks at every string in C, several times faster than a loop.
+        _pack(attributes)  # It looks at every string in C, and unlike JSON escapes none.
     except Exception:
         return {encodable(key): _encodable_value(value) for key, value in attributes.items()}
     return attributes
@@ -74,8 +75,13 @@ def as_json(value: Any) -> bytes:
 
 def encode(turn: CallRecord) -> str:
     """Return the value of `otel_tokens.record`. Fields at their default are left out."""
+    input_cost, cached_rate = (turn.cost.input, turn.cost.cached_rate) if turn.cost else (None, None)
+    called = turn.called[:_MAX_CALLED] or None
     if delta := turn.delta:
         fields = _Fields(
+            input_cost=input_cost,
+            cached_rate=cached_rate,
+            called=called,
             conversation=delta.conversation,
             turn=delta.number,
             added=delta.added,
@@ -90,11 +96,7 @@ def encode(turn: CallRecord) -> str:
             echoes=delta.echoes,
         )
     else:
-        fields = _Fields()
-    if turn.cost:
-        fields.input_cost, fields.cached_rate = turn.cost.input, turn.cost.cached_rate
-    if turn.called:
-        fields.called = turn.called[:_MAX_CALLED]
+        fields = _Fields(input_cost, cached_rate, called)
     return as_json((VERSION, fields)).decode()
 
 

@@ -27,10 +27,10 @@ class OpenSpan(Struct, eq=False, weakref=True):
     kind: SpanKind = SpanKind.INTERNAL
     start_time: int = 0
     span: Span = INVALID_SPAN
-    is_suppressed: bool = False
     sampled_as: SpanContext | None = None  # Its ids, if the provider recorded it when it started.
-    sinks: "Sequence[Callable[[OpenSpan], None]]" = ()
     on_end: "Callable[[OpenSpan, str, int], None] | None" = None  # Told the error's type and the time, even unsampled.
+    is_suppressed: bool = False
+    sinks: "Sequence[Callable[[OpenSpan], None]]" = ()
     failure: str = ""  # The type of an error that a framework reported, or turned into a result.
     end_time: int = 0
     late: LateAttributes | None = None
@@ -48,7 +48,7 @@ class OpenSpan(Struct, eq=False, weakref=True):
         self._has_ended = True
         if error := error or self.failure:
             attributes[names.ERROR_TYPE] = error
-        attributes = encodable_attributes(attributes)
+        attributes = attributes and encodable_attributes(attributes)
         if self.sinks:
             self.end_time = end_time = end_time or time.time_ns()
             self.attributes, self.late = self.attributes | attributes, late

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import wrapt
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -143,7 +144,7 @@ class AgentAdoption(Adoption):
     def take(self, key: str, value: str) -> None:
         super().take(key, value)
         if key == names.CONVERSATION_ID:
-            self.frame.scope = self.frame.scope._replace(conversation_id=value)
+            self.frame.scope = replace(self.frame.scope, conversation_id=value)
 
     @staticmethod
     def scope_under(scope: Scope, context: Context | None = None) -> Scope:
@@ -200,7 +201,7 @@ class _AdoptedRun(Run):
             for run in self.lineage()[1:]:
                 run.described.pop(self.id, None)
         budgets = tuple(budget for budget in scope.budgets if budget is not self._budget)
-        return scope._replace(run=adoption.outer.run, budgets=budgets)
+        return replace(scope, run=adoption.outer.run, budgets=budgets)
 
     def closing_attributes(self) -> tuple[Attributes, LateAttributes | None]:
         return ({}, None) if self._adoption.has_given_way else super().closing_attributes()

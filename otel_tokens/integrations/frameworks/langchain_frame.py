@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 
 from otel_tokens.calls import unchecked
@@ -43,7 +44,7 @@ class ModelFrame(Frame):
         self._delegated = self._is_replay = self._has_ended = False
         self.cap = self.own_limit = 0
         self.room = math.inf  # The bytes of reply that a budget has room for, if the model cannot be told.
-        super().__init__(current.get()._replace(on_call=self), otel_context.get_current())
+        super().__init__(replace(current.get(), on_call=self), otel_context.get_current())
 
     def __call__(self, request: Request | None = None) -> None:
         """Step aside. Our cap is not the app's own limit, so the call that starts is capped afresh by its budgets."""

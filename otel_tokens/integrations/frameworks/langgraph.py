@@ -5,6 +5,7 @@ from functools import partial
 from types import AsyncGeneratorType, GeneratorType, ModuleType
 from typing import Any
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
@@ -126,7 +127,7 @@ class _GraphFrame(lazy_streams.Reading):
         if reader is not made_in:
             both = lazy_streams.joined(made_in, reader)
             # A reader's budgets are lent step by step, so that they stop counting when its block ends.
-            made_in, context = both._replace(budgets=made_in.budgets), lazy_streams.context_for(both, reader, context)
+            made_in, context = replace(both, budgets=made_in.budgets), lazy_streams.context_for(both, reader, context)
         self._run_frame: Frame = run.open(made_in, context)
         super().__init__(self._run_frame.scope, self._run_frame.context)
 

@@ -9,6 +9,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_tokens.calls import driver, response_body, routes
 from otel_tokens.calls.endpoints import endpoint_at
 from otel_tokens.calls.exchange import Exchange
@@ -99,7 +101,7 @@ def _path(template: str, model: str) -> str:
 def _endpoint(url: str, region: str) -> Endpoint:
     """Prices differ by region, which the host of a gateway does not show."""
     endpoint = endpoint_at(url, "aws.bedrock")
-    return endpoint if f".{region}." in endpoint.host else endpoint._replace(url=f"{endpoint.url}?region={region}")
+    return endpoint if f".{region}." in endpoint.host else replace(endpoint, url=f"{endpoint.url}?region={region}")
 
 
 def _note_rejection(error: Exception, exchange: Exchange | None) -> None:

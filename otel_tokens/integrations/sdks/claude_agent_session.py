@@ -2,6 +2,7 @@
 
 import time
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 
 from otel_tokens.calls import driver
@@ -76,14 +77,14 @@ class Session:
             if len(self._sub_agents) >= _MAX_OPEN:
                 self._end_sub_agent(next(iter(self._sub_agents)))
             above = self._tools.get(tool_call) or self._turn
-            scope = above.scope._replace(conversation_id=self._turn.scope.conversation_id)
+            scope = replace(above.scope, conversation_id=self._turn.scope.conversation_id)
             frame = Run(as_name(name) or "sub-agent").open(scope, above.context)
             self._sub_agents[identity] = AgentCalls(frame, self._endpoint, self.main.model, False, self.totals)
         return self._sub_agents[identity] if identity else self.main
 
     def _name_conversation(self) -> None:
         if turn := self._turn:
-            scope = turn.scope._replace(conversation_id=turn.scope.conversation_id or self._session_id)
+            scope = replace(turn.scope, conversation_id=turn.scope.conversation_id or self._session_id)
             self.main.frame = Frame(scope, turn.context)
 
     def agent_of(self, message: Json) -> AgentCalls:
@@ -194,7 +195,7 @@ class Session:
         frame = self.main.frame
         for reply in self.totals.unseen(totals):
             request, now = Request(anthropic_messages.FORMAT, reply.model, (), hidden_input=True), time.time()
-            with Frame(frame.scope._replace(conversation_id=self._caller.scope.conversation_id), frame.context):
+            with Frame(replace(frame.scope, conversation_id=self._caller.scope.conversation_id), frame.context):
                 driver.send(PastCall(request, self._endpoint, reply, now, now))
 
     def end_turn(self, error: BaseException | None) -> None:

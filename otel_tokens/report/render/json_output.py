@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
+from msgspec.structs import asdict
 from pydantic_core import to_json
 
 from otel_tokens.model import Json, Totals, Usage, dollars
@@ -110,7 +111,7 @@ def report_json(summary: Summary, projection: Projection | None, gate_results: S
     grown = summary.growth
     runs, conversations = summary.bill.dearest(MAX_DEAREST)
     analysis = {
-        "context": grown and grown._asdict() | {"input_growth": grown.input_growth},
+        "context": grown and asdict(grown) | {"input_growth": grown.input_growth},
         "waste": {"tokens": summary.waste_tokens, "cost_usd": summary.waste_cost, "share": summary.waste_share},
         "findings": [
             _fields(each) | {"conversation": summary.conversations.get(each.conversation, "")}
