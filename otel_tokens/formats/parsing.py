@@ -8,7 +8,9 @@ import msgspec
 from otel_tokens.formats.values import mappings
 from otel_tokens.model import Json
 
-_decode_strictly = msgspec.json.Decoder(Json).decode  # Over twice as fast as the standard library.
+# Past this, msgspec is twice as fast. Below it the standard library wins, as the app has its code in the CPU's caches.
+_LONG = 4096
+_decode_strictly = msgspec.json.Decoder(Json).decode
 _decode = json.JSONDecoder().raw_decode
 # The start of base64, of numbers, or of lists of numbers.
 _VECTOR = re.compile(r'"(?:embeddings?|values|float|u?int8|u?binary)":\s*+(?:(")|\[(\s*+\[)?(?=\s*+[-\d]))')
@@ -17,10 +19,11 @@ _END_OF_LISTS = re.compile(r"\]\s*+\]")
 
 def parse_object(data: bytes | bytearray | str) -> Json:
     """Return the first JSON object in `data`, or an empty one where there is none, as in an event that was cut off."""
-    try:
-        return _decode_strictly(data)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        pass  # Servers and apps also send NaN, half a surrogate pair, or text around the object.
+    if len(data) > _LONG:
+        try:
+            return _decode_strictly(data)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            pass  # Servers and apps also send NaN, half a surrogate pair, or text around the object.
     text = data if isinstance(data, str) else data.decode("utf-8", "replace")
     try:
         value: Json = _decode(text, text.index("{"))[0]
