@@ -10,7 +10,6 @@ import weakref
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
-from itertools import filterfalse, islice
 from typing import Any
 
 from otel_tokens.calls.exchange import Exchange, Headers
@@ -110,24 +109,19 @@ class ResponseBody:
 
     def pass_through(self, chunks: Any) -> Iterator[bytes]:
         """A call of `take` costs more than all else on a chunk, so chunks that need nothing go round it."""
-        kept, chunks = self._kept, iter(chunks)
+        kept, next_check, filters = self._kept, 0, False
         try:
             for chunk in chunks:
-                if chunk := self.take(chunk):
-                    yield chunk
-                if self._is_alert or len(kept) >= self._next_check:
-                    continue
-                until_check = islice(chunks, self._next_check - len(kept))
-                if not self._filters:
-                    yield from filterfalse(kept.append, until_check)  # Keeps and passes on each, in C.
-                    continue
-                for chunk in until_check:
-                    if not chunk or chunk[-1] != _NEWLINE or chunk.find(USAGE_MARKER) >= 0:
-                        if chunk := self.take(chunk):
-                            yield chunk
-                        break
+                if len(kept) >= next_check or (
+                    filters and (not chunk or chunk[-1] != _NEWLINE or chunk.partition(USAGE_MARKER)[1])
+                ):
+                    chunk = self.take(chunk)
+                    next_check, filters = 0 if self._is_alert else self._next_check, self._filters
+                    if not chunk:
+                        continue
+                else:
                     kept.append(chunk)
-                    yield chunk
+                yield chunk
         except BaseException as error:
             self.end(error)
             raise

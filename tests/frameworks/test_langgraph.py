@@ -236,3 +236,16 @@ def test_an_mcp_tools_server_is_recorded(server, captured):
     blocks = [block for call in captured.calls for block in call.delta.added if server_of(block.tool) == "atlas"]
     assert [block.category for block in blocks] == ["tool_definitions", "tool_calls", "tool_results"]
     assert captured.named("execute_tool lookup")[0].attributes["otel_tokens.mcp.server"] == "atlas"
+
+
+def test_a_stream_follows_a_reader_that_comes_and_goes(captured):
+    stream, limit = graph_of(*[asking(ChatLocal())] * 8).stream({"text": "hello"}), otel_tokens.budget(calls=9)
+    for _ in range(2):
+        next(stream), next(stream)
+        assert scope.current.get() is scope.EMPTY and not trace.get_current_span().is_recording()
+        with limit:
+            next(stream), next(stream)
+            assert scope.current.get().run is None
+    drain(stream)
+    assert limit.used.calls == 4
+    assert tree(captured) == ["invoke_workflow flow", *["invoke_workflow flow > chat local-1"] * 8]
