@@ -56,7 +56,7 @@ class _Patch(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
 def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False, light: bool = False) -> None:
     """Wrap `target.path`. `optional` is for what only some releases of the library have.
 
-    `light` is for a method whose wrapper does less work than wrapt needs to bind a proxy.
+    `light` spares a busy method the proxy that wrapt binds at every call. A mock in its place still gets one.
     """
     try:
         parent, attribute, original = wrapt.resolve_path(target, path)
@@ -64,7 +64,7 @@ def wrap(target: Any, path: str, wrapper: Wrapper, optional: bool = False, light
         if not optional:
             warn_of_missing(f"{target.__name__}.{path}")
         return
-    is_plain = light and not inspect.iscoroutinefunction(original)
+    is_plain = light and hasattr(original, "__get__") and not inspect.iscoroutinefunction(original)
     patched: Any = _plain_patch(original, wrapper) if is_plain else _Patch(original, wrapper)
     setattr(parent, attribute, patched)
     key = id(patched)

@@ -12,8 +12,6 @@ from otel_tokens.scope.current import EMPTY, Scope, current
 from otel_tokens.scope.decorating import stepping, stepping_async
 from otel_tokens.scope.frames import Frame
 
-_set_scope, _reset_scope = current.set, current.reset
-
 
 def joined(own: Scope, reader: Scope) -> Scope:
     """Return a scope with the budgets of both, and the stream's own run unless the reader's is inside it."""
@@ -54,14 +52,14 @@ class Reading(Frame):
             self.leave()
 
     def step(self, advance: Callable[[Any], Any], sent: Any) -> Any:
-        """Take one step of the stream. A `with` statement would double the cost of the usual one."""
+        """Take one step of the stream. The usual one saves the calls that a `with` statement makes."""
         if current.get() is not self._reader or (trace_variable := self._trace_variable) is None:
             return super().step(advance, sent)
-        scope_token, context_token = _set_scope(self._both), trace_variable.set(self.context)
+        scope_token, context_token = current.set(self._both), trace_variable.set(self.context)
         try:
             return advance(sent)
         finally:
-            _reset_scope(scope_token)
+            current.reset(scope_token)
             trace_variable.reset(context_token)
 
 
